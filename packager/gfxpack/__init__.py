@@ -1,0 +1,1 @@
+"""gfxpack: an ahead-of-time compiler for neural networks on AMD GPUs."""
