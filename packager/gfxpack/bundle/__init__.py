@@ -1,0 +1,1 @@
+"""The bundle: the one file that passes from the compiler to the runtime."""
