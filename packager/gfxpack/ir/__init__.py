@@ -1,0 +1,1 @@
+"""The tensor graph: primitives over symbolic sizes, and the index arithmetic behind them."""

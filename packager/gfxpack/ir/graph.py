@@ -1,0 +1,102 @@
+"""Graphs of tensors: traversal and rewriting, all without recursion."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from gfxpack.ir import index as ix
+from gfxpack.ir.index import Variable
+from gfxpack.ir.tensor import Tensor
+from gfxpack.ir.text import format_graph
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Named inputs and outputs. Two graphs are equal if they spell the same computation."""
+
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+
+    @cached_property
+    def nodes(self) -> list[Tensor]:
+        """Everything that the outputs depend on, operands before their users."""
+        return ancestors(self.outputs.values())
+
+    @cached_property
+    def users(self) -> dict[Tensor, list[Tensor | None]]:
+        """The distinct users of each node; None stands for being an output."""
+        users: dict[Tensor, list[Tensor | None]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for operand in dict.fromkeys(node.inputs):
+                users[operand].append(node)
+        for output in dict.fromkeys(self.outputs.values()):
+            users[output].append(None)
+        return users
+
+    @cached_property
+    def symbols(self) -> list[Variable]:
+        """The symbolic dimensions, in the order in which the inputs mention them."""
+        sizes = (size for tensor in self.inputs.values() for size in tensor.shape)
+        found = (sorted(ix.variables(size), key=lambda symbol: symbol.name) for size in sizes)
+        return list(dict.fromkeys(symbol for symbols in found for symbol in symbols))
+
+    def rewrite(self, rule: Callable[[Tensor, Tensor], Tensor | None]) -> Graph:
+        """Rebuild the graph from its inputs on, putting `rule(node, original)` for each node.
+
+        `node` is `original` on its rewritten operands. The rule gives None to keep it.
+        """
+        rebuilt: dict[Tensor, Tensor] = {}
+        for original in self.nodes:
+            node = original.with_inputs([rebuilt[operand] for operand in original.inputs])
+            result = rebuilt[original] = rule(node, original) or node
+            if result is not node:
+                assert (result.shape, result.dtype) == (node.shape, node.dtype), (result, node)
+                attribute([result], original.sources)
+        if all(new is old for old, new in rebuilt.items()):
+            return self
+        return Graph(self.inputs, {name: rebuilt[x] for name, x in self.outputs.items()})
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Graph):
+            return NotImplemented
+        numbers: dict[object, int] = {}
+
+        def number(graph: Graph) -> dict[str, int]:
+            known: dict[Tensor, int] = {}
+            for node in graph.nodes:
+                key = (node.op, node.shape, node.dtype, *(known[x] for x in node.inputs))
+                known[node] = numbers.setdefault(key, len(numbers))
+            return {name: known[output] for name, output in graph.outputs.items()}
+
+        return number(self) == number(other)
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        return format_graph(self.nodes, self.outputs)
+
+
+def ancestors(roots: Iterable[Tensor], known: Container[Tensor] = ()) -> list[Tensor]:
+    """`roots` and what they depend on, operands first, without going into what is `known`."""
+    ordered: dict[Tensor, None] = {}
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        node, expanded = pending.pop()
+        if expanded:
+            ordered[node] = None
+        elif node not in ordered and node not in known:
+            pending.append((node, True))
+            pending += [(operand, False) for operand in reversed(node.inputs)]
+    return list(ordered)
+
+
+def attribute(results: Iterable[Tensor], sources: tuple[str, ...]) -> None:
+    """Record `sources` in the nodes behind `results` that do not know their origin yet."""
+    pending = list(results) if sources else []
+    while pending:
+        node = pending.pop()
+        if not node.sources:
+            node.sources = sources
+            pending += node.inputs

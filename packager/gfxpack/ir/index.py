@@ -1,0 +1,435 @@
+"""Integer expressions with known bounds: the sizes of tensors and the indices into them.
+
+An expression is a polynomial over atoms, kept in a normal form so that equal indices compare
+equal. One that simplifies to a number *is* a Python int, so static shapes cost nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from typing import TypeAlias, Union
+
+Size: TypeAlias = Union[int, "Expr"]
+Monomial: TypeAlias = tuple["Atom", ...]
+_Terms: TypeAlias = dict[Monomial, int]
+
+_memoised = lru_cache(maxsize=1 << 16)
+
+
+class _Bounded:
+    """Something with an inclusive range, compared and ordered by a canonical spelling."""
+
+    __slots__ = ("high", "key", "low", "variables")
+
+    def __init__(self, key: str, low: int, high: int, variables: frozenset[Variable]) -> None:
+        self.key, self.low, self.high, self.variables = key, low, high, variables
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Bounded) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+class Variable(_Bounded):
+    """A symbolic dimension or, if it has an `extent`, a counter that stays below that."""
+
+    __slots__ = ("extent", "name")
+
+    def __init__(self, name: str, low: int, high: int, extent: Size | None = None) -> None:
+        bound = f"{low}..{high}" if extent is None else f"<{_key(extent)}"
+        super().__init__(f"{name!r}[{bound}]", low, high, frozenset())
+        self.name, self.extent = name, extent
+        self.variables = frozenset([self])
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Operation(_Bounded):
+    """`left // right`, `left % right`, or the "min" or "max" of the two."""
+
+    __slots__ = ("left", "operator", "right")
+
+    def __init__(self, operator: str, left: Size, right: Size, low: int, high: int) -> None:
+        key = f"({_key(left)} {operator} {_key(right)})"
+        super().__init__(key, low, high, variables(left) | variables(right))
+        self.operator, self.left, self.right = operator, left, right
+
+    def __repr__(self) -> str:
+        if self.operator in ("min", "max"):
+            return f"{self.operator}({self.left}, {self.right})"
+        left, right = (f"({x})" if " " in str(x) else x for x in (self.left, self.right))
+        return f"({left} {self.operator} {right})"
+
+
+Atom: TypeAlias = Variable | Operation
+
+
+class Expr(_Bounded):
+    """A sum of `terms`, each a product of atoms times a coefficient. Never a plain number."""
+
+    __slots__ = ("terms",)
+
+    def __init__(self, terms: _Terms) -> None:
+        self.terms = dict(sorted(terms.items(), key=lambda term: _monomial_order(term[0])))
+        spellings, lowest, highest = [], 0, 0
+        found: frozenset[Variable] = frozenset()
+        for monomial, coefficient in self.terms.items():
+            least = most = coefficient
+            for atom in monomial:
+                corners = [least * atom.low, least * atom.high, most * atom.low, most * atom.high]
+                least, most = min(corners), max(corners)
+                found |= atom.variables
+            lowest, highest = lowest + least, highest + most
+            spellings.append("*".join([str(coefficient), *(atom.key for atom in monomial)]))
+        super().__init__("+".join(spellings), lowest, highest, found)
+
+    def __add__(self, other: Size) -> Size:
+        return total((self, other)) if isinstance(other, int | Expr) else NotImplemented
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other if isinstance(other, int | Expr) else NotImplemented
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __mul__(self, other: Size) -> Size:
+        if not isinstance(other, int | Expr):
+            return NotImplemented
+        return self if other == 1 else _from_terms(_multiply(self.terms, terms(other)))
+
+    def __floordiv__(self, other: Size) -> Size:
+        return _quotient(self, other)
+
+    def __rfloordiv__(self, other: Size) -> Size:
+        return _quotient(other, self)
+
+    def __mod__(self, other: Size) -> Size:
+        return _remainder(self, other)
+
+    def __rmod__(self, other: Size) -> Size:
+        return _remainder(other, self)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __repr__(self) -> str:
+        products = (
+            " * ".join(map(str, [coefficient] * (coefficient != 1 or not monomial) + [*monomial]))
+            for monomial, coefficient in self.terms.items()
+        )
+        return " + ".join(products).replace("+ -", "- ")
+
+
+def symbol(name: str, low: int, high: int) -> Size:
+    """A dimension that is known only at run time, from `low` to `high` inclusive."""
+    return _from_atom(Variable(name, low, high))
+
+
+@_memoised
+def counter(name: str, extent: Size) -> Size:
+    """A variable that runs from 0 up to, but not including, `extent`."""
+    return _from_atom(Variable(name, 0, max(high(extent) - 1, 0), extent))
+
+
+def low(x: Size) -> int:
+    return x if isinstance(x, int) else x.low
+
+
+def high(x: Size) -> int:
+    return x if isinstance(x, int) else x.high
+
+
+def variables(x: Size) -> frozenset[Variable]:
+    return frozenset() if isinstance(x, int) else x.variables
+
+
+def terms(x: Size) -> _Terms:
+    """Coefficients by monomial; the constant term is under `()`. Not to be changed."""
+    return x.terms if isinstance(x, Expr) else {(): x} if x else {}
+
+
+def as_atom(x: Size) -> Atom | None:
+    """The atom that `x` consists of, if it is nothing more."""
+    if isinstance(x, Expr) and len(x.terms) == 1:
+        ((monomial, coefficient),) = x.terms.items()
+        if coefficient == 1 and len(monomial) == 1:
+            return monomial[0]
+    return None
+
+
+def complexity(x: Size) -> int:
+    """Grows with the number of operations in `x`."""
+    return len(_key(x))
+
+
+def total(addends: Iterable[Size]) -> Size:
+    summed: _Terms = {}
+    for addend in addends:
+        _accumulate(summed, terms(addend))
+    return _rejoin_digits(summed)
+
+
+def product(factors: Iterable[Size]) -> Size:
+    result: Size = 1
+    for factor in factors:
+        result = result * factor
+    return result
+
+
+def ceil_div(x: Size, divisor: Size) -> Size:
+    return (x + divisor - 1) // divisor
+
+
+def minimum(a: Size, b: Size) -> Size:
+    if at_most(a, b) or at_most(b, a):
+        return a if at_most(a, b) else b
+    a, b = sorted((a, b), key=_key)
+    return _from_atom(Operation("min", a, b, min(low(a), low(b)), min(high(a), high(b))))
+
+
+def maximum(a: Size, b: Size) -> Size:
+    if at_most(a, b) or at_most(b, a):
+        return b if at_most(a, b) else a
+    a, b = sorted((a, b), key=_key)
+    return _from_atom(Operation("max", a, b, max(low(a), low(b)), max(high(a), high(b))))
+
+
+def at_most(a: Size, b: Size) -> bool:
+    """Whether `a <= b` is proved for every value of the variables."""
+    if high(a) <= low(b):
+        return True
+    gap = b - a
+    if low(gap) >= 0 or high(gap) < 0:
+        return low(gap) >= 0
+    floor = -_ceiling(-gap)
+    # Counting each symbol from its lower bound shows facts such as `batch * seq >= seq`.
+    shifted = {
+        found: symbol(found.name, 0, found.high - found.low) + found.low
+        for found in variables(floor)
+        if found.low > 0
+    }
+    return low(floor) >= 0 or low(substitute(floor, shifted)) >= 0
+
+
+def substitute(x: Size, values: Mapping[Variable, Size]) -> Size:
+    """Replace variables, all at once, and simplify."""
+    if isinstance(x, int) or x.variables.isdisjoint(values):
+        return x
+    return total(
+        product(_substitute_atom(atom, values) for atom in monomial) * coefficient
+        for monomial, coefficient in x.terms.items()
+    )
+
+
+def split(x: Size, divisor: Size) -> tuple[Size, Size]:
+    """`(whole, rest)` with `x == whole * divisor + rest`, taking out the evident multiples."""
+    (leading, scale), *others = terms(divisor).items()
+    whole: _Terms = {}
+    for monomial, coefficient in terms(x).items():
+        cofactor = _without(monomial, leading)
+        if cofactor is not None and (coefficient % scale == 0 or not monomial):
+            whole[cofactor] = coefficient // scale
+    if others:  # Of a sum, only multiples whose every term is there count.
+        whole = {
+            cofactor: times
+            for cofactor, times in whole.items()
+            if _contains(terms(x), _multiply({cofactor: times}, terms(divisor)))
+        }
+    rest = dict(terms(x))
+    _accumulate(rest, _multiply(whole, terms(divisor)), -1)
+    return _from_terms(whole), _from_terms(rest)
+
+
+def _substitute_atom(atom: Atom, values: Mapping[Variable, Size]) -> Size:
+    if isinstance(atom, Variable):
+        return values[atom] if atom in values else _from_atom(atom)
+    apply = {"//": _quotient, "%": _remainder, "min": minimum, "max": maximum}[atom.operator]
+    return apply(substitute(atom.left, values), substitute(atom.right, values))
+
+
+# Division rounds down. A divisor of zero, which only an empty tensor has, gives zero.
+
+
+@_memoised
+def _quotient(x: Size, divisor: Size) -> Size:
+    if divisor == 0:
+        return 0
+    if high(divisor) < 0:
+        return _quotient(-x, -divisor)
+    whole, rest = split(x, divisor)
+    if (known := _known_quotient(rest, divisor)) is not None:
+        return whole + known
+    for factor, coarse, _ in _coarsenings(rest, divisor):
+        return whole + _quotient(coarse, _quotient(divisor, factor))
+    inner = as_atom(rest)
+    if isinstance(inner, Operation) and inner.operator == "//":
+        return whole + _quotient(inner.left, inner.right * divisor)
+    if isinstance(inner, Operation) and inner.operator == "%":
+        digits, uneven = split(inner.right, divisor)
+        if uneven == 0:
+            return whole + _remainder(_quotient(inner.left, divisor), digits)
+    corners = [n // max(d, 1) for n in (low(rest), high(rest)) for d in _range(divisor)]
+    return whole + _from_atom(Operation("//", rest, divisor, min(corners), max(corners)))
+
+
+@_memoised
+def _remainder(x: Size, divisor: Size) -> Size:
+    if divisor == 0:
+        return 0
+    if high(divisor) < 0:
+        return -_remainder(-x, -divisor)
+    _, rest = split(x, divisor)
+    if (known := _known_quotient(rest, divisor)) is not None:
+        return rest - divisor * known
+    for factor, coarse, fine in _coarsenings(rest, divisor):
+        return _remainder(coarse, _quotient(divisor, factor)) * factor + fine
+    for inner, scale in _remainders(terms(rest)):
+        if split(inner.right * scale, divisor)[1] == 0:
+            return _remainder(rest + (inner.left - _from_atom(inner)) * scale, divisor)
+    largest = high(divisor) - 1 if low(rest) < 0 else min(high(divisor) - 1, high(rest))
+    return _from_atom(Operation("%", rest, divisor, 0, largest))
+
+
+def _known_quotient(x: Size, divisor: Size) -> int | None:
+    if isinstance(divisor, int):
+        return low(x) // divisor if low(x) // divisor == high(x) // divisor else None
+    if low(x) >= 0:
+        return 0 if at_most(x + 1, divisor) else None
+    return -1 if high(x) < 0 and at_most(-x, maximum(divisor, 1)) else None
+
+
+def _coarsenings(x: Size, divisor: Size) -> Iterator[tuple[Size, Size, Size]]:
+    """Ways to write `x = factor * coarse + fine`, with a factor of the divisor above `fine`."""
+    content = math.gcd(*terms(divisor).values())
+    numbers = {math.gcd(content, coefficient) for coefficient in terms(x).values()}
+    numbers |= {math.gcd(a, b) for a in numbers for b in numbers}
+    factors: list[Size] = [*sorted(numbers - {1}, reverse=True)]
+    if len(terms(divisor)) == 1:
+        factors += [_from_atom(atom) for monomial in terms(divisor) for atom in monomial]
+    for factor in factors:
+        if factor != divisor:
+            coarse, fine = split(x, factor)
+            if (carry := _known_quotient(fine, factor)) is not None:
+                yield factor, coarse + carry, fine - factor * carry
+
+
+def _remainders(summed: _Terms) -> Iterator[tuple[Operation, Size]]:
+    """Each `%` that is a factor of a term, with the rest of that term."""
+    for monomial, coefficient in summed.items():
+        for position, atom in enumerate(monomial):
+            if isinstance(atom, Operation) and atom.operator == "%":
+                others = monomial[:position] + monomial[position + 1 :]
+                yield atom, _from_terms({others: coefficient})
+
+
+def _rejoin_digits(summed: _Terms) -> Size:
+    """Undo a split into digits: `x % m + m * (x // m)` is `x`, and likewise for inner digits."""
+    result = _from_terms(summed)
+    remainders = list(_remainders(summed)) if len(summed) > 1 else []
+    for digit, scale in remainders:
+        x, base = digit.left, digit.right
+        above = _quotient(x, base)
+        joined, higher = None, above
+        if _contains(summed, terms(above * base * scale)):
+            joined = x
+        for other, other_scale in remainders if joined is None else ():
+            if other != digit and other_scale == scale * base:
+                if _contains(terms(other.left), terms(above)):
+                    joined = _remainder(x + (other.left - above) * base, base * other.right)
+                    higher = _from_atom(other)
+                    break
+        if joined is not None:
+            return total(
+                (result, _from_atom(digit) * -scale, higher * base * -scale, joined * scale)
+            )
+    return result
+
+
+def _ceiling(x: Size) -> Size:
+    """An upper bound of `x` in terms of symbols alone, sharper than `high` when sizes vary."""
+    bounds = []
+    for monomial, coefficient in terms(x).items():
+        if any(atom.low < 0 for atom in monomial):
+            term = _from_terms({monomial: coefficient})
+            bounds.append(high(term) if _counts(term) else term)
+        elif coefficient > 0:
+            bounds.append(product(map(_atom_ceiling, monomial)) * coefficient)
+        else:
+            least = (atom.low if _counts(atom) else _from_atom(atom) for atom in monomial)
+            bounds.append(product(least) * coefficient)
+    return total(bounds)
+
+
+def _atom_ceiling(atom: Atom) -> Size:
+    if not _counts(atom):
+        return _from_atom(atom)
+    if isinstance(atom, Variable):
+        return atom.high if atom.extent is None else atom.extent - 1
+    if atom.operator == "%" and isinstance(atom.right, Expr):
+        return _ceiling(atom.right) - 1
+    if atom.operator == "//" and not _counts(atom.right):
+        return _quotient(_ceiling(atom.left), atom.right)
+    if atom.operator == "min":
+        return minimum(_ceiling(atom.left), _ceiling(atom.right))
+    return atom.high
+
+
+def _counts(x: Size | Atom) -> bool:
+    return not isinstance(x, int) and any(found.extent is not None for found in x.variables)
+
+
+def _range(x: Size) -> tuple[int, int]:
+    return low(x), high(x)
+
+
+def _key(x: Size) -> str:
+    return str(x) if isinstance(x, int) else x.key
+
+
+def _monomial_order(monomial: Monomial) -> tuple[int, list[str]]:
+    return -len(monomial), [atom.key for atom in monomial]
+
+
+def _from_atom(atom: Atom) -> Size:
+    return atom.low if atom.low == atom.high else Expr({(atom,): 1})
+
+
+def _from_terms(summed: _Terms) -> Size:
+    present = {monomial: coefficient for monomial, coefficient in summed.items() if coefficient}
+    return Expr(present) if any(present) else present.get((), 0)
+
+
+def _accumulate(summed: _Terms, addend: _Terms, sign: int = 1) -> None:
+    for monomial, coefficient in addend.items():
+        summed[monomial] = summed.get(monomial, 0) + sign * coefficient
+        if not summed[monomial]:
+            del summed[monomial]
+
+
+def _multiply(left: _Terms, right: _Terms) -> _Terms:
+    result: _Terms = {}
+    for first, a in left.items():
+        for second, b in right.items():
+            _accumulate(result, {tuple(sorted(first + second, key=lambda atom: atom.key)): a * b})
+    return result
+
+
+def _without(monomial: Monomial, factor: Monomial) -> Monomial | None:
+    remaining = list(monomial)
+    for atom in factor:
+        if atom not in remaining:
+            return None
+        remaining.remove(atom)
+    return tuple(remaining)
+
+
+def _contains(whole: _Terms, part: _Terms) -> bool:
+    """Whether `part` has terms beside its constant, and all of them are in `whole`."""
+    return any(part) and all(whole.get(key) == value for key, value in part.items() if key)
