@@ -146,6 +146,8 @@ def test_random_graphs_are_safe_tight_and_repeatable(seed):
             assert dead_before(a, b) or dead_before(b, a)
     assert result.peak_live_bytes <= result.arena_bytes <= 1.05 * result.peak_live_bytes
     assert planned(graph) == result
+    recorded = [step.event for step in result.steps if isinstance(step, Record)]
+    assert recorded == list(range(result.event_count))
 
 
 @pytest.mark.parametrize("shape", [transformer, nested_skips, wide_concat])

@@ -29,7 +29,7 @@ class Run:
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    """Mark how far a stream has got. An event may be recorded again later."""
+    """Mark how far a stream has got. Each event is recorded once."""
 
     event: int
     stream: int
@@ -37,7 +37,7 @@ class Record:
 
 @dataclass(frozen=True, slots=True)
 class Wait:
-    """Hold a stream until the event's latest record is reached."""
+    """Hold a stream until an event is reached."""
 
     event: int
     stream: int
@@ -63,4 +63,4 @@ class Plan:
 
     @property
     def event_count(self) -> int:
-        return 1 + max((step.event for step in self.steps if isinstance(step, Record)), default=-1)
+        return sum(isinstance(step, Record) for step in self.steps)

@@ -153,15 +153,15 @@ def widen(blocks: Sequence[Block], forks: Sequence[Fork]) -> list[Block]:
 
 
 def schedule(order: Sequence[int], forks: Sequence[Fork]) -> tuple[Step, ...]:
-    """Spell out the steps. Each stream records one event, which bears its number."""
+    """Spell out the steps. Events are numbered in the order in which they are recorded."""
     steps: list[Step] = []
-    time = 0
+    time = event = 0
     for fork in forks:
         sides = sorted(set(fork.streams) - {0})
         steps += map(Run, order[time : fork.first])
-        steps += [Record(0, 0), *(Wait(0, side) for side in sides)]
+        steps += [Record(event, 0), *(Wait(event, side) for side in sides)]
         steps += map(Run, order[fork.first : fork.last + 1], fork.streams)
-        for side in sides:
-            steps += [Record(side, side), Wait(side, 0)]
-        time = fork.last + 1
+        for join, side in enumerate(sides, event + 1):
+            steps += [Record(join, side), Wait(join, 0)]
+        time, event = fork.last + 1, event + 1 + len(sides)
     return (*steps, *map(Run, order[time:]))
