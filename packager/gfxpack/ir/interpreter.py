@@ -1,0 +1,294 @@
+"""What each primitive means, in NumPy. It folds constants and checks passes, and runs no bundle."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from gfxpack.errors import Error
+from gfxpack.ir import dtypes
+from gfxpack.ir import index as ix
+from gfxpack.ir import primitives as prim
+from gfxpack.ir.dtypes import Array, DType
+from gfxpack.ir.graph import Graph
+from gfxpack.ir.index import Atom, Size, Variable
+from gfxpack.ir.indexmap import IndexMap, Shape, axes
+from gfxpack.ir.tensor import Tensor
+
+Sizes = Mapping[Variable, int]
+_NO_SIZES: Sizes = MappingProxyType({})
+
+
+def interpret(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """The outputs of `graph`. Its symbolic sizes are read from the shapes of `inputs`."""
+    sizes = _bind_symbols(graph, inputs)
+    uses_left = Counter(operand for node in graph.nodes for operand in node.inputs)
+    uses_left.update(graph.outputs.values())
+    values: dict[Tensor, Array] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, prim.Input):
+            values[node] = np.asarray(inputs[node.op.name])
+        else:
+            values[node] = evaluate(node, [values[operand] for operand in node.inputs], sizes)
+        for operand in node.inputs:
+            uses_left[operand] -= 1
+            if not uses_left[operand]:
+                del values[operand]
+    return {name: values[output] for name, output in graph.outputs.items()}
+
+
+def evaluate(node: Tensor, operands: Sequence[Array], sizes: Sizes = _NO_SIZES) -> Array:
+    """The value of one node. It may share memory with an operand, and is not to be written to."""
+    with np.errstate(all="ignore"):
+        return np.asarray(_evaluate(node, operands, sizes)).astype(node.dtype, copy=False)
+
+
+def _evaluate(node: Tensor, operands: Sequence[Array], sizes: Sizes) -> Any:
+    shape = _concrete(node.shape, sizes)
+    match node.op:
+        case prim.Constant(array):
+            return array
+        case prim.Iota(value):
+            return np.broadcast_to(_index_values(value, _grid(node.shape, sizes)), shape)
+        case prim.Map(function):
+            return _apply_once_per_value(function, operands, node.dtype)
+        case prim.View(mapping, fill):
+            strided = None if mapping.mask else _strided_view(operands[0], mapping, sizes)
+            return _indexed_view(operands[0], mapping, fill, sizes) if strided is None else strided
+        case prim.Concat(axis):
+            return np.concatenate(operands, axis)
+        case prim.Gather():
+            return _gather(node, operands[0], operands[1:])
+        case prim.Reduce(kind, depth):
+            length = math.prod(operands[0].shape[operands[0].ndim - depth :])
+            return _reduce(kind, _widen(operands[0]).reshape((*shape, length)))
+        case prim.Contract(operand_type):
+            return _contract(operands[0], operands[1], operand_type, node.dtype)
+        case prim.Attention() as attention:
+            return _attend(attention, operands)
+        case other:
+            raise Error(f"{other} has no value until the model runs")
+
+
+def _bind_symbols(graph: Graph, inputs: Mapping[str, Array]) -> Sizes:
+    sizes: dict[Variable, int] = {}
+    for name, tensor in graph.inputs.items():
+        if name not in inputs:
+            raise Error(f"input '{name}' is missing")
+        given = np.asarray(inputs[name])
+        for size, actual in zip(tensor.shape, given.shape, strict=False):
+            symbol = ix.as_atom(size)
+            if isinstance(symbol, Variable):
+                sizes.setdefault(symbol, min(max(actual, symbol.low), symbol.high))
+        expected = tuple(ix.substitute(size, sizes) for size in tensor.shape)
+        if (given.shape, given.dtype) != (expected, tensor.dtype):
+            raise Error(f"input '{name}' is {given.dtype}{list(given.shape)}, not {tensor}")
+    return sizes
+
+
+# Indices and views
+
+
+def _concrete(shape: Sequence[Size], sizes: Sizes) -> tuple[int, ...]:
+    known: dict[Atom, Any] = dict(sizes.items())
+    return tuple(int(_index_values(size, known)) for size in shape)
+
+
+def _grid(shape: Shape, sizes: Sizes) -> dict[Atom, Any]:
+    """The values of the symbols and of the counters of `shape`, which broadcast together."""
+    known: dict[Atom, Any] = dict(sizes.items())
+    counts = np.indices(_concrete(shape, sizes), np.int64, sparse=True)
+    for axis, count in zip(axes(shape), counts, strict=True):
+        known |= dict.fromkeys(ix.variables(axis), count)
+    return known
+
+
+def _index_values(x: Size, known: dict[Atom, Any]) -> Any:
+    """An expression at every point of a grid. `known` remembers the atoms met on the way."""
+    addends = [
+        math.prod((_atom_values(atom, known) for atom in monomial), start=coefficient)
+        for monomial, coefficient in ix.terms(x).items()
+    ]
+    # Terms along the same axes are added first, so that few sums span the whole grid.
+    return sum(sorted(addends, key=np.shape))
+
+
+def _atom_values(atom: Atom, known: dict[Atom, Any]) -> Any:
+    if atom not in known:
+        if isinstance(atom, Variable):
+            raise Error(f"the size '{atom.name}' has no value until the model runs")
+        function = _INDEX_OPERATORS[atom.operator]
+        known[atom] = function(_index_values(atom.left, known), _index_values(atom.right, known))
+    return known[atom]
+
+
+_INDEX_OPERATORS: dict[str, Callable[..., Any]] = {
+    "//": np.floor_divide,
+    "%": np.mod,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+
+
+def _strided_view(x: Array, mapping: IndexMap, sizes: Sizes) -> Array | None:
+    """The view without a copy, or with one strided copy where an axis has several digits."""
+    shape = _concrete(mapping.shape, sizes)
+    if 0 in shape:
+        return np.empty(shape, x.dtype)
+    if mapping.is_reshape:
+        return x.reshape(shape)
+    if (found := mapping.digits()) is None:
+        return None
+    (offset,) = _concrete([found[0]], sizes)
+    extents = _concrete([digit.extent for digit in found[1]], sizes)
+    strides = _concrete([digit.stride * x.itemsize for digit in found[1]], sizes)
+    reaches = [(extent - 1) * stride for extent, stride in zip(extents, strides, strict=True)]
+    first = offset * x.itemsize + sum(reach for reach in reaches if reach < 0)
+    last = offset * x.itemsize + sum(reach for reach in reaches if reach > 0)
+    assert 0 <= first <= last < x.nbytes, f"{mapping} leaves its source"
+    # Through plain integers, since `as_strided` does not know the types of ml_dtypes.
+    words = np.ravel(x).view(f"u{x.itemsize}")[offset:]
+    return as_strided(words, extents, strides, writeable=False).reshape(shape).view(x.dtype)
+
+
+def _indexed_view(x: Array, mapping: IndexMap, fill: dtypes.Number, sizes: Sizes) -> Array:
+    shape, grid = _concrete(mapping.shape, sizes), _grid(mapping.shape, sizes)
+    filler = np.asarray(fill).astype(x.dtype)
+    if not x.size:
+        return np.broadcast_to(filler, shape)
+    position = _index_values(mapping.position, grid)
+    if not mapping.mask:
+        return np.broadcast_to(x.take(position), shape)
+    holds = reduce(np.logical_and, (_index_values(c, grid) >= 0 for c in mapping.mask))
+    return np.broadcast_to(np.where(holds, x.take(np.where(holds, position, 0)), filler), shape)
+
+
+def _gather(node: Tensor, data: Array, indices: Sequence[Array]) -> Array:
+    for index, extent in zip(indices, data.shape, strict=True):
+        if index.size and not -extent <= int(index.min()) <= int(index.max()) < extent:
+            where = f" in node '{node.sources[0]}'" if node.sources else ""
+            raise Error(f"an index is out of range for an axis of size {extent}{where}")
+    return data[tuple(indices)]
+
+
+# Arithmetic
+
+
+def _widen(x: Array) -> Array:
+    return x.astype(dtypes.widened(x.dtype), copy=False)
+
+
+def _apply_once_per_value(function: str, operands: Sequence[Array], dtype: DType) -> Array:
+    """Axes along which every operand repeats stay repetitions, and take neither time nor memory."""
+    distinct = [x[(*(slice(None if step else 1) for step in x.strides), ...)] for x in operands]
+    result = _apply(function, distinct, dtype).astype(dtype, copy=False)
+    shape = operands[0].shape
+    return result if result.shape == shape else np.broadcast_to(result, shape)
+
+
+def _apply(function: str, operands: Sequence[Array], dtype: DType) -> Array:
+    if function == "bitcast":
+        return operands[0].view(dtype)
+    if function == "cast":
+        return operands[0].astype(dtype)
+    return np.asarray(_FUNCTIONS[function](*map(_widen, operands)))
+
+
+def _divide(a: Array, b: Array) -> Any:
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def _power(base: Array, exponent: Array) -> Any:
+    if base.dtype.kind != "i":
+        return np.power(base, exponent)
+    # A negative power truncates to zero, but for bases of 1 and -1.
+    return np.where((exponent < 0) & (np.abs(base) != 1), 0, np.power(base, np.abs(exponent)))
+
+
+def _erf(x: Array) -> Array:
+    return np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
+
+
+_CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in ("exp", "log", "sqrt", "abs", "floor", "ceil", "trunc")},
+    **{name: getattr(np, name) for name in _CIRCULAR},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in _CIRCULAR},
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": _divide,
+    "rem": np.fmod,
+    "pow": _power,
+    "min": np.minimum,
+    "max": np.maximum,
+    "neg": np.negative,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "round": np.rint,
+    "erf": _erf,
+    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "not": np.invert,
+    "shl": np.left_shift,
+    "shr": np.right_shift,
+    "select": np.where,
+}
+
+
+def _reduce(kind: prim.ReduceKind, x: Array) -> Any:
+    """Along the last axis."""
+    least, greatest = dtypes.extremes(x.dtype)
+    match kind:
+        case "sum":
+            return np.ascontiguousarray(x).sum(-1, x.dtype)  # Pairwise only where contiguous.
+        case "prod":
+            return x.prod(-1, x.dtype)
+        case "max":
+            return x.max(-1, initial=least)
+        case "min":
+            return x.min(-1, initial=greatest)
+    if not x.shape[-1]:
+        return np.zeros(x.shape[:-1], np.int64)
+    find = np.argmax if kind.startswith("argmax") else np.argmin
+    return x.shape[-1] - 1 - find(x[..., ::-1], -1) if kind.endswith("last") else find(x, -1)
+
+
+def _contract(a: Array, b: Array, operand_type: DType, result_type: DType) -> Array:
+    accumulator = np.promote_types(dtypes.widened(operand_type), dtypes.widened(result_type))
+    a, b = (x.astype(operand_type, copy=False).astype(accumulator, copy=False) for x in (a, b))
+    return a @ b.swapaxes(1, 2)
+
+
+def _attend(attention: prim.Attention, operands: Sequence[Array]) -> Array:
+    queries, keys, values, *extras = operands
+    operand_type = attention.operand_type
+    products = _contract(queries, keys, operand_type, operand_type)
+    scores = _widen(_formula(attention.score, [products, *extras]))
+    weights = np.exp(scores - _reduce("max", scores)[..., None])
+    weights /= weights.sum(-1, keepdims=True)
+    if attention.zero_nan_rows:
+        weights[np.isnan(weights)] = 0
+    return _contract(weights, values, operand_type, operand_type)
+
+
+def _formula(formula: prim.Formula | int, arguments: Sequence[Array]) -> Array:
+    if isinstance(formula, int):
+        return arguments[formula]
+    operands = [_formula(operand, arguments) for operand in formula.operands]
+    # Scores stay in fp32 from step to step, as they do in a kernel's registers.
+    exact = formula.function == "bitcast"
+    dtype = formula.dtype if exact else dtypes.widened(formula.dtype)
+    return _apply(formula.function, operands, dtype)
