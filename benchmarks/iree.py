@@ -1,0 +1,70 @@
+"""Compile a static fp32 ONNX model with IREE, in fp16, and read what it made."""
+
+import json
+import re
+import sys
+import sysconfig
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from benchmarks.measure import Command, measure
+
+
+@dataclass(frozen=True)
+class Counts:
+    """What a compiler made of a model. Launches include fills and copies."""
+
+    launches: int
+    arena_bytes: int
+    spilling_kernels: int
+
+
+class Iree:
+    """One model, imported into `folder`. Only the step after that, iree-compile, is timed."""
+
+    def __init__(self, model: Path, target: str, folder: Path) -> None:
+        from onnxruntime.transformers.onnx_model import OnnxModel
+
+        importer = _tool("iree-import-onnx")
+        halved = OnnxModel(onnx.load(model))
+        halved.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
+        halved.topological_sort()
+        onnx.save(halved.model, folder / "fp16.onnx")
+        measure([importer, folder / "fp16.onnx", "-o", folder / "model.mlir"])
+        self._folder = folder
+        self.command: Command = [
+            _tool("iree-compile"),
+            folder / "model.mlir",
+            "--iree-hal-target-device=hip",
+            f"--iree-rocm-target={target}",
+            "--iree-opt-level=O3",
+            f"-o={folder / 'model.vmfb'}",
+        ]
+
+    def count(self) -> Counts:
+        """Compile once more with dumps, which would be unfair in a timed run."""
+        report, dumps = self._folder / "schedule.json", self._folder / "kernels"
+        flags = (
+            "--iree-scheduling-dump-statistics-format=json",
+            f"--iree-scheduling-dump-statistics-file={report}",
+            f"--iree-hal-dump-executable-intermediates-to={dumps}",
+        )
+        measure([*self.command, *flags])
+        schedule = json.loads(report.read_text())["stream-aggregate"]["execution"]
+        listings = [path.read_text() for path in dumps.glob("*.rocmasm")]
+        if not listings:
+            sys.exit("IREE dumped no assembly, so its spills cannot be counted.")
+        return Counts(
+            sum(schedule[f"{kind}-count"] for kind in ("dispatch", "fill", "copy")),
+            schedule["transient-memory-size"],
+            sum(bool(re.search(r"gpr_spill_count:\s*[1-9]", listing)) for listing in listings),
+        )
+
+
+def _tool(name: str) -> Path:
+    path = Path(sysconfig.get_path("scripts"), name)
+    if not path.exists():
+        sys.exit(f"{name} is missing: pip install '.[conformance]'")
+    return path

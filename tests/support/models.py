@@ -1,0 +1,18 @@
+"""Small ONNX models, written as text."""
+
+import numpy as np
+import onnx
+
+
+def parse_model(text, opset=20, **weights):
+    """Build a model from `(float[2] x) => (float[2] y) { y = Add(x, b) }` and its weights."""
+    header = f'<ir_version: 10, opset_import: ["" : {opset}]> model'
+    model = onnx.parser.parse_model(f"{header} {text}")
+    for name, values in weights.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(values), name))
+    return model
+
+
+def normal(*shape, seed=0, scale=1.0):
+    """Seeded float32 values."""
+    return np.asarray(scale * np.random.default_rng(seed).standard_normal(shape), np.float32)
