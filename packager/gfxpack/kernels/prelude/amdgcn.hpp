@@ -1,0 +1,99 @@
+// Kernels, workgroups, memory and lanes on AMD GPUs.
+
+#define KERNEL(threads, min_waves_per_simd)                                                        \
+    extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads),               \
+                              amdgpu_waves_per_eu(min_waves_per_simd)))
+
+#define SHARED_MEMORY(name, bytes) __attribute__((shared, aligned(16))) char name[bytes]
+
+DEVICE u32 thread_id() {
+    return __builtin_amdgcn_workitem_id_x();
+}
+DEVICE u32 block_x() {
+    return __builtin_amdgcn_workgroup_id_x();
+}
+DEVICE u32 block_y() {
+    return __builtin_amdgcn_workgroup_id_y();
+}
+DEVICE u32 block_z() {
+    return __builtin_amdgcn_workgroup_id_z();
+}
+
+// The bare barrier does not wait for LDS stores. The fences do, and since they name LDS alone,
+// loads from global memory stay in flight.
+DEVICE void barrier() {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+    __builtin_amdgcn_s_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
+}
+
+// Moves a value that is equal in all lanes into a scalar register.
+DEVICE u32 uniform(u32 value) {
+    return __builtin_amdgcn_readfirstlane(value);
+}
+
+// Zero unless `valid`, with no branch: a buffer load past its descriptor's end touches no memory.
+// `base` is the same in all lanes, and the offset is under 2 GiB.
+template <class T> DEVICE T load_if(bool valid, const void *base, u32 byte_offset) {
+    constexpr u32 end = 0x80000000u;
+    auto buffer = __builtin_amdgcn_make_buffer_rsrc(const_cast<void *>(base), 0, end, BUFFER_FLAGS);
+    u32 offset = valid ? byte_offset : end;
+    if constexpr (sizeof(T) == 1)
+        return bit_cast<T>(__builtin_amdgcn_raw_buffer_load_b8(buffer, offset, 0, 0));
+    else if constexpr (sizeof(T) == 2)
+        return bit_cast<T>(__builtin_amdgcn_raw_buffer_load_b16(buffer, offset, 0, 0));
+    else if constexpr (sizeof(T) == 4)
+        return bit_cast<T>(__builtin_amdgcn_raw_buffer_load_b32(buffer, offset, 0, 0));
+    else if constexpr (sizeof(T) == 8)
+        return bit_cast<T>(__builtin_amdgcn_raw_buffer_load_b64(buffer, offset, 0, 0));
+    else
+        return bit_cast<T>(__builtin_amdgcn_raw_buffer_load_b128(buffer, offset, 0, 0));
+}
+
+namespace hardware {
+
+template <int CONTROL> DEVICE u32 dpp(u32 word) {
+    return __builtin_amdgcn_update_dpp(0u, word, CONTROL, 0xf, 0xf, true);
+}
+
+// The cheapest exchange comes first: DPP folds into the instruction that uses it, a permute is
+// one instruction, and the last two go through the LDS crossbar and need a wait.
+template <int MASK> DEVICE u32 shuffle_xor(u32 word) {
+    constexpr int quad_perm = MASK | (1 ^ MASK) << 2 | (2 ^ MASK) << 4 | (3 ^ MASK) << 6;
+    constexpr int row_ror = 0x120, row_mirror = 0x140, row_half_mirror = 0x141, row_xmask = 0x160;
+    if constexpr (HAS_DPP && MASK < 4)
+        return dpp<quad_perm>(word);
+    else if constexpr (HAS_DPP_ROW_XMASK && MASK < 16)
+        return dpp<row_xmask + MASK>(word);
+    else if constexpr (HAS_DPP && (MASK == 7 || MASK == 8 || MASK == 15))
+        return dpp<MASK == 7 ? row_half_mirror : MASK == 8 ? row_ror + 8 : row_mirror>(word);
+    else if constexpr (HAS_DPP && MASK < 8)
+        return shuffle_xor<MASK ^ 7>(shuffle_xor<7>(word));
+    else if constexpr (HAS_PERMLANEX16 && MASK < 32) {
+        constexpr u32 flip = (MASK & 15) * 0x11111111u;
+        return __builtin_amdgcn_permlanex16(word, word, 0x76543210u ^ flip, 0xfedcba98u ^ flip,
+                                            false, true);
+    } else if constexpr (HAS_PERMLANE_SWAP && MASK == 16) {
+        auto rows = __builtin_amdgcn_permlane16_swap(word, word, false, false);
+        return thread_id() & MASK ? rows[0] : rows[1];
+    } else if constexpr (HAS_PERMLANE_SWAP && MASK == 32) {
+        auto halves = __builtin_amdgcn_permlane32_swap(word, word, false, false);
+        return thread_id() & MASK ? halves[0] : halves[1];
+    } else if constexpr (MASK < 32)
+        return __builtin_amdgcn_ds_swizzle(word, MASK << 10 | 0x1f);
+    else
+        return __builtin_amdgcn_ds_bpermute((thread_id() % WAVE_SIZE ^ MASK) * 4, word);
+}
+
+// Each is within about one ULP, and takes subnormal arguments and results for zero.
+DEVICE f32 exp2(f32 x) {
+    return __builtin_amdgcn_exp2f(x);
+}
+DEVICE f32 reciprocal(f32 x) {
+    return __builtin_amdgcn_rcpf(x);
+}
+DEVICE f32 rsqrt(f32 x) {
+    return __builtin_amdgcn_rsqf(x);
+}
+
+} // namespace hardware

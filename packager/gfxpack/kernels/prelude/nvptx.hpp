@@ -1,0 +1,110 @@
+// Kernels, workgroups, memory and lanes on NVIDIA GPUs.
+
+constexpr int workgroups_per_unit(int threads, int waves_per_simd) {
+    return (waves_per_simd * SIMDS_PER_UNIT * WAVE_SIZE + threads - 1) / threads;
+}
+
+#define KERNEL(threads, min_waves_per_simd)                                                        \
+    extern "C" __attribute__((                                                                     \
+        global, launch_bounds(threads, workgroups_per_unit(threads, min_waves_per_simd))))
+
+// Static shared memory ends at 48 KiB, so the launch provides it. The toolchain reads the note.
+#define SHARED_MEMORY(name, bytes)                                                                 \
+    extern __attribute__((shared, aligned(16))) char name[];                                       \
+    asm volatile("// shared memory: %0 bytes" ::"n"(bytes))
+
+DEVICE u32 thread_id() {
+    return __nvvm_read_ptx_sreg_tid_x();
+}
+DEVICE u32 block_x() {
+    return __nvvm_read_ptx_sreg_ctaid_x();
+}
+DEVICE u32 block_y() {
+    return __nvvm_read_ptx_sreg_ctaid_y();
+}
+DEVICE u32 block_z() {
+    return __nvvm_read_ptx_sreg_ctaid_z();
+}
+
+DEVICE void barrier() {
+    __syncthreads();
+}
+
+DEVICE u32 uniform(u32 value) {
+    return value;
+}
+
+namespace hardware {
+
+DEVICE u64 global_address(const void *pointer) {
+    return (u64)(const __attribute__((address_space(1))) void *)pointer;
+}
+
+DEVICE u32 shared_address(const void *pointer) {
+    return (u32)(u64)(const __attribute__((address_space(3))) void *)pointer;
+}
+
+template <int MASK> DEVICE u32 shuffle_xor(u32 word) {
+    return __nvvm_shfl_sync_bfly_i32(~0u, word, MASK, WAVE_SIZE - 1);
+}
+
+// Each is within about two ULPs, and takes subnormal arguments and results for zero.
+DEVICE f32 exp2(f32 x) {
+    return __nvvm_ex2_approx_ftz_f(x);
+}
+DEVICE f32 reciprocal(f32 x) {
+    return __nvvm_rcp_approx_ftz_f(x);
+}
+DEVICE f32 rsqrt(f32 x) {
+    return __nvvm_rsqrt_approx_ftz_f(x);
+}
+
+} // namespace hardware
+
+// Zero unless `valid`. A predicate rather than a branch, so that nothing waits for the load early.
+template <class T> DEVICE T load_if(bool valid, const void *base, u32 byte_offset) {
+#define LOAD_IF(instruction, address_operand, valid_operand, ...)                                  \
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, " valid_operand ", 0; @p ld.global." instruction  \
+                 ", [" address_operand "]; }"                                                      \
+                 : __VA_ARGS__                                                                     \
+                 : "l"(hardware::global_address(base) + byte_offset), "r"(u32(valid)))
+    vec<u32, 4> words = 0;
+    if constexpr (sizeof(T) == 1) {
+        LOAD_IF("u8 %0", "%1", "%2", "+r"(words[0]));
+        return bit_cast<T>(u8(words[0]));
+    } else if constexpr (sizeof(T) == 2) {
+        LOAD_IF("u16 %0", "%1", "%2", "+r"(words[0]));
+        return bit_cast<T>(u16(words[0]));
+    } else if constexpr (sizeof(T) == 4) {
+        LOAD_IF("u32 %0", "%1", "%2", "+r"(words[0]));
+        return bit_cast<T>(u32(words[0]));
+    } else if constexpr (sizeof(T) == 8) {
+        LOAD_IF("v2.u32 {%0, %1}", "%2", "%3", "+r"(words[0]), "+r"(words[1]));
+        return bit_cast<T>(vec<u32, 2>{words[0], words[1]});
+    } else {
+        LOAD_IF("v4.u32 {%0, %1, %2, %3}", "%4", "%5", "+r"(words[0]), "+r"(words[1]),
+                "+r"(words[2]), "+r"(words[3]));
+        return bit_cast<T>(words);
+    }
+#undef LOAD_IF
+}
+
+#if HAS_ASYNC_COPY
+// Starts a copy of 16 aligned bytes into LDS, or of zeros unless `valid`.
+DEVICE void copy_async16(char *lds, const void *global, bool valid) {
+    asm volatile(
+        "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(hardware::shared_address(lds)),
+        "l"(hardware::global_address(global)), "r"(valid ? 16 : 0)
+        : "memory");
+}
+
+// Closes the group of copies that this thread has started since the last one.
+DEVICE void commit_copies() {
+    asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Waits for all but this thread's newest PENDING groups. Other threads' need a barrier too.
+template <int PENDING> DEVICE void wait_copies() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+#endif

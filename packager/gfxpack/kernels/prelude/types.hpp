@@ -1,0 +1,22 @@
+// Number types, short vectors, and what the other files need of <type_traits>.
+
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+using f16 = _Float16;
+using bf16 = __bf16;
+using f32 = float;
+using f64 = double;
+
+template <class T, int N> using vec = T __attribute__((ext_vector_type(N)));
+
+#define DEVICE __attribute__((device, always_inline)) inline
+
+template <class To, class From> DEVICE To bit_cast(From value) {
+    return __builtin_bit_cast(To, value);
+}

@@ -1,0 +1,111 @@
+"""Runs the compiler, the assembler and the linker, which are all the one `zig` binary."""
+
+import functools
+import hashlib
+import importlib.metadata
+import importlib.util
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from gfxpack.errors import Error
+from gfxpack.targets import Target
+from gfxpack.toolchain.cache import Cache
+from gfxpack.toolchain.compiled import CompiledKernel, amdgcn_resources, ptx_resources
+
+# Calling clang's front end (-cc1) and not its driver saves a third of a small kernel's time,
+# and keeps the host's headers, CUDA installation and paths out of the result.
+_COMPILE = (
+    *("-cc1", "-S", "-O3", "-std=c++20", "-fcuda-is-device", "-nostdsysteminc", "-nobuiltininc"),
+    *("-ffp-contract=fast-honor-pragmas", "-fno-threadsafe-statics", "-vectorize-slp"),
+    *("-disable-free", "-disable-llvm-verifier", "-discard-value-names"),
+    *("-main-file-name", "kernel.cpp", "-ferror-limit", "5", "-w"),
+)
+_AMDGCN = ("-triple", "amdgcn-amd-amdhsa", "-mllvm", "--amdhsa-code-object-version=5")
+_BACKENDS = {
+    "amdgcn": (
+        *_AMDGCN,
+        *("-x", "hip", "-mcode-object-version=5", "-mrelocation-model", "pic", "-pic-level", "2"),
+        *("-fvisibility=hidden", "-fapply-global-visibility-to-externs"),
+        *("-mllvm", "-amdgpu-internalize-symbols"),
+    ),
+    "nvptx": (
+        *("-triple", "nvptx64-nvidia-cuda", "-x", "cuda", "-target-feature", "+ptx84"),
+        *("-no-integrated-as", "-mllvm", "-enable-memcpyopt-without-libcalls"),
+        *("-mllvm", "--nvptx-short-ptr", "-fcuda-short-ptr"),
+    ),
+}
+_ASSEMBLE = ("-cc1as", *_AMDGCN, "-filetype", "obj")
+_LINK = ("ld.lld", "-shared", "--no-undefined", "--threads=1")
+_DIAGNOSTIC_LINES = 20
+
+
+def compile_kernel(
+    source: str, symbol: str, target: Target, cache: Cache | None = None
+) -> CompiledKernel:
+    """Compiles header-free C++ that defines the kernel `symbol`. Safe to call from any thread."""
+    if cache is None:
+        return _compile(source, symbol, target)
+    recipe = (toolchain_version(), _compile_arguments(target), _ASSEMBLE, _LINK, target.wave_size)
+    key = hashlib.sha256(f"{recipe}\n{symbol}\n{source}".encode()).hexdigest()
+    entry = cache.entry(target.processor, symbol, key)
+    if (kernel := entry.load()) is None:
+        kernel = _compile(source, symbol, target)
+        entry.store(source, kernel, toolchain_version())
+    return kernel
+
+
+@functools.cache
+def toolchain_version() -> str:
+    """Names the toolchain, for cache keys and a bundle's provenance."""
+    _zig()
+    return f"ziglang {importlib.metadata.version('ziglang')}"
+
+
+@functools.cache
+def _zig() -> Path:
+    package = importlib.util.find_spec("ziglang")
+    if package is None or package.origin is None:
+        raise Error("the 'ziglang' package, which compiles kernels, is missing: reinstall gfxpack.")
+    return Path(package.origin).with_name("zig.exe" if os.name == "nt" else "zig")
+
+
+def _compile_arguments(target: Target) -> tuple[str, ...]:
+    return (*_COMPILE, *_BACKENDS[target.backend], "-target-cpu", target.processor)
+
+
+def _compile(source: str, symbol: str, target: Target) -> CompiledKernel:
+    task = f"kernel '{symbol}' for {target.name}"
+    output = _run((*_compile_arguments(target), "-o", "-", "-"), source.encode(), task)
+    assembly = output.decode().replace("\r\n", "\n")
+    if target.backend == "nvptx":
+        return CompiledKernel(
+            assembly.encode() + b"\0", assembly, **ptx_resources(assembly, symbol)
+        )
+    resources = amdgcn_resources(assembly, symbol)
+    if (wave_size := resources.pop("wave_size")) != target.wave_size:
+        raise Error(
+            f"{target.processor} runs waves of {wave_size}, but its target file says "
+            f"{target.wave_size}: check the file's family."
+        )
+    return CompiledKernel(_code_object(output, target, task), assembly, **resources)
+
+
+def _code_object(assembly: bytes, target: Target, task: str) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="gfxpack-") as folder:
+        unlinked = os.path.join(folder, "kernel.o")
+        _run((*_ASSEMBLE, "-target-cpu", target.processor, "-o", unlinked, "-"), assembly, task)
+        return _run((*_LINK, unlinked, "-o", "-"), b"", task)
+
+
+def _run(arguments: tuple[str, ...], stdin: bytes, task: str) -> bytes:
+    try:
+        result = subprocess.run([_zig(), *arguments], input=stdin, capture_output=True, check=False)
+    except OSError as error:
+        raise Error(f"cannot run the kernel compiler '{_zig()}': {error.strerror}.") from None
+    if result.returncode != 0:
+        lines = result.stderr.decode(errors="replace").splitlines()[:_DIAGNOSTIC_LINES]
+        report = "\n  ".join(lines) or f"it ended with status {result.returncode}"
+        raise Error(f"the toolchain could not build {task}:\n  {report}")
+    return result.stdout
