@@ -18,7 +18,7 @@ from gfxpack.toolchain.compiled import CompiledKernel, amdgcn_resources, ptx_res
 # and keeps the host's headers, CUDA installation and paths out of the result.
 _COMPILE = (
     *("-cc1", "-S", "-O3", "-std=c++20", "-fcuda-is-device", "-nostdsysteminc", "-nobuiltininc"),
-    *("-ffp-contract=fast-honor-pragmas", "-fno-threadsafe-statics", "-vectorize-slp"),
+    *("-ffp-contract=fast-honor-pragmas", "-fwrapv", "-fno-threadsafe-statics", "-vectorize-slp"),
     *("-disable-free", "-disable-llvm-verifier", "-discard-value-names"),
     *("-main-file-name", "kernel.cpp", "-ferror-limit", "5", "-w"),
 )
@@ -94,7 +94,7 @@ def _compile(source: str, symbol: str, target: Target) -> CompiledKernel:
 
 def _code_object(assembly: bytes, target: Target, task: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="gfxpack-") as folder:
-        unlinked = os.path.join(folder, "kernel.o")
+        unlinked = str(Path(folder, "kernel.o"))
         _run((*_ASSEMBLE, "-target-cpu", target.processor, "-o", unlinked, "-"), assembly, task)
         return _run((*_LINK, unlinked, "-o", "-"), b"", task)
 

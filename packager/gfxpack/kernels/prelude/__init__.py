@@ -1,6 +1,12 @@
-"""The header-free C++ that precedes every kernel: types, intrinsics and a maths library."""
+"""The header-free C++ that precedes every kernel: types, intrinsics and a maths library.
+
+Blank lines divide the files into paragraphs. One that defines DEVICE functions holds nothing
+else, so that a kernel which calls none of them can leave it out.
+"""
 
 import functools
+import re
+from dataclasses import dataclass
 from importlib import resources
 
 from gfxpack.targets import FEATURES, Target
@@ -8,26 +14,59 @@ from gfxpack.targets import FEATURES, Target
 _MATHS = ("basic", "series", "exponential", "hyperbolic", "trigonometric")
 
 
-@functools.cache
-def prelude(target: Target) -> str:
-    """The text to put before a kernel for this target."""
+@dataclass(frozen=True)
+class _Paragraph:
+    text: str
+    functions: frozenset[str]
+    mentions: frozenset[str]
+
+
+def prelude(target: Target, kernel: str | None = None) -> str:
+    """The text to put before a kernel: all of it, or just what the source `kernel` needs.
+
+    Parsing all of it is a quarter of the time that a small kernel takes to compile.
+    """
+    paragraphs = _paragraphs(target.backend)
+    if kernel is not None:
+        paragraphs = _needed(paragraphs, _identifiers(kernel))
     facts = {
         "WAVE_SIZE": target.wave_size,
         "SIMDS_PER_UNIT": target.simds_per_unit,
         "BUFFER_FLAGS": hex(target.buffer_flags),
-        "HAS_ASYNC_COPY": int(target.async_copy),
         **{f"HAS_{feature.upper()}": int(feature in target.features) for feature in FEATURES},
     }
-    return "\n".join(
-        [
-            "".join(f"#define {name} {value}\n" for name, value in facts.items()),
-            *map(_read, ("types", target.backend, "shuffle")),
-            # The library tracks its own rounding errors, so it fuses only where it says so.
-            "#pragma clang fp contract(off)\n",
-            *(_read(f"math_{part}") for part in _MATHS),
-            "#pragma clang fp contract(fast)\n",
-        ]
+    macros = "\n".join(f"#define {name} {value}" for name, value in facts.items())
+    return "\n\n".join([macros, *(paragraph.text for paragraph in paragraphs), ""])
+
+
+def _needed(paragraphs: tuple[_Paragraph, ...], names: frozenset[str]) -> tuple[_Paragraph, ...]:
+    # C++ defines before it uses, so one pass from the end finds every callee.
+    kept = []
+    for paragraph in reversed(paragraphs):
+        if not paragraph.functions or paragraph.functions & names:
+            kept.append(paragraph)
+            names |= paragraph.mentions
+    return tuple(reversed(kept))
+
+
+@functools.cache
+def _paragraphs(backend: str) -> tuple[_Paragraph, ...]:
+    files = [
+        *map(_read, ("types", backend, "shuffle")),
+        # The library tracks its own rounding errors, so it fuses only where it says so.
+        "#pragma clang fp contract(off)",
+        *(_read(f"math_{part}") for part in _MATHS),
+        "#pragma clang fp contract(fast)",
+    ]
+    return tuple(
+        _Paragraph(text, frozenset(re.findall(r"DEVICE [^(\n]*?(\w+)\(", text)), _identifiers(text))
+        for file in files
+        for text in file.strip().split("\n\n")
     )
+
+
+def _identifiers(source: str) -> frozenset[str]:
+    return frozenset(re.findall(r"\w+", re.sub(r"//.*", "", source)))
 
 
 def _read(name: str) -> str:

@@ -24,6 +24,7 @@ template <class T> DEVICE Wide<T> sum(Wide<T> larger, Wide<T> smaller) {
 }
 
 template <class T> constexpr T log2_e = 1.4426950408889634;
+
 template <class T> DEVICE Wide<T> ln_2() {
     return {T(0.6931471805599453), by_type<T>(-1.9046542e-9f, 2.3190468138462996e-17)};
 }

@@ -89,7 +89,6 @@ template <class T> DEVICE T load_if(bool valid, const void *base, u32 byte_offse
 #undef LOAD_IF
 }
 
-#if HAS_ASYNC_COPY
 // Starts a copy of 16 aligned bytes into LDS, or of zeros unless `valid`.
 DEVICE void copy_async16(char *lds, const void *global, bool valid) {
     asm volatile(
@@ -107,4 +106,3 @@ DEVICE void commit_copies() {
 template <int PENDING> DEVICE void wait_copies() {
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 }
-#endif

@@ -1,4 +1,4 @@
-// Number types, short vectors, and what the other files need of <type_traits>.
+// Number types, short vectors, and casts between their bits.
 
 using i8 = signed char;
 using i16 = short;
