@@ -1,0 +1,175 @@
+/* The gfxpack runtime: loads a bundle onto a GPU and runs it. See docs/runtime.md.
+ *
+ * A model is immutable and may be shared between threads. A context holds all that a run changes,
+ * and serves one thread at a time. No function prints or aborts: those that can fail return a
+ * status, and describe the failure in `error` unless that is NULL. */
+#ifndef GFXPACK_H
+#define GFXPACK_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(_WIN32) && defined(GFXPACK_BUILDING)
+#define GFXPACK_API __declspec(dllexport)
+#elif defined(__GNUC__) && !defined(_WIN32)
+#define GFXPACK_API __attribute__((visibility("default")))
+#else
+#define GFXPACK_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+    GFXPACK_FORMAT_VERSION = 1, /* The newest bundle format that this runtime reads. */
+    GFXPACK_MAX_RANK = 16,
+    GFXPACK_ALIGNMENT = 256 /* Of tensors that the caller keeps in device memory. */
+};
+
+typedef enum gfxpack_status {
+    GFXPACK_OK = 0,
+    GFXPACK_BAD_ARGUMENT = 1, /* The call is wrong whatever the bundle holds. */
+    GFXPACK_CANNOT_READ = 2,  /* The file is missing or unreadable. */
+    GFXPACK_BAD_BUNDLE = 3,   /* The file is not a bundle, or is damaged. */
+    GFXPACK_UNSUPPORTED = 4,  /* The bundle needs a newer runtime, or a library that is missing. */
+    GFXPACK_NO_DEVICE = 5,    /* There is no driver, or it has no such device. */
+    GFXPACK_NO_PROGRAM = 6,   /* The bundle was not built for the device. */
+    GFXPACK_BAD_TENSOR = 7,   /* A type, shape or value is not one that the model takes. */
+    GFXPACK_OUT_OF_MEMORY = 8,
+    GFXPACK_DEVICE_FAILED = 9
+} gfxpack_status;
+
+typedef struct gfxpack_error {
+    char message[2048]; /* One sentence, in UTF-8. */
+} gfxpack_error;
+
+/* Numbered as in ONNX. */
+typedef enum gfxpack_dtype {
+    GFXPACK_FLOAT32 = 1,
+    GFXPACK_UINT8 = 2,
+    GFXPACK_INT8 = 3,
+    GFXPACK_UINT16 = 4,
+    GFXPACK_INT16 = 5,
+    GFXPACK_INT32 = 6,
+    GFXPACK_INT64 = 7,
+    GFXPACK_BOOL = 9,
+    GFXPACK_FLOAT16 = 10,
+    GFXPACK_FLOAT64 = 11,
+    GFXPACK_UINT32 = 12,
+    GFXPACK_UINT64 = 13,
+    GFXPACK_BFLOAT16 = 16,
+    GFXPACK_FLOAT8_E4M3FN = 17,
+    GFXPACK_FLOAT8_E4M3FNUZ = 18,
+    GFXPACK_FLOAT8_E5M2 = 19,
+    GFXPACK_FLOAT8_E5M2FNUZ = 20
+} gfxpack_dtype;
+
+/* NumPy's name for a type, or NULL if there is no such type. */
+GFXPACK_API const char *gfxpack_dtype_name(gfxpack_dtype dtype);
+/* The bytes in one element, or 0 if there is no such type. */
+GFXPACK_API size_t gfxpack_dtype_bytes(gfxpack_dtype dtype);
+
+/* ---- Loading ---- */
+
+typedef struct gfxpack_model gfxpack_model;
+
+/* Expands one zstd frame. Returns 0 only if that gave exactly `destination_bytes`. */
+typedef int (*gfxpack_decompress)(void *user, void *destination, size_t destination_bytes,
+                                  const void *source, size_t source_bytes);
+
+/* Zero is every field's default. Later versions add fields at the end. */
+typedef struct gfxpack_options {
+    size_t struct_size;            /* Set this to sizeof(gfxpack_options). */
+    const char *device;            /* "auto", "hip[:N]", "cuda[:N]" or "emu[:PROCESSOR]". */
+    const char *driver_library;    /* Opened in place of the device's usual library. */
+    gfxpack_decompress decompress; /* By default, the system's libzstd. */
+    void *user;                    /* Passed to callbacks. */
+    uint32_t plain_launches;       /* Nonzero launches kernels one by one, not as a graph. */
+} gfxpack_options;
+
+/* Checks the whole bundle, and puts its weights and code on a device. `options` may be NULL. */
+GFXPACK_API gfxpack_status gfxpack_load(const char *path, const gfxpack_options *options,
+                                        gfxpack_model **model, gfxpack_error *error);
+/* The model's memory is freed once its contexts have been destroyed too. NULL is ignored. */
+GFXPACK_API void gfxpack_unload(gfxpack_model *model);
+
+/* ---- Describing. These structures belong to the model; later versions may extend them. ---- */
+
+typedef struct gfxpack_device_info {
+    char device[80]; /* As gfxpack_options.device would name it: "hip:0". */
+    char target[64]; /* "gfx1151" */
+    char name[256];  /* The product's name. */
+} gfxpack_device_info;
+
+typedef struct gfxpack_dimension_info {
+    const char *name;
+    int64_t low, high; /* Both included. */
+} gfxpack_dimension_info;
+
+typedef struct gfxpack_tensor_info {
+    const char *name;
+    gfxpack_dtype dtype;
+    uint32_t rank;
+    int64_t shape[GFXPACK_MAX_RANK];          /* -1 where the size varies. */
+    const char *dimensions[GFXPACK_MAX_RANK]; /* The dimension that an axis equals, or NULL. */
+    uint64_t max_bytes;                       /* Enough for any run. */
+} gfxpack_tensor_info;
+
+/* A function of the model. Most models have one. */
+typedef struct gfxpack_entry gfxpack_entry;
+
+GFXPACK_API const gfxpack_device_info *gfxpack_model_device(const gfxpack_model *model);
+GFXPACK_API const char *gfxpack_entry_name(const gfxpack_entry *entry);
+
+/* Each of these returns NULL for an index past the last. */
+GFXPACK_API const gfxpack_entry *gfxpack_model_entry(const gfxpack_model *model, size_t index);
+GFXPACK_API const gfxpack_tensor_info *gfxpack_entry_input(const gfxpack_entry *entry,
+                                                           size_t index);
+GFXPACK_API const gfxpack_tensor_info *gfxpack_entry_output(const gfxpack_entry *entry,
+                                                            size_t index);
+GFXPACK_API const gfxpack_dimension_info *gfxpack_entry_dimension(const gfxpack_entry *entry,
+                                                                  size_t index);
+
+/* ---- Running ---- */
+
+typedef enum gfxpack_memory {
+    GFXPACK_HOST = 0,  /* The run copies the data to or from the device. */
+    GFXPACK_DEVICE = 1 /* Kernels use the data where it is. It must not overlap an output. */
+} gfxpack_memory;
+
+/* Dense and row-major. */
+typedef struct gfxpack_tensor {
+    void *data;
+    uint64_t bytes; /* The room at `data`. */
+    gfxpack_memory memory;
+    gfxpack_dtype dtype;
+    uint32_t rank;
+    int64_t shape[GFXPACK_MAX_RANK];
+} gfxpack_tensor;
+
+typedef struct gfxpack_context gfxpack_context;
+
+GFXPACK_API gfxpack_status gfxpack_context_create(gfxpack_model *model, gfxpack_context **context,
+                                                  gfxpack_error *error);
+/* NULL is ignored. */
+GFXPACK_API void gfxpack_context_destroy(gfxpack_context *context);
+
+/* Checks the inputs' types and shapes, and sets each output's dtype, rank, shape and bytes to
+ * what a run on them has to have room for. No data is touched. */
+GFXPACK_API gfxpack_status gfxpack_describe_outputs(const gfxpack_entry *entry,
+                                                    const gfxpack_tensor *inputs,
+                                                    size_t input_count, gfxpack_tensor *outputs,
+                                                    size_t output_count, gfxpack_error *error);
+
+/* Runs an entry point and waits for it. Tensors are in the entry point's order. The caller sets
+ * each output's data, bytes and memory; the run sets its dtype, rank and shape. */
+GFXPACK_API gfxpack_status gfxpack_run(gfxpack_context *context, const gfxpack_entry *entry,
+                                       const gfxpack_tensor *inputs, size_t input_count,
+                                       gfxpack_tensor *outputs, size_t output_count,
+                                       gfxpack_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,78 @@
+/* One table of functions for HIP, the emulator and CUDA, filled from a library at run time. */
+#ifndef GFXPACK_DRIVER_H
+#define GFXPACK_DRIVER_H
+
+#include "driver_calls.h"
+#include "error.h"
+#include "platform.h"
+
+#include <stdbool.h>
+
+typedef struct driver driver;
+
+/* What the vendors do differently. Functions that return int return the driver's result. */
+typedef struct {
+    const char *name;  /* In a device's name: "hip". */
+    const char *title; /* In messages: "HIP". */
+    const char *const *libraries;
+    bool has_cuda_names;
+    bool is_emulator;
+    uintptr_t launch_end;
+    void (*bind)(driver *gpu);
+    const char *(*error_string)(const driver *gpu, int result);
+    int (*describe)(const driver *gpu, int ordinal, gfxpack_device_info *info);
+    int (*attach)(driver *gpu); /* These two may be NULL. */
+    void (*detach)(driver *gpu);
+    int (*make_current)(const driver *gpu);
+    bool (*is_code_object)(const uint8_t *image, size_t bytes);
+    int (*allow_dynamic_lds)(const driver *gpu, void *function, uint32_t bytes); /* Or NULL. */
+} driver_kind;
+
+extern const driver_kind HIP_DRIVER, EMULATOR_DRIVER, CUDA_DRIVER;
+
+#define DECLARE_SHARED_CALL(name, hip, cuda, parameters) int(*name) parameters;
+#define DECLARE_VENDOR_CALL(name, symbol, result, parameters) result(*name) parameters;
+
+struct driver {
+    const driver_kind *kind;
+    void *library;
+    const char *missing_call;
+    bool has_graphs;
+    int device_count;
+    int ordinal; /* The chosen device. */
+    gfxpack_device_info info;
+
+    REQUIRED_CALLS(DECLARE_SHARED_CALL)
+    GRAPH_CALLS(DECLARE_SHARED_CALL)
+    struct {
+        HIP_CALLS(DECLARE_VENDOR_CALL)
+    } hip;
+    struct {
+        int device;
+        void *context;
+        CUDA_CALLS(DECLARE_VENDOR_CALL)
+    } cuda;
+};
+
+/* Succeeds only if there is a device. The message is a clause, for the caller to finish.
+ * Nothing needs freeing until the kind's `attach` has been called. */
+gfxpack_status driver_open(driver *gpu, const driver_kind *kind, const char *library,
+                           gfxpack_error *error);
+
+/* Looks a call up, and notes it in `missing_call` if the library lacks it. */
+any_function driver_bind(driver *gpu, const char *symbol);
+
+/* Turns a call's result into a status. The format says what was being done: "loading '%s'". */
+gfxpack_status driver_check(const driver *gpu, int result, gfxpack_error *error, const char *format,
+                            ...) PRINTF_LIKE(4, 5);
+
+/* The current device is a property of the thread, so every public function starts with this. */
+gfxpack_status driver_make_current(const driver *gpu, gfxpack_error *error);
+/* Gives even an empty buffer an address. `*memory` is NULL after a failure. */
+gfxpack_status driver_allocate(const driver *gpu, void **memory, uint64_t bytes,
+                               const char *purpose, gfxpack_error *error);
+gfxpack_status driver_create_stream(const driver *gpu, void **stream, gfxpack_error *error);
+gfxpack_status driver_create_event(const driver *gpu, void **event, unsigned flags,
+                                   gfxpack_error *error);
+
+#endif

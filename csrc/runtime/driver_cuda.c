@@ -1,0 +1,76 @@
+/* NVIDIA's driver, which compiles PTX as it loads it. */
+#include "driver.h"
+
+#include <string.h>
+
+#ifdef _WIN32
+static const char *const LIBRARIES[] = {"nvcuda.dll", NULL};
+#else
+static const char *const LIBRARIES[] = {"libcuda.so.1", NULL};
+#endif
+
+static void bind(driver *gpu) {
+#define BIND(name, symbol, result, parameters)                                                     \
+    gpu->cuda.name = (result(*) parameters)driver_bind(gpu, #symbol);
+    CUDA_CALLS(BIND)
+}
+
+static const char *error_string(const driver *gpu, int result) {
+    const char *text = NULL;
+    gpu->cuda.error_string(result, &text);
+    return text ? text : "unknown error";
+}
+
+static int describe(const driver *gpu, int ordinal, gfxpack_device_info *info) {
+    int device, major = 0, minor = 0;
+    int result = gpu->cuda.get_device(&device, ordinal);
+    if (!result) result = gpu->cuda.get_name(info->name, sizeof info->name, device);
+    if (!result) result = gpu->cuda.get_attribute(&major, CUDA_CAPABILITY_MAJOR, device);
+    if (!result) result = gpu->cuda.get_attribute(&minor, CUDA_CAPABILITY_MINOR, device);
+    snprintf(info->target, sizeof info->target, "sm_%d%d", major, minor);
+    return result;
+}
+
+/* The primary context is the one that other libraries use, so their pointers are valid in it. */
+static int attach(driver *gpu) {
+    int result = gpu->cuda.get_device(&gpu->cuda.device, gpu->ordinal);
+    return result ? result : gpu->cuda.retain_context(&gpu->cuda.context, gpu->cuda.device);
+}
+
+static void detach(driver *gpu) {
+    gpu->cuda.release_context(gpu->cuda.device);
+}
+
+static int make_current(const driver *gpu) {
+    return gpu->cuda.set_context(gpu->cuda.context);
+}
+
+/* Images are kept with a NUL after them. */
+static bool is_code_object(const uint8_t *image, size_t bytes) {
+    return bytes > 0 && strstr((const char *)image, ".version");
+}
+
+/* A function gets 48 KB of shared memory unless it asks for more. */
+static int allow_dynamic_lds(const driver *gpu, void *function, uint32_t bytes) {
+    int allowed;
+    int result =
+        gpu->cuda.get_function_attribute(&allowed, CUDA_MAX_DYNAMIC_SHARED_BYTES, function);
+    if (result || (int)bytes <= allowed) return result;
+    return gpu->cuda.set_function_attribute(function, CUDA_MAX_DYNAMIC_SHARED_BYTES, (int)bytes);
+}
+
+const driver_kind CUDA_DRIVER = {
+    .name = "cuda",
+    .title = "CUDA",
+    .libraries = LIBRARIES,
+    .has_cuda_names = true,
+    .launch_end = CUDA_LAUNCH_END,
+    .bind = bind,
+    .error_string = error_string,
+    .describe = describe,
+    .attach = attach,
+    .detach = detach,
+    .make_current = make_current,
+    .is_code_object = is_code_object,
+    .allow_dynamic_lds = allow_dynamic_lds,
+};

@@ -1,0 +1,88 @@
+#define _POSIX_C_SOURCE 200809L
+#define _FILE_OFFSET_BITS 64
+
+#include "platform.h"
+
+#include "error.h"
+
+#include <errno.h>
+#include <stdbool.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#ifdef _WIN32
+#include <windows.h>
+
+enum { MAX_PATH_CHARACTERS = 4096 };
+
+static bool widen(const char *path, wchar_t *wide) {
+    errno = EINVAL;
+    return MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, MAX_PATH_CHARACTERS) > 0;
+}
+
+static void *open_one_library(const char *name, gfxpack_error *reason) {
+    wchar_t wide[MAX_PATH_CHARACTERS];
+    HMODULE library = widen(name, wide) ? LoadLibraryW(wide) : NULL;
+    if (!library) error_set(reason, GFXPACK_OK, "%s: Windows error %lu", name, GetLastError());
+    return library;
+}
+
+any_function library_function(void *library, const char *name) {
+    return (any_function)GetProcAddress(library, name);
+}
+
+static bool examine(const char *path, bool *is_regular, uint64_t *bytes) {
+    wchar_t wide[MAX_PATH_CHARACTERS];
+    struct _stat64 facts;
+    if (!widen(path, wide) || _wstat64(wide, &facts) != 0) return false;
+    *is_regular = (facts.st_mode & _S_IFMT) == _S_IFREG;
+    *bytes = (uint64_t)facts.st_size;
+    return true;
+}
+
+static FILE *open_for_reading(const char *path) {
+    wchar_t wide[MAX_PATH_CHARACTERS];
+    return widen(path, wide) ? _wfopen(wide, L"rb") : NULL;
+}
+
+#else
+#include <dlfcn.h>
+
+static void *open_one_library(const char *name, gfxpack_error *reason) {
+    void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    if (!library) error_set(reason, GFXPACK_OK, "%s", dlerror());
+    return library;
+}
+
+any_function library_function(void *library, const char *name) {
+    return (any_function)dlsym(library, name);
+}
+
+static bool examine(const char *path, bool *is_regular, uint64_t *bytes) {
+    struct stat facts;
+    if (stat(path, &facts) != 0) return false;
+    *is_regular = S_ISREG(facts.st_mode);
+    *bytes = (uint64_t)facts.st_size;
+    return true;
+}
+
+static FILE *open_for_reading(const char *path) {
+    return fopen(path, "rb");
+}
+#endif
+
+void *library_open(const char *const *names, gfxpack_error *reason) {
+    void *library = NULL;
+    for (size_t i = 0; names[i] && !library; i++)
+        library = open_one_library(names[i], i == 0 ? reason : NULL);
+    return library;
+}
+
+gfxpack_status file_open(const char *path, FILE **file, uint64_t *bytes, gfxpack_error *error) {
+    /* Look first, since opening a pipe would block. */
+    bool is_regular = true;
+    *file = examine(path, &is_regular, bytes) && is_regular ? open_for_reading(path) : NULL;
+    if (*file) return GFXPACK_OK;
+    return error_set(error, GFXPACK_CANNOT_READ, "cannot read '%s': %s.", path,
+                     is_regular ? strerror(errno) : "it is not a regular file");
+}

@@ -1,0 +1,13 @@
+/* SHA-256, as FIPS 180-4 defines it. */
+#ifndef GFXPACK_SHA256_H
+#define GFXPACK_SHA256_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { SHA256_BYTES = 32 };
+
+bool sha256_matches(const void *data, size_t bytes, const uint8_t expected[SHA256_BYTES]);
+
+#endif

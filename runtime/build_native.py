@@ -1,0 +1,129 @@
+"""Builds the C core, its cffi declarations and the emulator, with the pinned `zig cc`."""
+
+import argparse
+import platform
+import re
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import cffi
+
+HERE = Path(__file__).resolve().parent
+NATIVE = HERE / "gfxpack_runtime" / "_native"
+# The runtime's own sdist carries the C sources inside; a checkout has them one level up.
+CSRC = HERE / "csrc" if (HERE / "csrc").is_dir() else HERE.parent / "csrc"
+
+COMMON_FLAGS = ("-std=c11", "-O2", "-s", "-shared", "-fvisibility=hidden", "-Wall", "-Wextra")
+
+
+@dataclass(frozen=True)
+class Library:
+    name: str
+    folder: str
+    flags: tuple[str, ...]
+    linux_flags: tuple[str, ...]
+
+
+LIBRARIES = {
+    "core": Library(
+        name="gfxpack",
+        folder="runtime",
+        flags=("-DGFXPACK_BUILDING", f"-I{CSRC / 'include'}"),
+        # The run path lets the core find the emulator that lies beside it.
+        linux_flags=("-ldl", "-Wl,-rpath,$ORIGIN"),
+    ),
+    "emulator": Library(
+        name="gfxpack_emulator",
+        folder="emulator",
+        flags=("-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing"),
+        linux_flags=("-lm", "-lpthread"),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Platform:
+    zig_target: str
+    wheel_tag: str
+
+    @property
+    def is_windows(self) -> bool:
+        return "windows" in self.zig_target
+
+
+PLATFORMS = {
+    "linux-x86_64": Platform("x86_64-linux-gnu.2.28", "manylinux_2_28_x86_64"),
+    "linux-aarch64": Platform("aarch64-linux-gnu.2.28", "manylinux_2_28_aarch64"),
+    "win-amd64": Platform("x86_64-windows-gnu", "win_amd64"),
+}
+
+
+def host_platform() -> Platform:
+    name = sysconfig.get_platform()
+    if name in PLATFORMS and (sys.platform == "win32" or platform.libc_ver()[0] == "glibc"):
+        return PLATFORMS[name]
+    return Platform("native", re.sub(r"[-.]", "_", name))
+
+
+def compile_library(library: Library, target: Platform, folder: Path) -> None:
+    file_name = f"{library.name}.dll" if target.is_windows else f"lib{library.name}.so"
+    command = [sys.executable, "-m", "ziglang", "cc", "-target", target.zig_target]
+    command += ["-mcpu=baseline", *COMMON_FLAGS, *library.flags]
+    command += map(str, sorted((CSRC / library.folder).rglob("*.c")))
+    if not target.is_windows:
+        command += ["-fPIC", f"-Wl,-soname,{file_name}", *library.linux_flags]
+    subprocess.run([*command, "-o", str(folder / file_name)], check=True)
+
+
+def declarations(header: Path) -> str:
+    """A header without the parts that cffi cannot parse."""
+    text = re.sub(r"#ifdef __cplusplus.*?#endif", "", header.read_text("utf-8"), flags=re.DOTALL)
+    return re.sub(r"^#.*|GFXPACK_API", "", text, flags=re.MULTILINE)
+
+
+def write_bindings(folder: Path) -> None:
+    """Parses the headers now, since doing it at import would cost 50 ms."""
+    public_header = CSRC / "include" / "gfxpack.h"
+    builder = cffi.FFI()
+    builder.cdef(declarations(public_header) + declarations(CSRC / "runtime" / "tools.h"))
+    builder.set_source("bindings", None)
+    builder.compile(tmpdir=str(folder))
+    (folder / "__init__.py").touch()
+    (folder / public_header.name).write_bytes(public_header.read_bytes())
+
+
+def build(parts: Iterable[str], destination: Path, target: Platform) -> None:
+    """Each file is renamed into place, so that a running process keeps a whole old one."""
+    destination.mkdir(parents=True, exist_ok=True)
+    for part in parts:
+        with tempfile.TemporaryDirectory(dir=destination, prefix=".building-") as staging:
+            compile_library(LIBRARIES[part], target, Path(staging))
+            if part == "core":
+                write_bindings(Path(staging))
+            for built in Path(staging).iterdir():
+                if built.suffix in (".so", ".dll", ".py", ".h"):
+                    built.replace(destination / built.name)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help="core or emulator; default both")
+    parser.add_argument("--platform", choices=PLATFORMS, help="cross-build for this platform")
+    parser.add_argument("--output", type=Path, default=NATIVE, metavar="FOLDER")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(LIBRARIES):
+        parser.error(f"unknown part '{min(unknown)}'; the parts are {' and '.join(LIBRARIES)}")
+    target = PLATFORMS[arguments.platform] if arguments.platform else host_platform()
+    try:
+        build(arguments.parts or LIBRARIES, arguments.output, target)
+    except subprocess.CalledProcessError:
+        sys.exit("error: the C compiler failed.")
+
+
+if __name__ == "__main__":
+    main()

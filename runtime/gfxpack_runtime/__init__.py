@@ -1,0 +1,20 @@
+"""Loads gfxpack bundles and runs them on a GPU, or in the emulator."""
+
+from gfxpack_runtime._context import Context
+from gfxpack_runtime._entry import Entry, TensorInfo
+from gfxpack_runtime._errors import Error, UsageError
+from gfxpack_runtime._library import emulator_path
+from gfxpack_runtime._model import Model, load
+from gfxpack_runtime._version import __version__
+
+__all__ = [
+    "Context",
+    "Entry",
+    "Error",
+    "Model",
+    "TensorInfo",
+    "UsageError",
+    "__version__",
+    "emulator_path",
+    "load",
+]

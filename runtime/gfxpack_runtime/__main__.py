@@ -1,0 +1,5 @@
+import sys
+
+from gfxpack_runtime._cli import main
+
+sys.exit(main())

@@ -1,0 +1,51 @@
+"""What a loaded model says about its entry points."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import count, takewhile
+from typing import Any, NamedTuple
+
+from gfxpack_runtime._library import core, from_c
+
+
+class TensorInfo(NamedTuple):
+    """An input or output. A size is a number, a dimension's name, or None if it is derived."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str | None, ...]
+
+
+class Entry(NamedTuple):
+    """A function of the model, with the inclusive bounds of each size that varies."""
+
+    name: str
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    dimensions: Mapping[str, tuple[int, int]]
+
+
+def each(getter: Callable[[Any, int], Any], owner: Any) -> Iterator[Any]:
+    """The results of a C function that returns NULL past the last index."""
+    return takewhile(bool, (getter(owner, index) for index in count()))
+
+
+def describe_entry(entry: Any) -> Entry:
+    _, lib = core()
+    return Entry(
+        name=from_c(lib.gfxpack_entry_name(entry)),
+        inputs=tuple(map(_describe_tensor, each(lib.gfxpack_entry_input, entry))),
+        outputs=tuple(map(_describe_tensor, each(lib.gfxpack_entry_output, entry))),
+        dimensions={
+            from_c(dimension.name): (dimension.low, dimension.high)
+            for dimension in each(lib.gfxpack_entry_dimension, entry)
+        },
+    )
+
+
+def _describe_tensor(info: Any) -> TensorInfo:
+    _, lib = core()
+    shape = tuple(
+        size if size >= 0 else from_c(dimension) if dimension else None
+        for size, dimension in zip(info.shape[0 : info.rank], info.dimensions, strict=False)
+    )
+    return TensorInfo(from_c(info.name), from_c(lib.gfxpack_dtype_name(info.dtype)), shape)

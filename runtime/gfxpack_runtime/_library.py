@@ -1,0 +1,60 @@
+"""Finding the native libraries, and calling the C core."""
+
+import os
+import sys
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from gfxpack_runtime._errors import Error, NoDeviceError, UsageError
+
+StrPath = str | os.PathLike[str]
+
+
+def _native_path(name: str) -> Path:
+    file_name = f"{name}.dll" if sys.platform == "win32" else f"lib{name}.so"
+    return Path(__file__).absolute().with_name("_native") / file_name
+
+
+def emulator_path() -> str:
+    """The path of the emulator: a shared library that exports HIP's calls."""
+    return str(_native_path("gfxpack_emulator"))
+
+
+@cache
+def core() -> tuple[Any, Any]:
+    """cffi's `ffi` and `lib` for the C core."""
+    path = _native_path("gfxpack")
+    if not path.exists():
+        raise Error(f"'{path}' is missing; in a checkout, run 'python runtime/build_native.py'.")
+    ffi = import_module("gfxpack_runtime._native.bindings").ffi
+    return ffi, ffi.dlopen(str(path))
+
+
+def call(function: Any, *arguments: Any) -> None:
+    """Calls a function whose last parameter is a `gfxpack_error`, and raises what it reports."""
+    ffi, lib = core()
+    error = ffi.new("gfxpack_error *")
+    if status := function(*arguments, error):
+        kinds = {
+            lib.GFXPACK_BAD_ARGUMENT: UsageError,
+            lib.GFXPACK_NO_DEVICE: NoDeviceError,
+            lib.GFXPACK_NO_PROGRAM: NoDeviceError,
+        }
+        raise kinds.get(status, Error)(from_c(error.message))
+
+
+def from_c(string: Any) -> str:
+    ffi, _ = core()
+    return str(ffi.string(string), "utf-8", "replace")
+
+
+def to_c(text: StrPath | None) -> Any:
+    """A C string, or NULL. It lives as long as the result does."""
+    ffi, _ = core()
+    if text is None:
+        return ffi.NULL
+    if not isinstance(text, str | os.PathLike) or "\0" in os.fspath(text):
+        raise UsageError(f"{text!r:.80} is not a valid name or path.")
+    return ffi.new("char[]", os.fsencode(text))

@@ -1,0 +1,125 @@
+"""The description of a bundle that `inspect --json` prints. See docs/runtime.md."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from gfxpack_runtime._errors import Error
+from gfxpack_runtime._library import StrPath, core
+from gfxpack_runtime._manifest import Record, evaluate_size, read_manifest, spell_size
+
+BLOCK_WORD_BYTES = 4
+
+
+def summarize(path: StrPath) -> Record:
+    """Checks a bundle and describes it, without a device."""
+    _, lib = core()
+    manifest = read_manifest(path)
+    try:
+        entries = [_describe_entry(entry) for entry in manifest["entries"]]
+        targets = [program["target"] for program in manifest["entries"][0]["programs"]]
+        summary = {
+            "format_version": lib.GFXPACK_FORMAT_VERSION,
+            "file_bytes": Path(path).stat().st_size,
+            "provenance": manifest["provenance"],
+            "inputs": entries[0]["inputs"],
+            "outputs": entries[0]["outputs"],
+            "dimensions": entries[0]["dimensions"],
+            "entries": entries,
+            "targets": {name: _describe_target(manifest, name) for name in dict.fromkeys(targets)},
+        }
+        json.dumps(summary)
+    except (LookupError, TypeError, ValueError) as error:
+        # The C core leaves the descriptive fields alone, as no run reads them.
+        raise Error(f"'{path}' is damaged: its manifest cannot be described ({error}).") from None
+    return summary
+
+
+def _describe_entry(entry: Record) -> Record:
+    names = [dimension["name"] for dimension in entry["dimensions"]]
+    return {
+        "name": entry["name"],
+        "inputs": [_describe_tensor(tensor, names) for tensor in entry["inputs"]],
+        "outputs": [_describe_tensor(tensor, names) for tensor in entry["outputs"]],
+        "dimensions": entry["dimensions"],
+    }
+
+
+def _describe_tensor(tensor: Record, names: Sequence[str]) -> Record:
+    shape = [size if isinstance(size, int) else spell_size(size, names) for size in tensor["shape"]]
+    return {"name": tensor["name"], "dtype": tensor["dtype"], "shape": shape}
+
+
+def _describe_target(manifest: Record, target: str) -> Record:
+    programs: list[Record] = []
+    kernels: list[Record] = []
+    constants: set[int] = set()
+    code: set[int] = set()
+    for entry in manifest["entries"]:
+        for program in entry["programs"]:
+            if program["target"] == target:
+                kernels += _describe_launches(entry, program, len(programs))
+                programs.append(_describe_program(entry, program))
+                constants.update(program["constants"])
+                code.update(kernel["code"] for kernel in program["kernels"])
+
+    block_words = 1 + max(len(entry["dimensions"]) for entry in manifest["entries"])
+    return {
+        "launches": max(program["launches"] for program in programs),
+        "arena_bytes": max(program["arena_bytes"] for program in programs)
+        + block_words * BLOCK_WORD_BYTES,
+        "weight_bytes": _total_bytes(manifest, constants),
+        "code_bytes": _total_bytes(manifest, code),
+        "programs": programs,
+        "kernels": kernels,
+    }
+
+
+def _describe_program(entry: Record, program: Record) -> Record:
+    return {
+        "entry": entry["name"],
+        "guards": [
+            {**entry["dimensions"][guard["dimension"]], "low": guard["low"], "high": guard["high"]}
+            for guard in program["guards"]
+        ],
+        "launches": sum(map(does_work, program["steps"])),
+        "streams": 1 + max((step["stream"] for step in program["steps"]), default=0),
+        "arena_bytes": program["arena_bytes"],
+    }
+
+
+def does_work(step: Record) -> bool:
+    """Whether a step is a launch or a copy that is not always empty."""
+    if step["step"] == "launch":
+        return 0 not in step["grid"]
+    return bool(step["step"] == "copy" and step["bytes"] != 0)
+
+
+def _describe_launches(entry: Record, program: Record, number: int) -> list[Record]:
+    """One record for each launch, with its figures at the program's largest sizes."""
+    largest = [dimension["high"] for dimension in entry["dimensions"]]
+    for guard in program["guards"]:
+        largest[guard["dimension"]] = min(guard["high"], largest[guard["dimension"]])
+    launches = []
+    for step in program["steps"]:
+        if step["step"] == "launch" and does_work(step):
+            kernel = program["kernels"][step["kernel"]]
+            launches.append(
+                {
+                    "name": kernel["symbol"],
+                    "nodes": step["nodes"],
+                    "program": number,
+                    "stream": step["stream"],
+                    "grid": [evaluate_size(size, largest) for size in step["grid"]],
+                    "threads": kernel["threads"],
+                    "flops": evaluate_size(step["flops"], largest),
+                    "bytes_moved": evaluate_size(step["bytes_moved"], largest),
+                    **kernel["info"],
+                }
+            )
+    return launches
+
+
+def _total_bytes(manifest: Record, buffers: set[int]) -> int:
+    blobs = manifest["blobs"]
+    return sum(blobs[blob]["bytes"] for buffer in buffers for blob in manifest["buffers"][buffer])

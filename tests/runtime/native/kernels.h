@@ -1,0 +1,30 @@
+/* The kernels of hand-made bundles. They compile for GPUs, and into the mock driver.
+ * Each works on int32, with one thread for each of the `block[1]` elements. */
+#if defined(__AMDGCN__)
+#define KERNEL extern "C" __attribute__((global)) void
+#define ELEMENT (int)(__builtin_amdgcn_workgroup_id_x() * 64 + __builtin_amdgcn_workitem_id_x())
+#elif defined(__NVPTX__)
+#define KERNEL extern "C" __attribute__((global)) void
+#define ELEMENT (__nvvm_read_ptx_sreg_ctaid_x() * 64 + __nvvm_read_ptx_sreg_tid_x())
+#else
+#define KERNEL static void
+static _Thread_local int ELEMENT;
+#endif
+
+#if !defined(ONLY) || ONLY == 0
+KERNEL add(int *block, int *left, int *right, int *sum) {
+    if (ELEMENT < block[1]) sum[ELEMENT] = left[ELEMENT] + right[ELEMENT];
+}
+#endif
+
+#if !defined(ONLY) || ONLY == 1
+/* The table has ten rows. An index past them is stored as the error word, less nine. */
+KERNEL look_up(int *block, int *table, int *indices, int *found) {
+    if (ELEMENT >= block[1]) return;
+    int index = indices[ELEMENT];
+    if (index < 10)
+        found[ELEMENT] = table[index];
+    else
+        block[0] = index - 9;
+}
+#endif

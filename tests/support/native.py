@@ -1,0 +1,60 @@
+"""Compiling C for tests, and the mock driver."""
+
+import atexit
+import ctypes
+import functools
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import gfxpack_runtime
+
+ROOT = Path(__file__).resolve().parents[2]
+CORE = ROOT / "csrc" / "runtime"
+INCLUDE = ROOT / "csrc" / "include"
+TEST_SOURCES = ROOT / "tests" / "runtime" / "native"
+NATIVE = Path(gfxpack_runtime.emulator_path()).parent
+
+
+def zig(*arguments):
+    result = subprocess.run(
+        [sys.executable, "-m", "ziglang", *map(str, arguments)], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+
+
+@functools.cache
+def mock_library():
+    folder = tempfile.mkdtemp(prefix="gfxpack-mock-")
+    atexit.register(shutil.rmtree, folder)
+    library = Path(folder, "libmock_driver.so")
+    source = TEST_SOURCES / "mock_driver.c"
+    zig("cc", "-std=c11", "-O2", "-shared", "-fPIC", f"-I{CORE}", source, "-o", library)
+    return library
+
+
+class MockDriver(ctypes.Structure):
+    """The `mock` structure of mock_driver.c."""
+
+    _fields_ = (
+        *((name, ctypes.c_long) for name in ("calls", "alive", "launches", "replays")),
+        *((name, ctypes.c_long) for name in ("allocations", "modules_loaded", "last_grid")),
+        *((name, ctypes.c_long) for name in ("failing_call", "failure", "device_count")),
+        ("refuses_capture", ctypes.c_long),
+        ("processors", ctypes.c_char * 64 * 4),
+    )
+
+    @classmethod
+    def with_gpus(cls, *processors):
+        mock = cls.in_dll(ctypes.CDLL(str(mock_library())), "mock")
+        ctypes.memset(ctypes.addressof(mock), 0, ctypes.sizeof(mock))
+        mock.device_count = len(processors)
+        for slot, processor in zip(mock.processors, processors, strict=False):
+            slot.value = processor.encode()
+        return mock
+
+    def load(self, path, device=None, **options):
+        device = device or ("cuda" if self.processors[0].value.startswith(b"sm") else "hip")
+        return gfxpack_runtime.load(path, device, driver_library=mock_library(), **options)
