@@ -1,0 +1,215 @@
+"""Operators that only move elements, in ways that are known at build time: views and concats."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from gfxpack.errors import Error
+from gfxpack.frontends.onnx import known
+from gfxpack.frontends.onnx.known import Ints, Sizes
+from gfxpack.frontends.onnx.operators.formulas import distinct_axes, full, pieces, with_axis
+from gfxpack.frontends.onnx.registry import Call, UnsupportedError, Value, check_choice, operator
+from gfxpack.frontends.onnx.symbolic import is_less
+from gfxpack.ir import dtypes, ops
+from gfxpack.ir import index as ix
+from gfxpack.ir.index import Size
+from gfxpack.ir.primitives import Constant
+from gfxpack.ir.tensor import Tensor, broadcast_shape
+
+
+@operator("Identity", small_types=True)
+def identity(x: Value = None) -> Value:
+    return x
+
+
+@operator("Dropout", limits="Not in training mode.")
+def dropout(
+    x: Tensor,
+    ratio: Tensor | float = 0.5,
+    training_mode: known.Int = 0,
+    *,
+    seed: int = 0,
+) -> tuple[Tensor, Tensor]:
+    if training_mode and (known.array(ratio) if isinstance(ratio, Tensor) else ratio) != 0:
+        raise UnsupportedError("in training mode")
+    return x, full(x.shape, True, dtypes.boolean)
+
+
+@operator("Shape", small_types=True)
+def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return known.from_sizes(x.shape[start:end])
+
+
+@operator("Size", small_types=True)
+def size_of(x: Tensor) -> Tensor:
+    return known.from_sizes([x.size]).reshape(())
+
+
+@operator("Reshape")
+def reshape(x: Tensor, shape: Sizes, *, allowzero: int = 0) -> Tensor:
+    if list(shape).count(-1) > 1 or (not allowzero and 0 in shape[x.rank :]):
+        raise Error(f"cannot reshape {list(x.shape)} to {list(shape)}")
+    return x.reshape([x.shape[a] if n == 0 and not allowzero else n for a, n in enumerate(shape)])
+
+
+@operator("Flatten")
+def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
+    axis = axis if axis == x.rank else x.axis(axis)
+    return x.reshape((ix.product(x.shape[:axis]), ix.product(x.shape[axis:])))
+
+
+@operator("Squeeze")
+def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
+    if not axes:
+        if any(ix.low(size) <= 1 < ix.high(size) for size in x.shape):
+            raise UnsupportedError(
+                f"without axes on {x}, whose sizes may be 1; pin them with --dim"
+            )
+        axes = [axis for axis, size in enumerate(x.shape) if size == 1]
+    dropped = distinct_axes(axes, x.rank)
+    if any(x.shape[axis] != 1 for axis in dropped):
+        raise Error(f"axes {list(axes)} of {list(x.shape)} are not all of size 1")
+    return x.reshape([size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+@operator("Unsqueeze")
+def unsqueeze(x: Tensor, axes: Ints) -> Tensor:
+    for axis in sorted(distinct_axes(axes, x.rank + len(axes))):
+        x = with_axis(x, axis)
+    return x
+
+
+@operator("Transpose")
+def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
+    return x.transpose(range(x.rank)[::-1] if perm is None else perm)
+
+
+@operator("Expand")
+def expand(x: Tensor, shape: Sizes) -> Tensor:
+    return x.broadcast(broadcast_shape(x.shape, shape))
+
+
+@operator("Tile")
+def tile(x: Tensor, repeats: Sizes) -> Tensor:
+    shape = [size * times for size, times in zip(x.shape, repeats, strict=True)]
+    if 0 in shape:
+        return full(shape, 0, x.dtype)
+    return ops.reindex(x, shape, lambda at: [i % n for i, n in zip(at, x.shape, strict=True)])
+
+
+@operator("Concat")
+def concat(first: Tensor, *rest: Tensor, axis: int) -> Tensor:
+    return ops.concat([first, *rest], axis)
+
+
+@operator("Split")
+def split(
+    x: Tensor, split: Sizes = (), *, axis: int = 0, num_outputs: int = 0, call: Call
+) -> tuple[Tensor, ...]:
+    if not split:
+        length, count = x.shape[x.axis(axis)], call.output_count
+        each = ix.ceil_div(length, count)
+        split = [ix.minimum(each, ix.maximum(length - each * n, 0)) for n in range(count - 1)]
+        split.append(length - ix.total(split))
+    return tuple(pieces(x, axis, split))
+
+
+@operator("Slice")
+def slice_(x: Tensor, starts: Sizes, ends: Sizes, axes: Ints = (), steps: Ints = ()) -> Tensor:
+    axes = distinct_axes(axes or range(len(starts)), x.rank)
+    for start, end, axis, step in zip(starts, ends, axes, steps or [1] * len(axes), strict=True):
+        size = x.shape[axis]
+        if step == 0:
+            raise Error("a step is 0")
+        start, end = (position + size * is_less(position, 0) for position in (start, end))
+        if step > 0:
+            start, end = _clamp(start, 0, size), _clamp(end, 0, size)
+        else:
+            start, end = _clamp(start, 0, size - 1), _clamp(end, -1, size - 1)
+        span = ix.maximum(end - start if step > 0 else start - end, 0)
+        # A step that is longer than the axis is never taken, and need not widen the index.
+        stride = min(abs(step), max(ix.high(size), 1))
+        x = ops.narrow(x, axis, start, ix.ceil_div(span, stride), stride if step > 0 else -stride)
+    return x
+
+
+def _clamp(position: Size, low: Size, high: Size) -> Size:
+    return ix.minimum(ix.maximum(position, low), high)
+
+
+def _reflect(position: Size, size: Size) -> Size:
+    period = ix.maximum(2 * size - 2, 1)
+    return ix.minimum(position % period, period - position % period)
+
+
+_BORDERS: dict[str, Callable[[Size, Size], Size]] = {
+    "edge": lambda position, size: _clamp(position, 0, size - 1),
+    "wrap": lambda position, size: position % size,
+    "reflect": _reflect,
+}
+
+
+@operator("Pad")
+def pad(
+    x: Tensor,
+    pads: Sizes,
+    value: Tensor | float = 0,
+    axes: Ints | None = None,
+    *,
+    mode: str = "constant",
+) -> Tensor:
+    check_choice("mode", mode, ("constant", *_BORDERS))
+    axes = range(x.rank) if axes is None else distinct_axes(axes, x.rank)
+    if len(pads) != 2 * len(axes):
+        raise Error(f"it has {len(pads)} pads for {len(axes)} axes")
+    given = {axis: (pads[n], pads[len(axes) + n]) for n, axis in enumerate(axes)}
+    widths = [given.get(axis, (0, 0)) for axis in range(x.rank)]
+    if mode != "constant":
+        return _pad_from_inside(x, widths, _BORDERS[mode])
+    if not isinstance(value, Tensor):
+        return ops.pad(x, widths, value)
+    if isinstance(value.op, Constant):
+        return ops.pad(x, widths, value.op.array.item() if value.size else 0)
+    is_inside = ops.pad(full(x.shape, True, dtypes.boolean), widths, False)
+    return ops.where(is_inside, ops.pad(x, widths), value.reshape(()))
+
+
+def _pad_from_inside(
+    x: Tensor, widths: Sequence[tuple[Size, Size]], border: Callable[[Size, Size], Size]
+) -> Tensor:
+    """Negative widths crop first, and the border is that of what is left."""
+    x = ops.pad(x, [(ix.minimum(before, 0), ix.minimum(after, 0)) for before, after in widths])
+    added = [(ix.maximum(before, 0), ix.maximum(after, 0)) for before, after in widths]
+    shape = [size + before + after for size, (before, after) in zip(x.shape, added, strict=True)]
+    if x.size == 0 and 0 not in shape:
+        raise Error("an empty tensor has no border to pad with")
+    return ops.reindex(
+        x,
+        shape,
+        lambda at: [
+            i if width == (0, 0) else border(i - width[0], size)
+            for i, width, size in zip(at, added, x.shape, strict=True)
+        ],
+    )
+
+
+@operator("DepthToSpace")
+def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    check_choice("mode", mode, ("DCR", "CRD"))
+    batch, channels, height, width = x.shape
+    depth, block = channels // blocksize**2, (blocksize, blocksize)
+    if mode == "DCR":
+        x = x.reshape((batch, *block, depth, height, width)).transpose((0, 3, 4, 1, 5, 2))
+    else:
+        x = x.reshape((batch, depth, *block, height, width)).transpose((0, 1, 4, 2, 5, 3))
+    return x.reshape((batch, depth, height * blocksize, width * blocksize))
+
+
+@operator("SpaceToDepth")
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    check_choice("mode", mode, ("DCR", "CRD"))
+    batch, channels, height, width = x.shape
+    rows, columns = height // blocksize, width // blocksize
+    x = x.reshape((batch, channels, rows, blocksize, columns, blocksize))
+    x = x.transpose((0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
+    return x.reshape((batch, channels * blocksize**2, rows, columns))

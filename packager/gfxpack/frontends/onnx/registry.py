@@ -1,0 +1,138 @@
+"""The table of operators, and how a node's inputs and attributes become a function's arguments.
+
+Inputs fill the positional parameters, and attributes go by name. An attribute may also fill a
+positional parameter, since many became inputs in later opsets. A parameter whose annotation is one
+of `known`'s receives the tensor's value, and one named `call` receives the `Call`.
+"""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias, TypeVar
+
+import onnx
+
+from gfxpack.errors import Error
+from gfxpack.ir.tensor import Tensor
+
+MICROSOFT = "com.microsoft"
+NEWEST_OPSET = 29
+"""The operators follow the specification up to this version of the default domain."""
+
+Value: TypeAlias = Tensor | list[Tensor] | None
+"""A tensor, a sequence, or an optional that is empty. A tuple of them is several outputs."""
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Call:
+    """What an operator may need to know beyond its inputs and attributes."""
+
+    name: str
+    output_count: int
+    run: Callable[[onnx.GraphProto, Sequence[Value]], tuple[Value, ...]]
+    """Imports a subgraph on the given inputs, in the scope of the node."""
+
+
+class UnsupportedError(Error):
+    """A valid use of an operator that the primitives cannot express."""
+
+
+@dataclass(frozen=True)
+class Operator:
+    function: Callable[..., Value | tuple[Value, ...]]
+    since: int
+    limits: str
+    """What it refuses, or does in a way of its own, for the manual."""
+    small_types: bool
+    """Whether it takes weights of 4-bit and 8-bit float types, which the IR does not have."""
+
+    def __call__(
+        self, inputs: Sequence[Value], attributes: Mapping[str, Any], call: Call
+    ) -> tuple[Value, ...]:
+        if unknown := attributes.keys() - self._parameters.keys() - {"call"}:
+            raise UnsupportedError(f"its attribute '{min(unknown)}' is not known")
+        named = {**attributes, "call": call} if "call" in self._parameters else dict(attributes)
+        arguments = [
+            self._argument(parameter, inputs[n] if n < len(inputs) else None, named)
+            for n, parameter in enumerate(self._positional)
+        ]
+        rest = inputs[len(arguments) :]
+        if not self._is_variadic:
+            if any(value is not None for value in rest):
+                raise Error(f"it has {len(inputs)} inputs, but takes at most {len(arguments)}")
+            rest = ()
+        if missing := self._required_attributes - named.keys():
+            raise Error(f"its attribute '{min(missing)}' is missing")
+        results = self.function(*arguments, *rest, **named)
+        return results if isinstance(results, tuple) else (results,)
+
+    @cached_property
+    def readers(self) -> dict[str, Callable[[Tensor], Any]]:
+        """For each input that must be known at build time, what gives its value."""
+        hints = inspect.get_annotations(self.function, eval_str=True)
+        return {
+            name: option.__metadata__[0]
+            for name, hint in hints.items()
+            for option in (hint, *typing.get_args(hint))
+            if typing.get_origin(option) is typing.Annotated
+        }
+
+    def _argument(self, parameter: inspect.Parameter, value: Value, named: dict[str, Any]) -> Any:
+        if value is None:
+            value = named.pop(parameter.name, parameter.default)
+            if value is parameter.empty:
+                raise Error(f"its input '{parameter.name}' is missing")
+            return value
+        reader = self.readers.get(parameter.name)
+        return reader(value) if reader and isinstance(value, Tensor) else value
+
+    @cached_property
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.function).parameters
+
+    @cached_property
+    def _positional(self) -> list[inspect.Parameter]:
+        return [p for p in self._parameters.values() if p.kind == p.POSITIONAL_OR_KEYWORD]
+
+    @cached_property
+    def _is_variadic(self) -> bool:
+        return any(p.kind == p.VAR_POSITIONAL for p in self._parameters.values())
+
+    @cached_property
+    def _required_attributes(self) -> set[str]:
+        keywords = (p for p in self._parameters.values() if p.kind == p.KEYWORD_ONLY)
+        return {p.name for p in keywords if p.default is p.empty}
+
+
+OPERATORS: dict[tuple[str, str], list[Operator]] = {}
+"""By domain and name, the newest version first."""
+
+
+def operator(
+    name: str, *, since: int = 1, domain: str = "", limits: str = "", small_types: bool = False
+) -> Callable[[_Function], _Function]:
+    """Register a function as the operator `name`, from opset `since` up to the next version."""
+
+    def register(function: _Function) -> _Function:
+        versions = OPERATORS.setdefault((domain, name), [])
+        versions.insert(0, Operator(function, since, limits, small_types))
+        versions.sort(key=lambda version: -version.since)
+        return function
+
+    return register
+
+
+def find(domain: str, name: str, opset: int) -> Operator | None:
+    return next((each for each in OPERATORS.get((domain, name), ()) if each.since <= opset), None)
+
+
+def check_choice(attribute: str, value: object, choices: Iterable[object]) -> None:
+    """Refuse a mode that the operator does not know, rather than take it for another."""
+    if value not in (listed := list(choices)):
+        raise UnsupportedError(f"its {attribute} is {value!r}, not one of {listed}")
