@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+PRECISIONS = ("fp16",)
+
 
 @dataclass(frozen=True)
 class Options:
     precision: str | None = None
-    """"fp16", or None for the model's own. Inputs and outputs keep their types."""
+    """One of `PRECISIONS`, or None for the model's own. Inputs and outputs keep their types."""
     fast_math: bool = False
     """Allow rewrites that change rounding by more than reassociation does."""
     jobs: int | None = None

@@ -155,6 +155,10 @@ def terms(x: Size) -> _Terms:
     return x.terms if isinstance(x, Expr) else {(): x} if x else {}
 
 
+def addends(x: Size) -> list[Size]:
+    return [_from_terms({monomial: coefficient}) for monomial, coefficient in terms(x).items()]
+
+
 def as_atom(x: Size) -> Atom | None:
     """The atom that `x` consists of, if it is nothing more."""
     if isinstance(x, Expr) and len(x.terms) == 1:
@@ -169,10 +173,10 @@ def complexity(x: Size) -> int:
     return len(_key(x))
 
 
-def total(addends: Iterable[Size]) -> Size:
+def total(parts: Iterable[Size]) -> Size:
     summed: _Terms = {}
-    for addend in addends:
-        _accumulate(summed, terms(addend))
+    for part in parts:
+        _accumulate(summed, terms(part))
     return _rejoin_digits(summed)
 
 

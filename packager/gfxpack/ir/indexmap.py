@@ -20,7 +20,7 @@ _memoised = lru_cache(maxsize=1 << 14)
 
 def axes(shape: Sequence[Size]) -> Index:
     """The index of any element of `shape`: one counter per axis."""
-    return tuple(ix.counter(f"i{axis}", extent) for axis, extent in enumerate(shape))
+    return _axes(tuple(shape))
 
 
 def ravel(index: Sequence[Size], shape: Sequence[Size]) -> Size:
@@ -45,6 +45,11 @@ def unravel(position: Size, shape: Sequence[Size]) -> Index:
 def inside(coordinate: Size, extent: Size) -> Mask:
     """The mask of `0 <= coordinate < extent`."""
     return simplify_mask((coordinate, extent - 1 - coordinate))
+
+
+def within(index: Sequence[Size], shape: Sequence[Size]) -> Mask:
+    """The mask of `index` lying in `shape`."""
+    return simplify_mask(c for pair in zip(index, shape, strict=True) for c in inside(*pair))
 
 
 def simplify_mask(conditions: Iterable[Size]) -> Mask:
@@ -114,6 +119,10 @@ class IndexMap:
         """The map back, if this one provably visits each source element exactly once."""
         return _inverse(self)
 
+    def partial_inverse(self) -> IndexMap | None:
+        """Like `inverse`, for a map that visits only a box of the source: masked outside it."""
+        return _inverse(self) or _partial_inverse(self)
+
     def digits(self) -> tuple[Size, tuple[Digit, ...]] | None:
         """The source position as an offset plus strided digits, if it has that form.
 
@@ -156,12 +165,19 @@ class IndexMap:
 
 
 @_memoised
+def _axes(shape: Shape) -> Index:
+    return tuple(ix.counter(f"i{axis}", extent) for axis, extent in enumerate(shape))
+
+
+@_memoised
 def _position(mapping: IndexMap) -> Size:
     return ravel(mapping.index, mapping.source)
 
 
 @_memoised
 def _compose(outer: IndexMap, inner: IndexMap) -> IndexMap:
+    if inner.is_identity:
+        return outer
     mask = simplify_mask(outer.mask + inner.mask_at(outer.index))
     return IndexMap(outer.shape, inner.source, inner(outer.index), mask)
 
@@ -251,3 +267,22 @@ def _inverse(mapping: IndexMap) -> IndexMap | None:
         for axis in range(len(mapping.shape))
     )
     return IndexMap(mapping.source, mapping.shape, tuple(index))
+
+
+@_memoised
+def _partial_inverse(mapping: IndexMap) -> IndexMap | None:
+    starts = [ix.low(coordinate) for coordinate in mapping.index]
+    lengths = [ix.high(coordinate) - ix.low(coordinate) + 1 for coordinate in mapping.index]
+    box = tuple(
+        extent if length >= ix.high(extent) else length
+        for extent, length in zip(mapping.source, lengths, strict=True)
+    )
+
+    def shifted(index: Index) -> Index:
+        return tuple(coordinate - start for coordinate, start in zip(index, starts, strict=True))
+
+    back = IndexMap(mapping.shape, box, shifted(mapping.index), mapping.mask).inverse()
+    if back is None:
+        return None
+    at = shifted(axes(mapping.source))
+    return IndexMap(mapping.source, box, at, within(at, box)).then(back)

@@ -9,7 +9,7 @@ from gfxpack.ir import dtypes
 from gfxpack.ir import index as ix
 from gfxpack.ir.dtypes import DType, Number
 from gfxpack.ir.index import Size
-from gfxpack.ir.indexmap import Index, IndexMap, axes, inside, simplify_mask
+from gfxpack.ir.indexmap import Index, IndexMap, axes, simplify_mask, within
 from gfxpack.ir.primitives import Concat, Contract, Gather, Iota, Map
 from gfxpack.ir.tensor import Operand, Tensor, apply, broadcast_shape
 
@@ -44,8 +44,8 @@ def reindex(
     source = tuple(index(at))
     if fill is None:
         return x.view(IndexMap(tuple(shape), x.shape, source))
-    bounds = [c for pair in zip(source, x.shape, strict=True) for c in inside(*pair)]
-    return x.view(IndexMap(tuple(shape), x.shape, source, simplify_mask([*bounds, *mask(at)])), fill)
+    conditions = simplify_mask([*within(source, x.shape), *mask(at)])
+    return x.view(IndexMap(tuple(shape), x.shape, source, conditions), fill)
 
 
 def narrow(x: Tensor, axis: int, start: Size, length: Size, step: int = 1) -> Tensor:
@@ -88,7 +88,10 @@ def windows(
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     first = parts[0]
     axis = first.axis(axis)
-    if len({(part.dtype, part.rank, part.shape[:axis], part.shape[axis + 1 :]) for part in parts}) > 1:
+    if (
+        len({(part.dtype, part.rank, part.shape[:axis], part.shape[axis + 1 :]) for part in parts})
+        > 1
+    ):
         raise Error(f"cannot concatenate {list(parts)} along axis {axis}")
     parts = [part for part in parts if part.shape[axis] != 0] or [first]
     if len(parts) == 1:
@@ -139,7 +142,9 @@ def conv(
     """`[N, C, *spatial]` with `[O, C / groups, *kernel]`: a contraction of windows."""
     count, depth, *kernel = filters.shape
     if x.rank != filters.rank or x.shape[1] != depth * groups or count % groups != 0:
-        raise Error(f"filters {list(filters.shape)} in {groups} group(s) do not fit {list(x.shape)}")
+        raise Error(
+            f"filters {list(filters.shape)} in {groups} group(s) do not fit {list(x.shape)}"
+        )
     batch, rank, per_group = x.shape[0], len(kernel), count // groups
     patches = windows(
         x.reshape((batch, groups, depth, *x.shape[2:])), kernel, strides, dilations, pads

@@ -12,14 +12,14 @@ from gfxpack.ir.index import Size
 from gfxpack.ir.indexmap import IndexMap
 
 TRANSCENDENTALS = frozenset(
-    "exp log pow sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf sigmoid".split()
+    ["exp", "log", "pow", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "sigmoid"]
 )
 COMPARISONS = frozenset(["eq", "ne", "lt", "le"])
 FUNCTIONS = (
     TRANSCENDENTALS
     | COMPARISONS
-    | frozenset("add sub mul div rem min max neg abs sqrt rsqrt floor ceil round trunc".split())
-    | frozenset("and or xor not shl shr select cast bitcast".split())
+    | frozenset(["add", "sub", "mul", "div", "rem", "min", "max", "neg", "abs", "sqrt", "rsqrt", "floor", "ceil", "round", "trunc"])
+    | frozenset(["and", "or", "xor", "not", "shl", "shr", "select", "cast", "bitcast"])
 )
 
 ReduceKind: TypeAlias = Literal[

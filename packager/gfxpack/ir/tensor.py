@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias, Union
 
@@ -20,6 +21,7 @@ from gfxpack.ir.primitives import (
     Attention,
     Constant,
     Contract,
+    Gather,
     Input,
     Iota,
     Map,
@@ -65,6 +67,28 @@ class Tensor:
     @property
     def size(self) -> Size:
         return ix.product(self.shape)
+
+    @property
+    def max_size(self) -> int:
+        """The number of elements at the largest sizes."""
+        return math.prod(map(ix.high, self.shape))
+
+    @property
+    def base(self) -> Tensor:
+        """The tensor that this one is a view of, or else itself."""
+        return self.inputs[0] if isinstance(self.op, View) else self
+
+    @property
+    def mapping(self) -> IndexMap:
+        """Where the elements lie in `base`."""
+        return self.op.mapping if isinstance(self.op, View) else IndexMap.identity(self.shape)
+
+    @property
+    def pointwise_inputs(self) -> tuple[Tensor, ...]:
+        """The operands of which each element of the result reads just its own counterpart."""
+        if isinstance(self.op, Map | Gather):
+            return self.inputs[isinstance(self.op, Gather) :]
+        return ()
 
     def axis(self, number: int) -> int:
         """An axis number counted from the front."""
@@ -117,7 +141,9 @@ class Tensor:
     def broadcast(self, shape: Sequence[Size]) -> Tensor:
         """Repeat along new leading axes and along axes of size 1."""
         added = len(shape) - self.rank
-        if added < 0 or any(a not in (1, b) for a, b in zip(self.shape, shape[added:], strict=True)):
+        if added < 0 or any(
+            a not in (1, b) for a, b in zip(self.shape, shape[added:], strict=True)
+        ):
             raise Error(f"cannot broadcast {list(self.shape)} to {list(shape)}")
         return self.view(
             IndexMap.of(

@@ -1,0 +1,145 @@
+"""What fusion produces: self-contained groups, and the calls that apply them to buffers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from gfxpack.ir import index as ix
+from gfxpack.ir.dtypes import Array, DType
+from gfxpack.ir.graph import ancestors
+from gfxpack.ir.index import Size, Variable
+from gfxpack.ir.indexmap import IndexMap, Shape
+from gfxpack.ir.primitives import Attention, Contract, Input
+from gfxpack.ir.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A row-major array that a kernel takes as a parameter."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def bytes(self) -> Size:
+        return ix.product(self.shape) * self.dtype.itemsize
+
+    @property
+    def max_bytes(self) -> int:
+        return math.prod(map(ix.high, self.shape)) * self.dtype.itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Device memory: a named input or output, a constant, or else a piece of the arena."""
+
+    slot: Slot
+    input: str | None = None
+    output: str | None = None
+    values: Array | None = None
+
+    @property
+    def in_arena(self) -> bool:
+        return self.input is None and self.output is None and self.values is None
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    """At each point of the group's space where the masks hold, write one element of `value`."""
+
+    value: Tensor
+    position: IndexMap
+    """From the space to the element of `value`."""
+    slot: int
+    destination: IndexMap
+    """From the space to the element of the slot."""
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The work of one kernel. It names no buffer, so equal layers give equal groups.
+
+    `space` is the anchor's shape if there is one. Otherwise its last `depth` axes are those that
+    the group's reductions combine. An `Input` reads the slot whose number is its name.
+    """
+
+    space: Shape
+    depth: int
+    anchor: Tensor | None
+    stores: tuple[Store, ...]
+    slots: tuple[Slot, ...]
+    symbols: tuple[Variable, ...]
+    """All of the program's, in the order in which the device holds their values."""
+    error_codes: Mapping[Tensor, int]
+    """What each gather writes to the error word when an index is out of range."""
+
+    @cached_property
+    def nodes(self) -> list[Tensor]:
+        return ancestors(store.value for store in self.stores)
+
+    @cached_property
+    def signature(self) -> tuple[object, ...]:
+        """Equal for groups that one kernel can serve."""
+        number = {node: n for n, node in enumerate(self.nodes)}
+        return (
+            self.space,
+            self.depth,
+            self.slots,
+            *((x.op, x.shape, x.dtype, *map(number.get, x.inputs)) for x in self.nodes),
+            *((number[s.value], s.position, s.slot, s.destination) for s in self.stores),
+            *self.error_codes.values(),
+        )
+
+    @property
+    def flops(self) -> Size:
+        """Twice the multiply-adds of the anchor, or else one for each point of the space."""
+        if self.anchor is None:
+            return ix.product(self.space)
+        groups, m, k = self.anchor.inputs[0].shape
+        n = self.anchor.inputs[1].shape[1]
+        depth = k + self.space[2] if isinstance(self.anchor.op, Attention) else k
+        assert isinstance(self.anchor.op, Attention | Contract)
+        return 2 * groups * m * n * depth
+
+    @cached_property
+    def bytes_moved(self) -> Size:
+        """Each slot once, but no more of a table than the space has points."""
+        points = self.flops if self.anchor else ix.product(self.space)
+        return ix.total(
+            min(slot.bytes, points * slot.dtype.itemsize, key=ix.high) for slot in self.slots
+        )
+
+    def slot_of(self, node: Tensor) -> int:
+        assert isinstance(node.op, Input)
+        return int(node.op.name)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A group on the buffers that fill its slots."""
+
+    group: Group
+    buffers: tuple[Buffer, ...]
+    sources: tuple[str, ...]
+    overwrites: tuple[tuple[Buffer, Buffer], ...]
+    """Pairs (written, read) that may be the same memory: each element is read where it is written."""
+
+    @property
+    def writes(self) -> tuple[Buffer, ...]:
+        return tuple(dict.fromkeys(self.buffers[store.slot] for store in self.group.stores))
+
+    @property
+    def reads(self) -> tuple[Buffer, ...]:
+        written = self.writes
+        return tuple(buffer for buffer in self.buffers if buffer not in written)
+
+
+@dataclass(frozen=True)
+class Fusion:
+    calls: tuple[Call, ...]
+    """In an order in which they can run."""
+    errors: tuple[str, ...]
+    """The message of error code `n` is at `n - 1`."""

@@ -1,0 +1,276 @@
+"""The backward walk of fusion: which tensors are kept in memory, where, and who writes them.
+
+By the time the walk reaches a node it knows every read of it, and every place in an output or a
+concatenation that wants its values. Whatever is not stored is computed by those who read it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from gfxpack.fusion.group import Buffer, Slot
+from gfxpack.fusion.ranges import needing_range
+from gfxpack.fusion.reads import Read, operand_reads
+from gfxpack.fusion.regions import MAX_REGION_NODES, Region, Regions
+from gfxpack.ir import dtypes
+from gfxpack.ir import index as ix
+from gfxpack.ir.graph import Graph
+from gfxpack.ir.indexmap import IndexMap
+from gfxpack.ir.primitives import TRANSCENDENTALS, Concat, Constant, Gather, Input, Iota, Map, View
+from gfxpack.ir.tensor import Tensor
+
+_LAUNCH_WORK = 1 << 21  # Operations that take about as long as one more launch.
+_MAX_DISTINCT_READS = 6  # By one region: each is another copy of the node's code.
+_MAX_SELECTED_PARTS = 8  # Of a concatenation that readers select among.
+_MAX_PLACES = 32
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a tensor's elements go in a buffer."""
+
+    buffer: Buffer
+    mapping: IndexMap
+
+
+@dataclass(frozen=True)
+class Write:
+    node: Tensor
+    position: IndexMap
+    place: Place
+
+
+@dataclass
+class Storage:
+    regions: list[Region] = field(default_factory=list)
+    """Those that write something, in an order in which they can run."""
+    writes: dict[Region, list[Write]] = field(default_factory=lambda: defaultdict(list))
+    homes: dict[Tensor, Place] = field(default_factory=dict)
+    """Where other regions than its writer load a tensor from."""
+    writers: dict[Tensor, Region] = field(default_factory=dict)
+    reads: dict[Tensor, dict[Read, None]] = field(default_factory=lambda: defaultdict(dict))
+
+
+def assign_storage(graph: Graph, regions: Regions, *, half: bool) -> Storage:
+    walk = _Walk(graph, regions, needing_range(graph) if half else None)
+    for name, output in graph.outputs.items():
+        buffer = Buffer(Slot(output.shape, output.dtype), output=name)
+        if output.max_size:
+            walk.wanted[output].append(Place(buffer, IndexMap.identity(output.shape)))
+    for node in reversed(graph.nodes):
+        walk.visit(node)
+    walk.storage.regions = sorted(walk.storage.writes, key=walk.turns.__getitem__)
+    return walk.storage
+
+
+class _Walk:
+    def __init__(self, graph: Graph, regions: Regions, wide: set[Tensor] | None) -> None:
+        self.graph, self.regions, self.wide = graph, regions, wide
+        self.storage = Storage()
+        self.wanted: dict[Tensor, list[Place]] = defaultdict(list)
+        self.turns = {region: (region.number, 0, 0) for region in regions.started}
+        self.deadlines: dict[Buffer, tuple[int, int, int]] = {}
+        """The turn of each buffer's first reader."""
+        self.elementwise: dict[int, Region] = {}
+        """By the number of an anchored region, the elementwise one that runs right after it."""
+
+    def visit(self, node: Tensor) -> None:
+        reads, places = list(self.storage.reads[node]), self.wanted.pop(node, [])
+        if isinstance(node.op, Input | Constant):
+            self._visit_leaf(node, places)
+        elif node in self.regions.home:
+            self._visit_member(node, self.regions.home[node], reads, places)
+        elif isinstance(node.op, View):
+            self._visit_view(node, reads, places)
+        elif isinstance(node.op, Concat) and self._is_written_in_place(node, reads, places):
+            self._place_parts(node, node.op.axis, self._with_home(node, reads, places))
+        else:
+            self._visit_loose(node, reads, places)
+
+    def _visit_leaf(self, node: Tensor, places: list[Place]) -> None:
+        name = node.op.name if isinstance(node.op, Input) else None
+        values = node.op.array if isinstance(node.op, Constant) else None
+        buffer = Buffer(Slot(node.shape, node.dtype), input=name, values=values)
+        whole = IndexMap.identity(node.shape)
+        self.storage.homes[node] = Place(buffer, whole)
+        if places:
+            region = self._elementwise_region(node, [], places)
+            self.storage.writes[region] += [Write(node, whole, place) for place in places]
+
+    def _visit_member(
+        self, node: Tensor, region: Region, reads: list[Read], places: list[Place]
+    ) -> None:
+        outside = [read for read in reads if read.region is not region]
+        if places or (outside and not self._is_cheap_to_repeat(node, region, outside)):
+            self._write(node, region, region.members[node], outside, places)
+        else:
+            self._compute(node, reads)
+
+    def _visit_view(self, node: Tensor, reads: list[Read], places: list[Place]) -> None:
+        region = self.regions.home.get(node.base)
+        back = node.mapping.inverse() if places else None
+        if back and not isinstance(node.base.op, Input | Constant):
+            if len(self.wanted[node.base]) + len(places) <= _MAX_PLACES:
+                self.wanted[node.base] += [Place(p.buffer, back.then(p.mapping)) for p in places]
+                places = []
+        # A slice of a member is written on its own if an output wants it, or if the rest of that
+        # member goes through other work and so need not be stored.
+        outside = [read for read in reads if read.region is not region]
+        if region and (places or (outside and _is_divided(region))):
+            part = node.mapping.partial_inverse()
+            if part and part.mask and len(self.storage.writes.get(region, ())) < _MAX_PLACES:
+                self._write(node, region, region.members[node.base].then(part), outside, places)
+                return
+        if places:
+            whole = IndexMap.identity(node.shape)
+            self._write(node, self._elementwise_region(node, [], places), whole, [], places)
+            self.storage.writers.pop(node)
+        self._compute(node, reads)
+
+    def _visit_loose(self, node: Tensor, reads: list[Read], places: list[Place]) -> None:
+        if not reads and not places:
+            return
+        first = min(reads, key=lambda read: self.turns[read.region], default=None)
+        shared = len({read.region for read in reads}) > 1 and self._repeat_cost(node) > 0
+        forced = node in self.regions.too_large or _is_read_in_many_ways(reads)
+        adoptable = first and _covers_once(first) and self._is_in_time(first.region, places)
+        if first and adoptable and (places or shared) and not forced:
+            # Its first reader computes every element anyway, so storing them takes no launch.
+            outside = [read for read in reads if read.region is not first.region]
+            self._write(node, first.region, first.mapping, outside, places)
+        elif places or forced or self._is_worth_a_launch(node, reads):
+            region = self._elementwise_region(node, reads, places, alone=forced)
+            outside = [read for read in reads if read.region is not region]
+            self._write(node, region, IndexMap.identity(node.shape), outside, places)
+        else:
+            self._compute(node, reads)
+
+    def _write(
+        self,
+        node: Tensor,
+        region: Region,
+        position: IndexMap,
+        outside: list[Read],
+        places: list[Place],
+    ) -> None:
+        self.storage.writers[node] = region
+        places = self._with_home(node, outside, places)
+        self.storage.writes[region] += [Write(node, position, place) for place in places]
+        inside = [read for read in self.storage.reads[node] if read.region is region]
+        self._compute(node, [Read.at(region, position, node), *inside])
+
+    def _compute(self, node: Tensor, reads: Iterable[Read]) -> None:
+        for read in reads:
+            for operand, caused in operand_reads(node, read):
+                self.storage.reads[operand][caused] = None
+
+    def _with_home(self, node: Tensor, reads: list[Read], places: list[Place]) -> list[Place]:
+        """`places`, and one more if none of them suits those who will load the node."""
+        if not reads:
+            return places
+        feeds_matrix = any(read.manner == "matrix" for read in reads)
+        narrow = self.wide is not None and node.dtype == dtypes.f32
+        narrow = narrow and (feeds_matrix or node not in (self.wide or ()))
+        slot = Slot(node.shape, dtypes.f16 if narrow else node.dtype)
+        suitable = (p for p in places if p.mapping.is_reshape and p.buffer.slot.dtype == slot.dtype)
+        home = next(suitable, None) or Place(Buffer(slot), IndexMap.identity(node.shape))
+        self.storage.homes[node] = home
+        turns = [self.turns[read.region] for read in reads]
+        self.deadlines[home.buffer] = min(*turns, self.deadlines.get(home.buffer, turns[0]))
+        return places if home in places else [*places, home]
+
+    def _elementwise_region(
+        self, node: Tensor, reads: list[Read], places: list[Place], alone: bool = False
+    ) -> Region:
+        """A region for a loose node, shared with the next such node if the two have one shape."""
+        after = self.regions.latest[node]
+        region = self.elementwise.get(after)
+        needs = self.regions.loose.get(node, {node})
+        if (
+            alone
+            or region is None
+            or region.space != node.shape
+            or not self._is_in_time(region, places)
+            or len(region.contents) + len(needs) > MAX_REGION_NODES
+            or any(read.region is region and not read.mapping.is_identity for read in reads)
+        ):
+            region = self.elementwise[after] = Region(after, node.shape)
+            self.turns[region] = (after, 1, -len(self.turns))
+        region.contents |= needs
+        return region
+
+    def _is_in_time(self, writer: Region, places: list[Place]) -> bool:
+        deadlines = (self.deadlines.get(place.buffer) for place in places)
+        return all(turn is None or self.turns[writer] < turn for turn in deadlines)
+
+    def _is_written_in_place(self, node: Tensor, reads: list[Read], places: list[Place]) -> bool:
+        """Whether the parts of a concatenation are better written into it by their producers."""
+        if not reads and not places:
+            return False
+        if len(node.inputs) > _MAX_SELECTED_PARTS:
+            return True
+        copies = sum(not self._has_a_producer(part) for part in node.inputs)
+        must_be_stored = bool(places) or any(read.manner == "matrix" for read in reads)
+        return copies < len(node.inputs) and copies <= must_be_stored
+
+    def _has_a_producer(self, part: Tensor) -> bool:
+        produced = part.base in self.regions.home or isinstance(part.base.op, Concat)
+        return produced and part.mapping.partial_inverse() is not None
+
+    def _place_parts(self, node: Tensor, axis: int, places: list[Place]) -> None:
+        start: ix.Size = 0
+        for part in node.inputs:
+            index = list(IndexMap.identity(part.shape).index)
+            index[axis] += start
+            shift = IndexMap(part.shape, node.shape, tuple(index))
+            self.wanted[part] += [Place(p.buffer, shift.then(p.mapping)) for p in places]
+            start += part.shape[axis]
+
+    def _is_cheap_to_repeat(self, node: Tensor, region: Region, outside: list[Read]) -> bool:
+        """Whether a member is a cheap function of one other, which must be stored in any case."""
+        if not isinstance(node.op, Map) or _cost(node) > 1:
+            return False
+        if any(read.manner != "pointwise" or read.count > node.max_size for read in outside):
+            return False
+        operand, *others = {x.base for x in node.inputs if x.base.max_size > 1} or {node}
+        if others or operand is node or operand.max_size != node.max_size:
+            return False
+        users = [user for user in self.graph.users[operand] if user not in node.inputs]
+        return any(user not in region.members for user in users)
+
+    def _repeat_cost(self, node: Tensor) -> int:
+        """What computing a loose node costs for each element, beyond the load that would replace it."""
+        parts = self.regions.loose.get(node, ())
+        computed = [x for x in parts if x in self.regions.loose and x.inputs]
+        loads = sum(x.max_size > 1 and not isinstance(x.op, Iota) for x in parts) - len(computed)
+        return sum(map(_cost, computed)) + 2 * max(loads - 1, 0)
+
+    def _is_worth_a_launch(self, node: Tensor, reads: list[Read]) -> bool:
+        repeats = sum(read.count for read in reads) - node.max_size
+        return repeats * self._repeat_cost(node) > _LAUNCH_WORK + 2 * node.max_size
+
+
+def _cost(node: Tensor) -> int:
+    match node.op:
+        case Map(function):
+            return 8 if function in TRANSCENDENTALS else 0 if function == "cast" else 1
+        case Gather() | Concat():
+            return len(node.inputs)
+    return 0
+
+
+def _is_divided(region: Region) -> bool:
+    return any(position.mask for position in region.members.values())
+
+
+def _is_read_in_many_ways(reads: list[Read]) -> bool:
+    counts: dict[Region, int] = defaultdict(int)
+    for read in reads:
+        counts[read.region] += 1
+    return max(counts.values(), default=0) > _MAX_DISTINCT_READS
+
+
+def _covers_once(read: Read) -> bool:
+    return read.manner == "pointwise" and read.mapping.inverse() is not None

@@ -1,0 +1,31 @@
+"""Kernel generation: a group, a target and a configuration become header-free C++."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+from gfxpack.fusion import Group
+from gfxpack.kernels.attention import AttentionConfig, generate_attention
+from gfxpack.kernels.code.printer import print_kernel
+from gfxpack.kernels.contraction import ContractionConfig, generate_contraction
+from gfxpack.kernels.generated import Generated
+from gfxpack.kernels.prelude import prelude
+from gfxpack.kernels.rows import RowsConfig, generate_rows
+from gfxpack.targets import Target
+
+Config: TypeAlias = ContractionConfig | AttentionConfig | RowsConfig
+
+
+def generate(group: Group, target: Target, config: Config) -> Generated:
+    match config:
+        case ContractionConfig():
+            return generate_contraction(group, target, config)
+        case AttentionConfig():
+            return generate_attention(group, target, config)
+        case RowsConfig():
+            return generate_rows(group, target, config)
+
+
+def source_of(kernel: Generated, target: Target) -> str:
+    source = print_kernel(kernel.name, kernel.function)
+    return f"{prelude(target, source)}\n{source}"

@@ -1,0 +1,1 @@
+"""The typed IR in which kernels are built, and its printer."""

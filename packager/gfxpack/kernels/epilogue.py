@@ -1,0 +1,52 @@
+"""Hands the results of a matrix kernel to the group's store functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from gfxpack.ir import index as ix
+from gfxpack.ir.index import Size
+from gfxpack.ir.indexmap import Mask, inside, simplify_mask
+from gfxpack.kernels.body import Body, PendingStore, lanes
+from gfxpack.kernels.body.arithmetic import cast
+from gfxpack.kernels.code.ir import Value
+
+_VALUES_IN_FLIGHT = 64  # Results whose operands are loaded together, which bounds the registers.
+
+
+@dataclass(frozen=True)
+class Run:
+    """Neighbouring results that start at `[group, row, column]`, perhaps past the edges."""
+
+    group: Size
+    row: Size
+    column: Size
+    values: Sequence[Value]
+    mine: Mask = ()
+
+
+def store_runs(body: Body, runs: Sequence[Run]) -> None:
+    batch = max(_VALUES_IN_FLIGHT // len(runs[0].values), 1)
+    for first in range(0, len(runs), batch):
+        body.write([store for run in runs[first : first + batch] for store in _stores(body, run)])
+
+
+def prefetch_operands(body: Body, runs: Iterable[Run]) -> None:
+    """Start the loads that `store_runs` will need for runs in these places."""
+    body.code.start_loads(store.value for run in runs for store in _stores(body, run))
+
+
+def _stores(body: Body, run: Run) -> list[PendingStore]:
+    code, anchor, width = body.code, body.group.anchor, len(run.values)
+    assert anchor is not None
+    _, rows, columns = anchor.shape
+    only, guard = inside(run.row, rows) + run.mine, inside(run.column + lanes(width), columns)
+    column = run.column
+    if ix.split(columns, width)[1] == 0:  # A run is then either all inside or all outside.
+        column = code.clamped(run.column // width, columns // width) * width
+        only, guard = only + guard, ()
+    wide = anchor.dtype if anchor.dtype.kind in "iub" else run.values[0].type
+    body.provide(anchor, [cast(code, x, wide) for x in run.values])
+    at = (run.group, code.clamped(run.row, rows), column + lanes(width))
+    return body.stores(body.group.stores, at, width, guard, simplify_mask(only))

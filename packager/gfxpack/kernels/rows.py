@@ -1,0 +1,217 @@
+"""The generator for reductions, with all that comes before, between and after them.
+
+The space is seen as rows by columns, and each reduction combines the columns. With no reduction
+there is one column, and this is the elementwise generator too. Short rows are unrolled, so that
+the builder's sharing of values keeps them in registers from one reduction to the next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from gfxpack.fusion import Group, Store
+from gfxpack.ir import index as ix
+from gfxpack.ir.index import Size
+from gfxpack.ir.indexmap import Index, Mask, Shape, inside, unravel
+from gfxpack.ir.primitives import Reduce
+from gfxpack.kernels.body import Body, PendingStore, arithmetic, lanes
+from gfxpack.kernels.body.evaluator import in_step
+from gfxpack.kernels.code.ir import Value
+from gfxpack.kernels.code.thread import Thread
+from gfxpack.kernels.generated import Generated
+from gfxpack.kernels.reductions import Reducer, State, chosen
+from gfxpack.targets import Target
+
+
+@dataclass(frozen=True)
+class RowsConfig:
+    threads: int
+    sharers: int
+    """How many threads share a row. A power of two."""
+    width: int
+    """How many neighbouring elements a thread takes at once. It divides their axis."""
+    along_rows: bool
+    """Whether neighbours in memory, and so those elements and adjacent threads, differ in row."""
+    unroll: int
+
+    def extents(self, group: Group) -> tuple[Size, Size]:
+        """Rows and columns, one of them counted in vectors."""
+        rows, columns = map(ix.product, split_space(group))
+        return (rows // self.width, columns) if self.along_rows else (rows, columns // self.width)
+
+    def blocks(self, group: Group) -> Size:
+        return ix.ceil_div(self.extents(group)[0], self.threads // self.sharers)
+
+
+def split_space(group: Group) -> tuple[Shape, Shape]:
+    kept = len(group.space) - group.depth
+    return group.space[:kept], group.space[kept:]
+
+
+@dataclass(frozen=True)
+class _Point:
+    """One vector of the space. Past the end of its row, it is not `real` and repeats the last."""
+
+    at: Index
+    column: Size
+    real: Mask
+
+
+def generate_rows(group: Group, target: Target, config: RowsConfig) -> Generated:
+    code = Thread(config.threads, target.wave_size, group.symbols)
+    body = Body(code, group)
+    with code.each_block(config.blocks(group)) as block:
+        _Rows(body, config, block).generate()
+    rows, columns = (ix.high(ix.product(shape)) for shape in split_space(group))
+    name = f"reduce_{rows}x{columns}" if group.depth else f"map_{rows}"
+    return Generated(name, body.finish(), config.blocks(group))
+
+
+class _Rows:
+    def __init__(self, body: Body, config: RowsConfig, block: Size) -> None:
+        self.body, self.code, self.config = body, body.code, config
+        self.row_shape, self.column_shape = split_space(body.group)
+        rows, self.columns = config.extents(body.group)
+        self.rows_per_block = config.threads // config.sharers
+        # Threads that are `spacing` apart share a row.
+        self.spacing = self.rows_per_block if config.along_rows else 1
+        self.sharer = self.code.id // self.spacing % config.sharers
+        self.local_row = self.code.id % self.spacing + self.code.id // (
+            self.spacing * config.sharers
+        )
+        row = block * self.rows_per_block + self.local_row
+        self.real_row = inside(row, rows)
+        self.results_per_thread = config.width if config.along_rows else 1
+        row = self.code.clamped(row, rows) * self.results_per_thread
+        self.row_index = unravel(row + lanes(self.results_per_thread), self.row_shape)
+
+    def generate(self) -> None:
+        body, group = self.body, self.body.group
+        nodes = sorted((x for x in group.nodes if isinstance(x.op, Reduce)), key=lambda x: x.stage)
+        for _, independent in groupby(nodes, key=lambda node: node.stage):
+            self._reduce([Reducer(self.code, node) for node in independent])
+
+        per_row = [store for store in group.stores if self._is_per_row(store)]
+        per_column = [store for store in group.stores if store not in per_row]
+        first_column = self.row_index + (0,) * group.depth
+        only = (*self.real_row, -self.sharer)
+        once = body.stores(per_row, first_column, self.results_per_thread, only=only)
+        self.code.start_loads(store.value for store in once)
+
+        def write(points: Sequence[_Point], state: list[Value]) -> list[Value]:
+            body.write([store for point in points for store in self._stores(per_column, point)])
+            return state
+
+        if per_column:
+            self._sweep([], write)
+        body.write(once)
+
+    def _is_per_row(self, store: Store) -> bool:
+        columns = range(len(self.row_shape), len(self.body.group.space))
+        return not any(map(store.position.reads, columns))
+
+    def _stores(self, stores: list[Store], point: _Point) -> list[PendingStore]:
+        return self.body.stores(
+            stores, point.at, self.config.width, only=self.real_row + point.real
+        )
+
+    def _sweep(
+        self, state: list[Value], visit: Callable[[Sequence[_Point], list[Value]], list[Value]]
+    ) -> list[Value]:
+        """Visit this thread's share of the row, `unroll` points at a time."""
+        config = self.config
+        width = 1 if config.along_rows else config.width
+
+        def points(step: Size) -> Iterator[_Point]:
+            for number in range(config.unroll):
+                vector = (step * config.unroll + number) * config.sharers + self.sharer
+                if (real := inside(vector, self.columns)) != (-1,):
+                    column = self.code.clamped(vector, self.columns) * width
+                    at = self.row_index + unravel(column + lanes(width), self.column_shape)
+                    yield _Point(at, column, real)
+
+        steps = ix.ceil_div(self.columns, config.sharers * config.unroll)
+        if ix.high(steps) == 1 and ix.low(self.columns) > 0:
+            steps = 1
+        return self.code.repeat(steps, state, lambda step, old: visit(list(points(step)), old))
+
+    def _reduce(self, reducers: list[Reducer]) -> None:
+        """Run reductions that do not depend on each other in one sweep."""
+        slots = [reducer for reducer in reducers for _ in range(self.results_per_thread)]
+
+        def grouped(flat: Sequence[Value]) -> list[State]:
+            values = iter(flat)
+            return [tuple(next(values) for _ in reducer.initial()) for reducer in slots]
+
+        def accumulate(points: Sequence[_Point], flat: list[Value]) -> list[Value]:
+            states, count = grouped(flat), self.results_per_thread
+            for point in points:
+                for number, reducer in enumerate(reducers):
+                    own = slice(number * count, (number + 1) * count)
+                    states[own] = self._take(reducer, point, states[own])
+            updated = [x for state in states for x in state]
+            self.code.start_loads(updated)
+            return updated
+
+        states = grouped(
+            self._sweep([x for reducer in slots for x in reducer.initial()], accumulate)
+        )
+        results = iter(self._shared(slots, states))
+        for reducer in reducers:
+            values = [reducer.result(next(results)) for _ in range(self.results_per_thread)]
+            self.body.provide(reducer.node, values)
+
+    def _take(self, reducer: Reducer, point: _Point, states: list[State]) -> list[State]:
+        code, body, updated = self.code, self.body, list(states)
+        product = body.factors(reducer.operand) if reducer.kind == "sum" else None
+        if product:
+            operands = [body.values(x, reducer.operand.mapping(point.at)) for x in product[1:]]
+        else:
+            operands = [body.values(reducer.operand, point.at)]
+        for lane, values in enumerate(in_step(*operands, width=self.config.width)):
+            slot = lane % len(states)
+            if product:
+                updated[slot] = (
+                    arithmetic.multiply_add(code, values[0], values[1], *updated[slot]),
+                )
+            else:
+                element = reducer.element(values[0], point.column + lane // len(states))
+                updated[slot] = reducer.merged(updated[slot], element)
+        real = code.holds(point.real)
+        return [chosen(code, real, new, old) for new, old in zip(updated, states, strict=True)]
+
+    def _shared(self, slots: list[Reducer], states: list[State]) -> list[State]:
+        """Merge the states of a row's threads, within waves and then through LDS. All get the result."""
+        code, span = self.code, self.spacing * self.config.sharers
+        distance = self.spacing
+        while distance < min(span, code.wave_size):
+            others = [tuple(code.shuffle(x, distance) for x in state) for state in states]
+            states = [x.merged(a, b) for x, a, b in zip(slots, states, others, strict=True)]
+            distance *= 2
+        if distance == span:
+            return states
+        merged, parts = distance // self.spacing, span // distance
+        cells = parts * self.rows_per_block
+        areas = [[code.allocate(cells * x.type.itemsize) for x in state] for state in states]
+
+        def cell(area: int, part: Size, like: Value) -> Value:
+            number = part * self.rows_per_block + self.local_row
+            return code.address(code.lds, area + number * like.type.itemsize)
+
+        code.place(*(x for state in states for x in state))
+        with code.when(code.holds((-(self.sharer % merged),))):
+            for starts, state in zip(areas, states, strict=True):
+                for area, x in zip(starts, state, strict=True):
+                    code.write(cell(area, self.sharer // merged, x), x)
+        code.barrier()
+
+        def read(starts: list[int], like: State, part: int) -> State:
+            pairs = zip(starts, like, strict=True)
+            return tuple(code.pinned(Value("load", x.type, (cell(a, part, x),))) for a, x in pairs)
+
+        return [
+            reducer.merged_all([read(starts, state, part) for part in range(parts)])
+            for reducer, starts, state in zip(slots, areas, states, strict=True)
+        ]

@@ -1,0 +1,126 @@
+"""A tile of an operand in LDS, swizzled so that neither writers nor readers meet in a bank."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from gfxpack.ir import dtypes
+from gfxpack.ir import index as ix
+from gfxpack.ir.dtypes import DType
+from gfxpack.ir.index import Size
+from gfxpack.kernels.body import VECTOR_BYTES
+from gfxpack.kernels.code.ir import Value
+from gfxpack.kernels.code.thread import Thread
+from gfxpack.kernels.tiles.product import Reader, WaveProduct, chunk_size
+from gfxpack.targets import Target
+
+_BANK_BYTES = 4
+
+
+class LdsTile:
+    """`rows` by `depth` elements, `stages` times over, for one operand of `product` to read."""
+
+    def __init__(
+        self,
+        code: Thread,
+        target: Target,
+        product: WaveProduct,
+        axis: str,
+        shape: tuple[int, int],
+        stages: int = 1,
+    ) -> None:
+        self.code, self.product, self.axis = code, product, axis
+        self.rows, self.depth = shape
+        self.dtype: DType = product.instruction.operand_type
+        line = target.lds_banks * _BANK_BYTES
+        self.stage_bytes = -(-self.rows * self.depth * self.dtype.itemsize // line) * line
+        self.start = code.allocate(stages * self.stage_bytes)
+        # Long rows are cut into slabs of one line of banks, so that every stride is a power of two.
+        self.slab = math.gcd(self.depth, line // self.dtype.itemsize)
+        steps = (self._linear(*product.lane_operand(axis, lanes)) for lanes in target.lds_phase)
+        self.swizzle = _swizzle([ix.low(step) for step in steps], line)
+
+    def reader(self, stage: Size, row: Size = 0, k: Size = 0) -> Reader:
+        """Reads for a wave whose share of the tile starts at `row` and `k`."""
+        code, per_vector = self.code, VECTOR_BYTES // self.dtype.itemsize
+        lane_row, lane_k = self.product.lane_operand(self.axis, code.lane)
+
+        def read(further_row: int, further_k: int) -> list[Value]:
+            addresses = (
+                self.address(stage, row + lane_row + further_row, k + lane_k + further_k + start)
+                for start in range(0, chunk_size(self.product.instruction), per_vector)
+            )
+            vectors = [Value("load", self.dtype, (x,), lanes=per_vector) for x in addresses]
+            return [x for vector in vectors for x in code.unpack(code.pinned(vector))]
+
+        return read
+
+    def address(self, stage: Size, row: Size, k: Size) -> Value:
+        """The swizzle is linear in bits, so most of a constant offset can stay an immediate."""
+        code, linear = self.code, self._linear(row, k)
+        constant = ix.terms(linear).get((), 0)
+        reach = max((2 * source - 1 for source, _ in self.swizzle), default=0)
+        if constant < 0 or constant & reach & _possible_bits(linear - constant):
+            constant = 0
+        offset = moving = code.lower(linear - constant)
+        for source, flipped in self.swizzle:
+            bit = code.infix(code.infix(moving, "&", source), "/", source // flipped)
+            offset = code.infix(offset, "^", bit)
+        flips = sum({flipped for _, flipped in self.swizzle})
+        constant = _swizzled(constant, self.swizzle)
+        if constant & flips:
+            offset = code.infix(offset, "^", constant & flips)
+        if isinstance(stage, int):
+            constant += stage * self.stage_bytes
+        else:
+            offset = code.infix(offset, "+", code.lower(stage * self.stage_bytes, dtypes.u32))
+        return code.value(
+            "address", None, code.lds, offset, detail=self.start + (constant & ~flips)
+        )
+
+    def _linear(self, row: Size, k: Size) -> Size:
+        return (
+            (k // self.slab * self.rows + row) * self.slab + k % self.slab
+        ) * self.dtype.itemsize
+
+
+def _swizzle(steps: Sequence[int], line: int) -> list[tuple[int, int]]:
+    """Pairs (address bit, bank bit that it flips) that send the lanes of a phase to different banks.
+
+    `steps` generate, by exclusive or, the address differences between lanes served together.
+    """
+    pairs: list[tuple[int, int]] = []
+    reached = {0}
+    for step in sorted(filter(None, steps), key=lambda step: step >= line):
+        sources = [1 << n for n in range(step.bit_length()) if step >> n & 1 and 1 << n >= line]
+        bank = _swizzled(step, pairs) % line
+        unused = [source for source in sources if all(source != used for used, _ in pairs)]
+        if bank in reached and unused:
+            banks = (1 << n for n in range(VECTOR_BYTES.bit_length() - 1, line.bit_length() - 1))
+            flipped = next((bit for bit in banks if bank ^ bit not in reached), None)
+            if flipped is not None:
+                pairs.append((unused[-1], flipped))
+                bank ^= flipped
+        reached |= {other ^ bank for other in reached}
+    return pairs
+
+
+def _swizzled(address: int, pairs: Sequence[tuple[int, int]]) -> int:
+    for source, flipped in pairs:
+        address ^= flipped if address & source else 0
+    return address
+
+
+def _possible_bits(x: Size) -> int:
+    """A mask that covers every bit that can be set in `x`."""
+    possible = 0
+    for monomial, coefficient in sorted(ix.terms(x).items(), key=lambda term: term[1]):
+        lowest = coefficient & -coefficient
+        bits = (
+            1 << (coefficient * math.prod(atom.high for atom in monomial)).bit_length()
+        ) - lowest
+        if coefficient < 0 or bits & possible:  # A carry could go anywhere above.
+            bits = -lowest
+        possible |= bits
+    return possible

@@ -1,0 +1,61 @@
+"""The main loop of a matrix kernel: later tiles are on their way while one is multiplied."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from gfxpack.ir import index as ix
+from gfxpack.ir.index import Size
+from gfxpack.kernels.body import Body, PendingStore
+from gfxpack.kernels.code.ir import Value
+from gfxpack.kernels.tiles.supply import Supply
+
+Consumer = Callable[[Size, Size, list[Value]], Sequence[Value]]
+"""Takes a step's number, the stage that holds its tiles and the state; gives the next state."""
+
+
+def run_pipeline(
+    body: Body,
+    supplies: Sequence[Supply],
+    steps: Size,
+    stages: int,
+    state: Sequence[Value],
+    consume: Consumer,
+    while_filling: Callable[[], None] = lambda: None,
+) -> list[Value]:
+    """`while_filling` may issue other loads, to share the wait for the first tiles."""
+    code = body.code
+    asynchronous = any(supply.asynchronous for supply in supplies)
+    ahead = min(max(stages - 1, 1), max(ix.high(steps), 1))
+    steady = ix.maximum(steps - ahead, 0)
+
+    def start(step: Size) -> list[PendingStore]:
+        pending = [store for supply in supplies for store in supply.start(step, step % stages)]
+        if asynchronous:
+            code.effect("commit_copies")
+        return pending
+
+    def wait(still_in_flight: int) -> None:
+        if asynchronous:
+            code.effect(f"wait_copies<{still_in_flight}>")
+        code.barrier()
+
+    def overlap(step: Size, state: list[Value]) -> Sequence[Value]:
+        wait(ahead - 1)
+        pending = start(step + ahead)
+        updated = consume(step, step % stages, state)
+        code.place(*updated)
+        if stages == 1:
+            code.barrier()
+        body.write(pending)
+        return updated
+
+    def drain(step: Size, state: list[Value]) -> Sequence[Value]:
+        return consume(steady + step, (steady + step) % stages, state)
+
+    first = [store for step in range(ahead) for store in start(step)]
+    while_filling()
+    body.write(first)
+    state = code.repeat(steady, state, overlap)
+    wait(0)
+    return code.repeat(ix.minimum(steps, ahead), state, drain)

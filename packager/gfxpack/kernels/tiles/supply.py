@@ -1,0 +1,119 @@
+"""Brings one operand's tiles from global memory into LDS, through the group's load function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from gfxpack.ir import dtypes
+from gfxpack.ir import index as ix
+from gfxpack.ir.index import Size
+from gfxpack.ir.indexmap import Mask, axes, inside, ravel, simplify_mask
+from gfxpack.ir.tensor import Tensor
+from gfxpack.kernels.body import VECTOR_BYTES, Body, PendingStore, lanes
+from gfxpack.kernels.body.arithmetic import cast
+from gfxpack.kernels.body.memory import find_lanes
+from gfxpack.kernels.code.ir import Value
+from gfxpack.kernels.tiles.lds import LdsTile
+
+Origin = Callable[[Size], tuple[Size, Size, Size]]
+"""Where in the `[G, rows, K]` operand the tile of a given step starts."""
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """What one thread moves at a time: `height` rows by `width` along k."""
+
+    row: Size
+    k: Size
+    mine: Mask
+
+
+class Supply:
+    """Whatever lies past the operand's k is zero. Rows past its edge hold anything."""
+
+    def __init__(
+        self, body: Body, operand: Tensor, tile: LdsTile, origin: Origin, asynchronous: bool
+    ) -> None:
+        self.body, self.code, self.operand, self.tile = body, body.code, operand, tile
+        self.origin, self.asynchronous = origin, asynchronous
+        vector = VECTOR_BYTES // tile.dtype.itemsize
+        self.height, self.width, self.rows_first = 1, vector, False
+        _, row_stride, k_stride = operand.mapping.strides()
+        if not _is_contiguous(operand, 2, vector) and 0 < row_stride < k_stride:
+            # Neighbours in memory are in different rows, so threads must go along those.
+            self.rows_first = True
+            if _is_contiguous(operand, 1, vector) and tile.rows % vector == 0:
+                per_thread = tile.rows * tile.depth // (self.code.threads * vector)
+                self.height = vector
+                self.width = min(vector, 1 << max(per_thread.bit_length() - 1, 1))
+
+    def start(self, step: Size, stage: Size) -> list[PendingStore]:
+        """Issue a tile's loads. What is returned must be written before the tile is complete."""
+        code, pending = self.code, []
+        for piece in self._pieces():
+            for row, elements in enumerate(self._load(step, piece)):
+                vector = code.pack([cast(code, x, self.tile.dtype) for x in elements])
+                address = self.tile.address(stage, piece.row + row, piece.k)
+                pending.append(PendingStore(code.holds(piece.mine), address, vector))
+        pending = [store for store in pending if not self._copy_asynchronously(store)]
+        code.start_loads(store.value for store in pending)
+        return pending
+
+    def _pieces(self) -> Iterator[_Piece]:
+        code = self.code
+        down, across = self.tile.rows // self.height, self.tile.depth // self.width
+        for first in range(0, down * across, code.threads):
+            number = code.clamped(code.id + first, down * across)
+            if self.rows_first:
+                row, k = number % down, number // down
+            else:
+                row, k = number // across, number % across
+            mine = simplify_mask([down * across - 1 - code.id - first])
+            yield _Piece(row * self.height, k * self.width, mine)
+
+    def _load(self, step: Size, piece: _Piece) -> list[list[Value]]:
+        """The piece's elements, row by row."""
+        group, first_row, first_k = self.origin(step)
+        _, rows, depth = self.operand.shape
+
+        def elements(row: Size, k: Size, count: int) -> list[Value]:
+            mask = simplify_mask(inside(row, rows) + inside(k, depth))
+            values = self.body.masked(self.operand, (group, row, k), mask, 0)
+            return values * (count // len(values))
+
+        row, k = first_row + piece.row, first_k + piece.k
+        if self.height == 1:
+            return [elements(self.code.clamped(row, rows), k + lanes(self.width), self.width)]
+        columns = (
+            elements(row + lanes(self.height), k + n, self.height) for n in range(self.width)
+        )
+        return [list(each) for each in zip(*columns, strict=True)]
+
+    def _copy_asynchronously(self, store: PendingStore) -> bool:
+        """A vector that goes to LDS just as it is loaded can bypass the registers."""
+        code, load = self.code, store.value
+        whole = load.lanes * load.type.itemsize == VECTOR_BYTES
+        if not self.asynchronous or not whole or load.operator not in ("load", "load_if"):
+            return False
+        if load.operator == "load":
+            source, valid = load.operands[0], code.literal(True, dtypes.boolean)
+        else:
+            valid, base, offset = load.operands
+            source = code.value("address", None, base, code.select(valid, offset, code.lower(0)))
+        with code.when(store.condition):
+            code.effect("copy_async16", store.address, source, valid)
+        return True
+
+
+def _is_contiguous(operand: Tensor, axis: int, width: int) -> bool:
+    """Whether runs of `width` elements along `axis` are neighbours in memory."""
+    at = list(axes(operand.shape))
+    at[axis] = ix.counter("run", ix.ceil_div(operand.shape[axis], width)) * width + lanes(width)
+    position = ravel(operand.mapping(at), operand.base.shape)
+    return find_lanes([position - lanes(width)]) is None
+
+
+def moves_in_vectors(operand: Tensor, itemsize: int) -> bool:
+    """Whether the operand is contiguous along k or along its rows."""
+    return any(_is_contiguous(operand, axis, VECTOR_BYTES // itemsize) for axis in (2, 1))

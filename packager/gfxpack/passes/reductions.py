@@ -1,0 +1,49 @@
+"""Spreading long reductions with few results over the whole GPU."""
+
+from __future__ import annotations
+
+from gfxpack.ir import dtypes, ops
+from gfxpack.ir import index as ix
+from gfxpack.ir.graph import Graph
+from gfxpack.ir.primitives import Map, Reduce, View
+from gfxpack.ir.tensor import Tensor
+
+_LEAST_LENGTH = 1 << 16
+_MOST_ROWS = 32
+_PART = 1 << 13
+
+
+def split_long_reductions(graph: Graph) -> Graph:
+    """Reduce parts first, then their results: two launches, and still a fixed order."""
+
+    def rule(node: Tensor, original: Tensor) -> Tensor | None:
+        if not isinstance(node.op, Reduce) or node.op.kind.startswith("arg"):
+            return None
+        (x,) = node.inputs
+        if not 0 < node.max_size <= _MOST_ROWS or x.max_size < _LEAST_LENGTH * node.max_size:
+            return None
+        if _normalises(graph, original):
+            return None
+        kind, length = node.op.kind, ix.product(x.shape[node.rank :])
+        part = max(_PART, 1 << (ix.high(length).bit_length() + 1) // 2)
+        count = ix.ceil_div(length, part)
+        least, greatest = dtypes.extremes(x.dtype)
+        neutral = {"sum": 0, "prod": 1, "max": least, "min": greatest}[kind]
+        rows = x.cast(dtypes.widened(x.dtype)).reshape([*node.shape, length])
+        rows = ops.pad(rows, [(0, 0)] * node.rank + [(0, count * part - length)], neutral)
+        parts = rows.reshape([*node.shape, count, part]).reduce(kind, -1)
+        return parts.reduce(kind, -1).cast(node.dtype)
+
+    return graph.rewrite(rule)
+
+
+def _normalises(graph: Graph, reduction: Tensor) -> bool:
+    """Whether the result is broadcast back over the rows, which one kernel does in one go."""
+    pending, seen = [reduction], {reduction}
+    for node in pending:
+        if node.max_size >= reduction.inputs[0].max_size:
+            return True
+        users = [x for x in graph.users[node] if x and isinstance(x.op, Map | View)]
+        pending += [user for user in users if user not in seen]
+        seen.update(users)
+    return False

@@ -1,0 +1,66 @@
+"""Merging contractions of one tensor with different weights, such as Q, K and V."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import numpy as np
+
+from gfxpack.ir import ops
+from gfxpack.ir.dtypes import Array
+from gfxpack.ir.graph import Graph
+from gfxpack.ir.primitives import Contract
+from gfxpack.ir.tensor import Tensor, constant
+from gfxpack.passes.constants import value_of
+from gfxpack.passes.patterns import call, match
+from gfxpack.passes.weights import WEIGHTED, column_values, per_column, plus
+
+_BIASED = call("add", WEIGHTED, per_column("bias"))
+_ALIGNMENT = 8  # Columns. A part that starts elsewhere could not be read or written in vectors.
+_MAX_FAMILY = 8  # Each sibling may bring its own epilogue into the one kernel.
+
+
+def merge_siblings(graph: Graph) -> Graph:
+    """Each sibling, with its bias if it has one, becomes a slice of one wider contraction."""
+    families: dict[Tensor, list[Tensor]] = defaultdict(list)
+    for node in graph.nodes:
+        if isinstance(node.op, Contract) and match(WEIGHTED, node):
+            if node.shape[0] == 1 and node.shape[2] % _ALIGNMENT == 0:
+                families[node.inputs[0]].append(node)
+    family_of = {
+        node: family
+        for family in families.values()
+        if 1 < len(family) <= _MAX_FAMILY
+        for node in family
+    }
+    slices: dict[Tensor, Tensor] = {}
+
+    def rule(node: Tensor, original: Tensor) -> Tensor | None:
+        if original in family_of and family_of[original][0] is original:
+            slices.update(_merged(graph, node.inputs[0], family_of[original]))
+        return slices.get(original)
+
+    return graph.rewrite(rule)
+
+
+def _merged(graph: Graph, x: Tensor, family: list[Tensor]) -> dict[Tensor, Tensor]:
+    weights = np.concatenate([value_of(node.inputs[1]) for node in family], axis=1)
+    ends, biases = zip(*(_with_bias(graph, node) for node in family), strict=True)
+    merged = product = ops.contract(x, constant(weights))
+    product.sources = tuple(name for node in family for name in node.sources)
+    if any(end is not node for end, node in zip(ends, family, strict=True)):
+        merged = plus(product, np.concatenate(biases, axis=2))
+        merged.sources = tuple(name for end in ends for name in end.sources)
+    slices, start = {}, 0
+    for end in ends:
+        slices[end] = ops.narrow(merged, 2, start, end.shape[2])
+        start += end.shape[2]
+    return slices
+
+
+def _with_bias(graph: Graph, product: Tensor) -> tuple[Tensor, Array]:
+    """The node that adds a bias to `product` and that bias, or else `product` and zeros."""
+    user, *others = graph.users[product]
+    if user is not None and not others and (found := match(_BIASED, user)):
+        return user, column_values(found["bias"])
+    return product, np.zeros_like(value_of(product.inputs[1])[:, None, :, 0])

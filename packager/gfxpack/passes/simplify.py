@@ -1,0 +1,110 @@
+"""Exact local simplifications, and sharing of equal nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gfxpack.ir import dtypes
+from gfxpack.ir import index as ix
+from gfxpack.ir.graph import Graph
+from gfxpack.ir.indexmap import IndexMap, axes
+from gfxpack.ir.primitives import Constant, Contract, Input, Iota, Map, Reduce, View
+from gfxpack.ir.tensor import Tensor, constant
+from gfxpack.passes.patterns import Captures, Pattern, call, either, match, number, scalar_value
+
+
+def _undo_widening(node: Tensor, found: Captures) -> Tensor | None:
+    x, middle = found["x"], node.inputs[0]
+    exact = dtypes.is_float(x.dtype) and dtypes.widened(x.dtype) == middle.dtype
+    return x.cast(node.dtype) if exact else None
+
+
+_IDENTITIES: dict[str, tuple[Pattern, Callable[[Tensor, Captures], Tensor | None]]] = {
+    function: (pattern, lambda _, found: found["x"])
+    for function, pattern in {
+        "add": call("add", "x", number(0)),
+        "sub": call("sub", "x", number(0)),
+        "mul": call("mul", "x", number(1)),
+        "div": call("div", "x", number(1)),
+        "not": call("not", call("not", "x")),
+        "select": either(
+            call("select", number(True), "x", "other"), call("select", number(False), "other", "x")
+        ),
+    }.items()
+} | {"cast": (call("cast", call("cast", "x")), _undo_widening)}
+
+
+def simplify(graph: Graph) -> Graph:
+    return graph.rewrite(lambda node, _: _simplified(node))
+
+
+def share_common_nodes(graph: Graph) -> Graph:
+    """Common subexpressions become one node. Dead ones need no pass: nothing leads to them."""
+    seen: dict[object, Tensor] = {}
+    return graph.rewrite(
+        lambda node, _: seen.setdefault((node.op, node.shape, node.dtype, node.inputs), node)
+    )
+
+
+def _simplified(node: Tensor) -> Tensor:
+    match node.op:
+        case Input():
+            return node
+        case _ if node.max_size == 0:
+            return node if isinstance(node.base.op, Constant) else _filled(node, 0)
+        case Constant(array) if array.size > 1 and _is_uniform(array):
+            return _filled(node, array.flat[0])
+        case View(mapping, fill) if mapping.mask == (-1,) or node.base.max_size == 0:
+            return _filled(node, fill)
+        case Contract() if node.inputs[0].max_size == 0:
+            return _filled(node, 0)
+        case Reduce(kind) if node.inputs[0].shape[node.rank :].count(1) == node.op.depth:
+            return (
+                _filled(node, 0) if kind.startswith("arg") else node.inputs[0].reshape(node.shape)
+            )
+        case Map(function):
+            return _without_identity(node, function) or _before_broadcast(node) or node
+    return node
+
+
+def _filled(like: Tensor, value: dtypes.Number) -> Tensor:
+    return constant(value, like.dtype).broadcast(like.shape)
+
+
+def _is_uniform(array: dtypes.Array) -> bool:
+    bits = array.view(f"u{array.itemsize}")
+    return bool(bits.flat[0] == bits.flat[-1] and np.all(bits == bits.flat[0]))
+
+
+def _without_identity(node: Tensor, function: str) -> Tensor | None:
+    if function == "pow" and (exponent := scalar_value(node.inputs[1])) in (1, 2, 3):
+        x = node.inputs[0]
+        return x if exponent == 1 else _simplified(x * x if exponent == 2 else x * x * x)
+    if function in _IDENTITIES:
+        pattern, replace = _IDENTITIES[function]
+        if found := match(pattern, node):
+            return replace(node, found)
+    return None
+
+
+def _before_broadcast(node: Tensor) -> Tensor | None:
+    """Compute once along the axes over which every operand is only repeated."""
+    if not all(isinstance(operand.op, View | Iota) for operand in node.inputs):
+        return None
+    shape = tuple(
+        extent if any(_varies(operand, axis) for operand in node.inputs) else 1
+        for axis, extent in enumerate(node.shape)
+    )
+    if shape == node.shape:
+        return None
+    corner = IndexMap(shape, node.shape, axes(shape))
+    operands = [operand.view(corner) for operand in node.inputs]
+    return _simplified(Tensor(node.op, operands, shape, node.dtype)).broadcast(node.shape)
+
+
+def _varies(operand: Tensor, axis: int) -> bool:
+    if isinstance(operand.op, Iota):
+        return bool(ix.variables(axes(operand.shape)[axis]) & ix.variables(operand.op.value))
+    return operand.mapping.reads(axis)
