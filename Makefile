@@ -4,7 +4,7 @@ PYTHON ?= python3
 DEVICE ?= emu
 
 BIN := .venv/bin
-C_SOURCES := $(shell find csrc -name '*.[ch]')
+C_SOURCES := $(shell find csrc tests -name '*.[ch]')
 NATIVE_SOURCES := $(shell find csrc) runtime/build_native.py
 
 .PHONY: help demo test lint conformance format clean
@@ -29,7 +29,7 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	@echo "clang-format --dry-run csrc" && $(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
+	@echo "clang-format --dry-run" && $(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
 
 conformance: .venv/installed-conformance .venv/native
 	$(BIN)/pytest -v tests/conformance --device $(DEVICE)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import onnx
+    from numpy.typing import ArrayLike
 
 
 def build(
@@ -16,8 +17,9 @@ def build(
     targets: Sequence[str | os.PathLike[str]],
     output: str | os.PathLike[str],
     precision: str | None = None,
-    dims: Mapping[str, int | tuple[int, int]] | None = None,
+    dims: Mapping[str, int | tuple[int, int] | str] | None = None,
     shapes: Mapping[str, Sequence[int | tuple[int, int]]] | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
     fast_math: bool = False,
     jobs: int | None = None,
     cache: bool = True,
@@ -30,8 +32,10 @@ def build(
         targets: GPU names, product names, or paths of target files.
         output: Where to write the bundle.
         precision: "fp16", or None for the model's own. Inputs and outputs keep their types.
-        dims: A size, or inclusive (low, high) bounds, for each symbolic dimension.
-        shapes: The same by input name, with a size or bounds for each axis.
+        dims: For each symbolic dimension a size, inclusive (low, high) bounds, or a sum of
+            products of other dimensions, such as "past+sequence".
+        shapes: By input name, a size or bounds for each axis.
+        constants: Values for inputs that must be known now, such as a Reshape's shape.
         fast_math: Allow rewrites that change rounding by more than reassociation does.
         jobs: How many kernels to compile at once; by default, one per core.
         cache: Whether to reuse and keep compiled kernels.
@@ -45,4 +49,4 @@ def build(
     from gfxpack.request import make_request
 
     options = Options(precision=precision, fast_math=fast_math, jobs=jobs, cache=cache)
-    build_bundle(make_request(model, targets, output, options, dims, shapes, compress))
+    build_bundle(make_request(model, targets, output, options, dims, shapes, constants, compress))

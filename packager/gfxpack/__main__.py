@@ -1,0 +1,7 @@
+"""`python -m gfxpack` is the `gfxpack` command."""
+
+import sys
+
+from gfxpack.cli import main
+
+sys.exit(main())

@@ -1,0 +1,79 @@
+"""Parses the command line, and turns errors into a sentence and an exit status."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from types import ModuleType
+
+from cyclopts import App, CycloptsError, Parameter
+
+from gfxpack.cli.build import build
+from gfxpack.cli.cache import cache
+from gfxpack.cli.inspect import inspect
+from gfxpack.cli.run import run
+from gfxpack.cli.selftest import selftest
+from gfxpack.cli.targets import targets
+from gfxpack.cli.verify import verify
+from gfxpack.errors import Error, UsageError
+
+COMMANDS: tuple[Callable[..., int | None], ...] = (
+    build,
+    run,
+    verify,
+    inspect,
+    targets,
+    selftest,
+    cache,
+)
+FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 128 + signal.SIGINT
+
+
+def make_app() -> App:
+    app = App(
+        name="gfxpack",
+        help="Compile neural networks into bundles that a tiny runtime executes on AMD GPUs.",
+        version=lambda: _runtime().__version__,
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+        suppress_keyboard_interrupt=False,
+    )
+    for position, command in enumerate(COMMANDS):
+        app.command(command, sort_key=position)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    app = make_app()
+    try:
+        status = app(arguments, print_error=False, exit_on_error=False)
+        sys.stdout.flush()
+    except CycloptsError as error:
+        command = " ".join(["gfxpack", *(word for word in arguments[:1] if word in app)])
+        return _fail(f"{error}\n  See `{command} --help`.", WRONG_USAGE)
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    except (UsageError, _runtime().UsageError) as error:
+        return _fail(error, WRONG_USAGE)
+    except (Error, _runtime().Error, OSError) as error:
+        return _fail(error, FAILED)
+    except MemoryError:
+        return _fail("out of memory.", FAILED)
+    except KeyboardInterrupt:
+        return _fail("interrupted.", INTERRUPTED)
+    return int(status or 0) if arguments else WRONG_USAGE
+
+
+def _runtime() -> ModuleType:
+    """Imported late: it loads NumPy, which would double the time that `--help` takes."""
+    return import_module("gfxpack_runtime")
+
+
+def _fail(message: object, status: int) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return status

@@ -1,0 +1,69 @@
+"""What the commands' output has in common. Users' names are always text, never markup."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+
+_UNLIMITED_WIDTH = 10_000
+
+
+def show(*blocks: RenderableType) -> None:
+    """Print text and tables. Lines are never wrapped for a pipe, so that `grep` sees them whole."""
+    width = None if sys.stdout.isatty() else _UNLIMITED_WIDTH
+    console = Console(width=width, markup=False, emoji=False, highlight=False)
+    with console.capture() as captured:
+        console.print(*blocks, sep="\n")
+    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n", flush=True)
+
+
+def table(*headers: str, right: Iterable[str] = ()) -> Table:
+    """An empty table, with the columns named in `right` aligned to the right."""
+    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for header in headers:
+        result.add_column(header, justify="right" if header in right else "left", overflow="fold")
+    return result
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def printable(name: str) -> str:
+    """A name from a model, with control characters spelt out so that a terminal shows them."""
+    return name if name.isprintable() else repr(name)
+
+
+def format_bytes(count: int) -> str:
+    for unit, size in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count} B"
+
+
+def format_count(count: int, noun: str) -> str:
+    return f"{count} {noun}" + ("" if count == 1 else "s")
+
+
+def format_tensor(name: str, dtype: str, shape: Iterable[object]) -> str:
+    return f"{printable(name)}: {dtype}[{printable(', '.join(map(str, shape)))}]"
+
+
+@contextmanager
+def progress_bar(first: str, then: str) -> Iterator[Callable[[int, int], None] | None]:
+    """On a terminal, show `first` until the yielded function reports (done, total) of `then`."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+
+    columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task(first, total=None)
+        yield lambda done, total: progress.update(
+            task, description=then, completed=done, total=total
+        )

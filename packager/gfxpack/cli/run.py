@@ -1,0 +1,41 @@
+"""`gfxpack run`."""
+
+from pathlib import Path
+
+from gfxpack.cli.output import format_tensor
+
+
+def run(
+    bundle: Path,
+    /,
+    *,
+    inputs: Path | None = None,
+    outputs: Path | None = None,
+    device: str = "auto",
+) -> None:
+    """Run a bundle on the arrays of a .npz file.
+
+    Example: `gfxpack run model.gfxpack --device emu --inputs in.npz --outputs out.npz`
+
+    Parameters
+    ----------
+    bundle
+        A file made by `gfxpack build`.
+    inputs
+        Arrays under the model's own input names, as `numpy.savez` writes them.
+    outputs
+        Where to write the results, under the model's own output names.
+    device
+        `auto`, `hip[:N]`, `cuda[:N]` or `emu[:gfx1151]`. `auto` never emulates.
+    """
+    import gfxpack_runtime
+    from gfxpack_runtime._files import load_npz, save_npz
+
+    arrays = load_npz(inputs) if inputs else {}
+    with gfxpack_runtime.load(bundle, device) as model:
+        results = model.run(arrays)
+    if outputs:
+        save_npz(outputs, results)
+    print(f"Ran on {model.device}.")
+    for name, array in results.items():
+        print(f"  {format_tensor(name, array.dtype.name, array.shape)}")

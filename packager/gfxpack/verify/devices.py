@@ -1,0 +1,27 @@
+"""Where each of a bundle's targets can run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import gfxpack_runtime
+from gfxpack_runtime._devices import Device, list_devices, list_gpus
+
+
+def choose_devices(bundle: Path, targets: Sequence[str], request: str) -> dict[str, Device]:
+    """A device for each target that `request` can run. "auto" prefers a GPU to the emulator."""
+    if request == "auto":
+        offered = [*list_gpus(), *list_devices("emu")]
+    elif request == "emu":
+        offered = list_devices("emu")
+    else:
+        # The runtime knows how devices are spelt, and explains why one will not do.
+        with gfxpack_runtime.load(bundle, request) as model:
+            driver, chosen = model.device.partition(":")[0], model.device
+        offered = [
+            each for each in list_devices(driver) if request == driver or each.device == chosen
+        ]
+    return {each.target: each for each in reversed(offered) if each.target in targets}
+
+
+def is_emulated(device: Device) -> bool:
+    return device.device.startswith("emu:")

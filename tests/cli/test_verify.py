@@ -1,0 +1,90 @@
+import re
+from dataclasses import replace
+
+import onnx
+
+from gfxpack import builder
+from support.command import gfxpack, succeed
+from support.models import normal, parse_model
+
+VERIFY = ("verify", "model.gfxpack", "--model", "model.onnx")
+
+
+def errors(out):
+    return [float(error) for error in re.findall(r" y +(\S+e-\d+)", out)]
+
+
+def test_every_target_runs_at_both_ends_of_a_range_and_between(built):
+    out = succeed(*VERIFY, "--device", "emu")
+    assert "Reference: ONNX Runtime" in out
+    assert re.findall(r"(\w+): ran in the emulator, in checking mode", out) == ["gfx1151", "gfx942"]
+    assert re.findall(r"rows=(\d+)", out) == ["1", "15", "40"] * 2
+    assert [1e-5 < error < 1e-3 for error in errors(out)] == [True] * 6
+    assert out.endswith("Verified 2 targets.\n")
+
+
+def test_given_inputs_and_one_device(built):
+    out = succeed(*VERIFY, "--inputs", "in.npz", "--device", "emu:gfx942")
+    assert len(errors(out)) == 1
+    assert out.endswith("Verified 1 target. Not run: gfx1151.\n")
+
+
+def test_constants_and_tied_dimensions_reach_the_reference():
+    text = """(float[a] x, float[b] z, float[total] w, int64[2] shape) => (float[?, ?] y) {
+        joined = Concat<axis = 0>(x, z)
+        product = Mul(joined, w)
+        y = Reshape(product, shape)
+    }"""
+    onnx.save(parse_model(text), "model.onnx")
+    flags = ("--dim", "a=1..5", "--dim", "b=3", "--dim", "total=a+b", "--constant", "shape=-1,1")
+    succeed("build", "model.onnx", "--target", "gfx1151", *flags, "-o", "model.gfxpack")
+    assert re.findall(r"a=(\d+)", succeed(*VERIFY)) == ["1", "3", "5"]
+
+
+def test_other_weights_fail(built):
+    model = onnx.load("model.onnx")
+    scaled = onnx.numpy_helper.from_array(normal(32, 48, scale=1.02), "weight")
+    model.graph.initializer[0].CopyFrom(scaled)
+    onnx.save(model, "model.onnx")
+    status, out, err = gfxpack(*VERIFY)
+    assert status == 1
+    assert "is not the very file" in out
+    assert (
+        err == "error: verification failed on gfx1151, gfx942: output 'y' is past the tolerance.\n"
+    )
+
+
+def test_a_tolerance_for_each_element(built):
+    assert gfxpack(*VERIFY, "--rtol", "1e-2", "--atol", "2e-2").status == 0
+    assert gfxpack(*VERIFY, "--rtol", "1e-6", "--atol", "1e-6").status == 1
+    assert gfxpack(*VERIFY, "--rtol", "-1").status == 2
+
+
+def test_one_broken_target_fails_the_bundle(built, monkeypatch):
+    compile_graph = builder.compile_graph
+
+    def without_launches_for_gfx942(*arguments):
+        bundle = compile_graph(*arguments)
+        (entry,) = bundle.entries
+        idle = tuple(replace(program, steps=()) for program in entry.programs["gfx942"])
+        return replace(
+            bundle, entries=(replace(entry, programs={**entry.programs, "gfx942": idle}),)
+        )
+
+    monkeypatch.setattr(builder, "compile_graph", without_launches_for_gfx942)
+    succeed(*built)
+    status, _, err = gfxpack(*VERIFY, "--device", "emu")
+    assert status == 1
+    assert err.startswith("error: verification failed on gfx942: ")
+
+
+def test_a_target_that_nothing_can_run_is_never_called_verified(built):
+    build = ("build", "model.onnx", "--dim", "rows=4", "-o", "model.gfxpack", "--target")
+    succeed(*build, "sm_90,gfx1151")
+    out = succeed(*VERIFY, "--device", "emu")
+    assert "sm_90: builds only" in out
+    assert out.endswith("Verified 1 target. Not run: sm_90.\n")
+    succeed(*build, "sm_90")
+    status, _, err = gfxpack(*VERIFY, "--device", "emu")
+    assert status == 1
+    assert "nothing was verified" in err

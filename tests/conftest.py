@@ -1,0 +1,63 @@
+"""`--device` chooses where the execution tests run: in the emulator, or on real hardware."""
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+# One of each kind of matrix unit: WMMA with and without repeated operands, and MFMA.
+EMULATED_TARGETS = ("gfx1151", "gfx1201", "gfx942")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device",
+        default="emu",
+        help="where execution tests run: emu (the default), emu:PROCESSOR, hip[:N] or cuda[:N]",
+    )
+
+
+def pytest_configure(config):
+    wanted = config.option.device
+    targets = EMULATED_TARGETS if wanted == "emu" else [_find_device(wanted).target]
+
+    class Targets:
+        @pytest.fixture(params=targets)
+        def target(self, request):
+            """The name of each target under test."""
+            return request.param
+
+    config.pluginmanager.register(Targets())
+
+
+@pytest.fixture
+def device(request, target):
+    """The name under which `gfxpack_runtime.load` finds a device for `target`."""
+    wanted = request.config.option.device
+    if wanted == "emu":
+        return f"emu:{target}"
+    found = _find_device(wanted)
+    if found.target != target:
+        pytest.skip(f"{found.device} is not a {target}")
+    return found.device
+
+
+@pytest.fixture
+def runner(target, device, tmp_path):
+    """Builds and runs ONNX models on the device under test."""
+    from support.runner import Runner
+
+    return Runner(target, device, tmp_path)
+
+
+def _find_device(request):
+    import gfxpack_runtime
+    from gfxpack_runtime._devices import list_devices
+
+    try:
+        devices = list_devices(request.partition(":")[0])
+    except gfxpack_runtime.Error as error:
+        raise pytest.UsageError(f"--device {request}: {error}") from None
+    for found in devices:
+        if ":" not in request or found.device == request:
+            return found
+    raise pytest.UsageError(f"--device {request}: there is no such device.")

@@ -1,0 +1,17 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+DEMO = Path(__file__).parents[1] / "examples" / "demo.py"
+
+
+def test_without_a_network_the_demo_goes_on_with_a_generated_model(tmp_path):
+    offline = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "hub")}
+    out = subprocess.check_output([sys.executable, DEMO, tmp_path], env=offline, text=True)
+    assert "The download failed" in out
+    assert re.search(r"Verified \d targets", out)
+    ranking = out.partition("Nearest to")[2].splitlines()[1:]
+    assert "neural network" in ranking[0]
+    assert "dough" in ranking[-1] or "GPU" in ranking[-1]
