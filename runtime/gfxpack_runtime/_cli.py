@@ -11,6 +11,7 @@ from gfxpack_runtime._errors import Error, UsageError
 from gfxpack_runtime._files import load_npz, save_npz
 from gfxpack_runtime._manifest import Record
 from gfxpack_runtime._model import load
+from gfxpack_runtime._selftest import run_selftest
 from gfxpack_runtime._summary import summarize
 from gfxpack_runtime._version import __version__
 
@@ -81,6 +82,24 @@ def inspect(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def add_selftest(commands: Any) -> None:
+    parser = commands.add_parser(
+        "selftest",
+        help="test a GPU's features with a bundle from `gfxpack selftest -o`",
+        epilog="example: gfxpack-runtime selftest selftest.gfxpack --device hip",
+    )
+    parser.add_argument("bundle")
+    add_device_option(parser)
+    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    parser.set_defaults(handler=selftest)
+
+
+def selftest(arguments: argparse.Namespace) -> int:
+    report = run_selftest(arguments.bundle, arguments.device)
+    print(report.as_json() if arguments.json else report.as_text())
+    return 0 if report.passed else FAILED
+
+
 def _spell_tensor(tensor: Record) -> str:
     return f"{tensor['name']!r}: {tensor['dtype']}[{', '.join(map(str, tensor['shape']))}]"
 
@@ -91,7 +110,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for add_command in (add_run, add_inspect):
+    for add_command in (add_run, add_inspect, add_selftest):
         add_command(commands)
     arguments = parser.parse_args(argv)
     try:

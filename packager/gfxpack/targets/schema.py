@@ -40,8 +40,7 @@ class _InstructionTable:
 def target_from_table(table: dict[str, Any]) -> Target:
     """The target that a GPU's table, already laid over its family's, describes."""
     table = dict(table)
-    if "name" in table:
-        table.setdefault("processor", table["name"])
+    table.setdefault("processor", table.get("name"))
     instructions = table.pop("matrix", {})
     if not isinstance(instructions, dict):
         raise InvalidTableError("'matrix' must hold one [matrix.NAME] table per instruction")
@@ -73,6 +72,8 @@ def _check_target(target: Target) -> None:
             raise InvalidTableError(
                 f"'{part}' ({getattr(target, part)}) exceeds '{whole}' ({getattr(target, whole)})"
             )
+    if not all(0 < step < target.wave_size for step in target.lds_phase):
+        raise InvalidTableError(f"'lds_phase' must hold numbers from 1 to {target.wave_size - 1}")
     if target.buffer_flags >= 1 << 32:
         raise InvalidTableError("'buffer_flags' must fit in 32 bits")
     if target.async_copy and target.backend != "nvptx":

@@ -57,7 +57,7 @@ class Target:
     lds_banks: int  # Each is four bytes wide.
     lds_bytes_per_clock: int  # Per unit.
     # The lanes whose 16-byte reads are served together differ by exclusive ors of these.
-    lds_phase: tuple[int, ...] = (1, 2, 4)
+    lds_phase: tuple[int, ...]
 
     registers_per_lane: int  # The most that one wave may use.
     register_file: int  # Registers per lane that the waves of one SIMD share.

@@ -14,6 +14,7 @@ import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -100,12 +101,16 @@ class Cache:
     def clear(self) -> CacheUsage:
         """Deletes every kernel, and says what that freed."""
         before = self.usage()
-        shutil.rmtree(self.root / "kernels", ignore_errors=True)
-        if before.kernels and self.usage() == before:
-            raise Error(f"cannot delete the kernels in '{self.root}': check its permissions.")
+        shutil.rmtree(self.root / "kernels", onerror=_report_lack_of_rights)
         return before
 
 
 def default_cache() -> Cache:
     """The cache in the user's cache folder, which follows XDG_CACHE_HOME on Linux."""
     return Cache(platformdirs.user_cache_path("gfxpack", appauthor=False))
+
+
+def _report_lack_of_rights(_: object, path: str, failure: tuple[Any, BaseException, Any]) -> None:
+    # Other failures come from builds that add and remove files meanwhile.
+    if isinstance(failure[1], PermissionError):
+        raise Error(f"cannot delete '{path}' from the cache: permission denied.")

@@ -5,6 +5,7 @@ import hashlib
 import importlib.metadata
 import importlib.util
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -104,6 +105,11 @@ def _run(arguments: tuple[str, ...], stdin: bytes, task: str) -> bytes:
         result = subprocess.run([_zig(), *arguments], input=stdin, capture_output=True, check=False)
     except OSError as error:
         raise Error(f"cannot run the kernel compiler '{_zig()}': {error.strerror}.") from None
+    if unknown := re.search(rb"unknown target CPU '(.*)'", result.stderr):
+        raise Error(
+            f"the toolchain ({toolchain_version()}) does not know the processor "
+            f"'{unknown[1].decode()}': check the target file's 'name' and 'processor'."
+        )
     if result.returncode != 0:
         lines = result.stderr.decode(errors="replace").splitlines()[:_DIAGNOSTIC_LINES]
         report = "\n  ".join(lines) or f"it ended with status {result.returncode}"

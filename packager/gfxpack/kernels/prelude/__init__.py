@@ -11,7 +11,7 @@ from importlib import resources
 
 from gfxpack.targets import FEATURES, Target
 
-_MATHS = ("basic", "series", "exponential", "hyperbolic", "trigonometric")
+_MATHS = ("integer", "basic", "series", "exponential", "hyperbolic", "trigonometric")
 
 
 @dataclass(frozen=True)

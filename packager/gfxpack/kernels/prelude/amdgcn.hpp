@@ -33,21 +33,27 @@ DEVICE u32 uniform(u32 value) {
 }
 
 // Zero unless `valid`, with no branch: a buffer load past its descriptor's end touches no memory.
-// `base` is the same in all lanes, and the offset is under 2 GiB.
-template <class T> DEVICE T load_if(bool valid, const void *base, u32 byte_offset) {
+// `base` and `wave_offset` are the same in all lanes, and the offsets add up to under 2 GiB.
+template <class T>
+DEVICE T load_if(bool valid, const void *base, u32 byte_offset, u32 wave_offset = 0) {
     constexpr u32 end = 0x80000000u;
     auto buffer = __builtin_amdgcn_make_buffer_rsrc(const_cast<void *>(base), 0, end, BUFFER_FLAGS);
     u32 offset = valid ? byte_offset : end;
     if constexpr (sizeof(T) == 1)
-        return bit_cast<T>(__builtin_amdgcn_raw_buffer_load_b8(buffer, offset, 0, 0));
+        return __builtin_bit_cast(
+            T, __builtin_amdgcn_raw_buffer_load_b8(buffer, offset, wave_offset, 0));
     else if constexpr (sizeof(T) == 2)
-        return bit_cast<T>(__builtin_amdgcn_raw_buffer_load_b16(buffer, offset, 0, 0));
+        return __builtin_bit_cast(
+            T, __builtin_amdgcn_raw_buffer_load_b16(buffer, offset, wave_offset, 0));
     else if constexpr (sizeof(T) == 4)
-        return bit_cast<T>(__builtin_amdgcn_raw_buffer_load_b32(buffer, offset, 0, 0));
+        return __builtin_bit_cast(
+            T, __builtin_amdgcn_raw_buffer_load_b32(buffer, offset, wave_offset, 0));
     else if constexpr (sizeof(T) == 8)
-        return bit_cast<T>(__builtin_amdgcn_raw_buffer_load_b64(buffer, offset, 0, 0));
+        return __builtin_bit_cast(
+            T, __builtin_amdgcn_raw_buffer_load_b64(buffer, offset, wave_offset, 0));
     else
-        return bit_cast<T>(__builtin_amdgcn_raw_buffer_load_b128(buffer, offset, 0, 0));
+        return __builtin_bit_cast(
+            T, __builtin_amdgcn_raw_buffer_load_b128(buffer, offset, wave_offset, 0));
 }
 
 namespace hardware {

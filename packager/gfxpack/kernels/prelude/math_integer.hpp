@@ -3,28 +3,27 @@
 namespace integer {
 
 template <class T> DEVICE T divide(T a, T b) {
-  return b == 0 ? T(0) : b < 0 && b == T(-1) ? T(0 - u64(a)) : T(a / b);
+    return b == 0 ? T(0) : b < 0 && b == T(-1) ? T(0 - u64(a)) : T(a / b);
 }
 
 template <class T> DEVICE T remainder(T a, T b) {
-  return b == 0 || (b < 0 && b == T(-1)) ? T(0) : T(a % b);
+    return b == 0 || (b < 0 && b == T(-1)) ? T(0) : T(a % b);
 }
 
 template <class T> DEVICE T shift_left(T a, T bits) {
-  return u64(bits) < 8 * sizeof(T) ? T(u64(a) << bits) : T(0);
+    return u64(bits) < 8 * sizeof(T) ? T(u64(a) << bits) : T(0);
 }
 
 template <class T> DEVICE T shift_right(T a, T bits) {
-  return u64(bits) < 8 * sizeof(T) ? T(a >> bits) : T(a < 0 ? -1 : 0);
+    return u64(bits) < 8 * sizeof(T) ? T(a >> bits) : T(a < 0 ? -1 : 0);
 }
 
 template <class T> DEVICE T pow(T base, T exponent) {
-  if (exponent < 0)
-    return base == 1 || base == -1 ? (exponent & 1 ? base : T(1)) : T(0);
-  u64 result = 1;
-  for (u64 square = base; exponent; exponent >>= 1, square *= square)
-    result *= exponent & 1 ? square : 1;
-  return T(result);
+    if (exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : T(1)) : T(0);
+    u64 result = 1;
+    for (u64 square = base; exponent; exponent >>= 1, square *= square)
+        result *= exponent & 1 ? square : 1;
+    return T(result);
 }
 
 } // namespace integer

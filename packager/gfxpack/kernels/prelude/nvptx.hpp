@@ -62,12 +62,14 @@ DEVICE f32 rsqrt(f32 x) {
 } // namespace hardware
 
 // Zero unless `valid`. A predicate rather than a branch, so that nothing waits for the load early.
-template <class T> DEVICE T load_if(bool valid, const void *base, u32 byte_offset) {
+template <class T>
+DEVICE T load_if(bool valid, const void *base, u32 byte_offset, u32 wave_offset = 0) {
 #define LOAD_IF(instruction, address_operand, valid_operand, ...)                                  \
     asm volatile("{ .reg .pred p; setp.ne.u32 p, " valid_operand ", 0; @p ld.global." instruction  \
                  ", [" address_operand "]; }"                                                      \
                  : __VA_ARGS__                                                                     \
-                 : "l"(hardware::global_address(base) + byte_offset), "r"(u32(valid)))
+                 : "l"(hardware::global_address(base) + byte_offset + wave_offset),                \
+                   "r"(u32(valid)))
     vec<u32, 4> words = 0;
     if constexpr (sizeof(T) == 1) {
         LOAD_IF("u8 %0", "%1", "%2", "+r"(words[0]));

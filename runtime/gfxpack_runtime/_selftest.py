@@ -1,0 +1,126 @@
+"""Runs a bundle that `gfxpack selftest -o` wrote, and judges each of its checks."""
+
+import hashlib
+import json
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from gfxpack_runtime._arguments import Array
+from gfxpack_runtime._devices import list_devices, list_gpus
+from gfxpack_runtime._errors import Error, NoDeviceError
+from gfxpack_runtime._library import StrPath
+from gfxpack_runtime._manifest import Record, read_manifest
+from gfxpack_runtime._model import Model, load
+
+PASS, FAIL, BYPASSED = "PASS", "FAIL", "BYPASSED"
+
+
+class Outcome(NamedTuple):
+    name: str
+    status: str
+    detail: str
+
+
+class Report(NamedTuple):
+    target: str
+    device: str
+    outcomes: list[Outcome]
+
+    @property
+    def passed(self) -> bool:
+        return all(outcome.status != FAIL for outcome in self.outcomes)
+
+    def as_json(self) -> str:
+        record = {"target": self.target, "device": self.device, "passed": self.passed}
+        checks = [outcome._asdict() for outcome in self.outcomes]
+        return json.dumps({**record, "checks": checks}, indent=2)
+
+    def as_text(self) -> str:
+        width = max(len(outcome.name) for outcome in self.outcomes)
+        lines = [
+            f"{status:<9} {name:<{width}}  {detail}".rstrip()
+            for name, status, detail in self.outcomes
+        ]
+        counts = Counter(outcome.status for outcome in self.outcomes)
+        place = "in the emulator" if self.device.startswith("emu") else "on a GPU"
+        summary = (
+            f"{self.target}, {place} ({self.device}): "
+            f"{counts[PASS]} passed, {counts[FAIL]} failed, {counts[BYPASSED]} bypassed."
+        )
+        return "\n".join([*lines, "", summary])
+
+
+def run_selftest(path: StrPath, device: str = "auto") -> Report:
+    """The device "auto" is a GPU of the bundle's target if there is one, and else the emulator."""
+    provenance = read_manifest(path).get("provenance")
+    if not isinstance(provenance, dict) or "selftest" not in provenance:
+        raise Error(f"'{path}' is not a self-test; `gfxpack selftest -o FILE` writes one.")
+    try:
+        target, checks = provenance["selftest"]["target"], provenance["selftest"]["checks"]
+        if not checks:
+            raise ValueError("it is empty")
+        with load(path, _find_device(target) if device == "auto" else device) as model:
+            return Report(model.target, model.device, [_run(model, check) for check in checks])
+    except (LookupError, TypeError, ValueError) as error:
+        raise Error(f"'{path}' is damaged: its list of checks is malformed ({error}).") from None
+
+
+def distance_in_ulps(actual: Array, expected: Array) -> Array:
+    """How many steps apart two floats are. 0 and -0 are neighbours, and NaN is near only NaN."""
+    unsigned = np.dtype(f"u{actual.itemsize}")
+    sign = unsigned.type(1 << 8 * actual.itemsize - 1)
+    bits = np.stack([actual, expected]).view(unsigned)
+    ranks = np.where(bits & sign, ~bits, bits | sign)
+    distance = (ranks.max(axis=0) - ranks.min(axis=0)).astype(np.float64)
+    not_numbers = np.isnan(actual).astype(int) + np.isnan(expected)
+    return np.select([not_numbers == 2, not_numbers == 1], [0, np.inf], distance)
+
+
+def _find_device(target: str) -> str:
+    for devices in (list_gpus, lambda: list_devices("emu")):
+        for found in devices():
+            if found.target == target:
+                return found.device
+    raise NoDeviceError(
+        f"{target} builds only: this machine has no such GPU, and the emulator has none.\n"
+        "  Run `gfxpack-runtime selftest FILE` on one, with the FILE of `gfxpack selftest -o FILE`."
+    )
+
+
+def _run(model: Model, check: Record) -> Outcome:
+    name = str(check["name"])
+    if "status" in check:
+        return Outcome(name, BYPASSED if check["status"] == BYPASSED else FAIL, check["detail"])
+    try:
+        outputs = model.run({}, entry=name)
+    except Error as error:
+        return Outcome(name, FAIL, " ".join(str(error).split()))
+    if hashlib.sha256(outputs["expected"].tobytes()).hexdigest() != check["sha256"]:
+        return Outcome(name, FAIL, "a plain copy through the device changed the data")
+    actual, expected = (outputs[key].view(check["dtype"]) for key in ("result", "expected"))
+    return Outcome(name, *_judge(actual, expected, check))
+
+
+def _judge(actual: Array, expected: Array, check: Record) -> tuple[str, str]:
+    detail = ""
+    if actual.dtype.kind != "f":
+        wrong = actual != expected
+    elif check["absolute"]:
+        wrong = ~np.isclose(actual, expected, rtol=0, atol=check["absolute"])
+    else:
+        distance = distance_in_ulps(actual, expected)
+        wrong = distance > check["ulps"]
+        if check["ulps"]:
+            detail = f"{distance.max():.0f} ULP, of {check['ulps']} allowed"
+    if not wrong.any():
+        return PASS, detail
+
+    first, rows = int(wrong.argmax()), check["rows"]
+    row, element = divmod(first, wrong.size // max(len(rows), 1))
+    where = f"element {element}" + (f" of {rows[row]}" if rows else "")
+    return FAIL, (
+        f"{wrong.sum()} of {wrong.size} values are wrong; "
+        f"{where} is {actual[first]!s}, not {expected[first]!s}"
+    )

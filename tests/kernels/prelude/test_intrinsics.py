@@ -1,0 +1,58 @@
+"""The code that the prelude's intrinsics become. The self-test checks what they compute."""
+
+import re
+
+import pytest
+
+from gfxpack.kernels.prelude import prelude
+from gfxpack.targets import resolve
+from support.checks import ONE_PER_FAMILY, compile_body
+
+BRANCH = re.compile(r"s_cbranch|saveexec|v_cmpx|\bbra\b")
+
+
+def test_a_kernel_gets_just_the_functions_that_it_needs():
+    text = prelude(resolve("gfx942"), "math::tanh(x); // not math::sin")
+    assert "tanh_series(f32 z)" in text
+    assert "sin_series" not in text
+    assert "sin_series" in prelude(resolve("gfx942"))
+
+
+@pytest.mark.parametrize("name", ["gfx942", "gfx1151", "gfx1201"])
+def test_a_guarded_load_stays_in_flight_across_a_barrier_that_waits_for_lds(name):
+    body = """
+        SHARED_MEMORY(lds, 256);
+        auto next = load_if<vec<u32, 4>>(i < 50, data, 16 * i);
+        lds[i] = i;
+        barrier();
+        ((vec<u32, 4> *)data)[i] = next + lds[i ^ 33];"""
+    # With two waves, the barrier cannot be left out.
+    kernel = f"KERNEL(128, 1) void pair(char *data) {{ u32 i = thread_id(); {body} }}"
+    assembly = compile_body("", name, kernel).assembly
+    before_barrier = assembly[: assembly.index("s_barrier")]
+    assert "buffer_load" in before_barrier
+    assert re.search(r"ds_(write|store).*(lgkmcnt\(0\)|dscnt 0x0)", before_barrier, re.DOTALL)
+    assert not re.search("vmcnt|loadcnt", before_barrier)
+    assert not BRANCH.search(assembly)
+
+
+@pytest.mark.parametrize(
+    ("name", "through_lds"),
+    [("gfx942", 2), ("gfx950", 0), ("gfx1030", 0), ("gfx1151", 0), ("gfx1201", 0)],
+)
+def test_a_wave_reduction_avoids_the_lds_crossbar_where_it_can(name, through_lds):
+    masks = [1 << bit for bit in range(resolve(name).wave_size.bit_length() - 1)]
+    steps = "".join(f"x += shuffle_xor<{mask}>(x);" for mask in masks)
+    kernel = compile_body(f"f32 x = data[i]; {steps} ((f32 *)data)[i] = x;", name)
+    assert kernel.assembly.count("\tds_") == through_lds
+
+
+@pytest.mark.parametrize("name", ONE_PER_FAMILY)
+def test_the_functions_of_epilogues_do_not_branch(name):
+    calls = ["exp(x)", "erf(x)", "tanh(x)", "sigmoid(x)", "rsqrt(x)"]
+    calls += ["divide(x, y)", "minimum(x, y)", "maximum(x, y)"]
+    steps = "".join(f"x = math::{call};" for call in calls)
+    body = f"f32 *values = (f32 *)data, x = values[i], y = values[i + 64]; {steps} values[i] = x;"
+    assembly = compile_body(body, name).assembly
+    assert not BRANCH.search(assembly)
+    assert len(re.findall(r"^\t(v_|\w+\.[\w.]*f32)", assembly, re.MULTILINE)) < 100

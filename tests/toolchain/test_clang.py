@@ -1,0 +1,72 @@
+import tempfile
+
+import pytest
+
+from gfxpack.errors import Error
+from gfxpack.targets import resolve
+from gfxpack.toolchain import compile_kernel
+from support.checks import compile_body, target_file
+
+THROUGH_LDS = "SHARED_MEMORY(lds, 60000); lds[i] = i; barrier(); data[i] = lds[data[i]];"
+MULTIPLY_ADD = "f32 *x = (f32 *)data; x[i] = x[i] * x[i + 64] + x[i + 128];"
+
+
+def test_a_code_object_comes_with_its_resources():
+    kernel = compile_body(THROUGH_LDS + 'asm volatile("" ::: "v99", "s49");', "gfx1151")
+    assert kernel.code.startswith(b"\x7fELF")
+    assert b"probe.kd" in kernel.code
+    assert (kernel.vgprs, kernel.sgprs, kernel.lds_bytes) == (100, 50, 60000)
+    assert (kernel.spills, kernel.scratch_bytes) == (0, 0)
+
+
+def test_ptx_is_terminated_and_says_how_much_shared_memory_to_launch_with():
+    kernel = compile_body(THROUGH_LDS, "sm_90")
+    assert kernel.code == kernel.assembly.encode() + b"\0"
+    assert (kernel.vgprs, kernel.lds_bytes) == (0, 60000)
+
+
+def test_spills_are_counted():
+    clobbers = ", ".join(f'"v{number}"' for number in range(256))
+    kernel = compile_body(f'asm volatile("" ::: {clobbers}); data[i] = i;', "gfx1151")
+    assert kernel.spills >= 1
+    assert kernel.scratch_bytes >= 4
+
+
+@pytest.mark.parametrize(("name", "fused"), [("gfx942", "v_fma"), ("sm_90", "fma.rn.f32")])
+def test_products_fuse_with_sums_and_subnormals_are_kept(name, fused):
+    assembly = compile_body(MULTIPLY_ADD, name).assembly
+    assert fused in assembly
+    assert "float_denorm_mode_32 3" in assembly or ("fma.rn" in assembly and ".ftz" not in assembly)
+
+
+def test_there_is_no_fast_math():
+    assert "v_sub_f32" in compile_body("f32 *x = (f32 *)data; x[i] -= x[i];", "gfx942").assembly
+
+
+@pytest.mark.parametrize("name", ["gfx1201", "sm_90"])
+def test_the_result_does_not_depend_on_folders(name, tmp_path, monkeypatch):
+    first = compile_body(MULTIPLY_ADD, name)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    assert compile_body(MULTIPLY_ADD, name) == first
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_compiler_error_names_the_kernel_and_the_cause():
+    with pytest.raises(Error, match=r"(?s)kernel 'probe' for gfx942.*undeclared identifier 'oops'"):
+        compile_body("oops();", "gfx942")
+
+
+@pytest.mark.parametrize("name", ["gfx942", "sm_90"])
+def test_a_missing_kernel_is_an_error(name):
+    with pytest.raises(Error, match="no kernel named 'other'"):
+        compile_kernel('extern "C" __attribute__((global)) void one() {}', "other", resolve(name))
+
+
+@pytest.mark.parametrize(
+    ("processor", "message"),
+    [("gfx942", "gfx942 runs waves of 64"), ("gfx9999", "does not know the processor 'gfx9999'")],
+)
+def test_a_target_file_with_the_wrong_processor_is_caught(tmp_path, processor, message):
+    with pytest.raises(Error, match=message):
+        compile_body("", target_file(tmp_path, f'name = "{processor}"'))
