@@ -108,11 +108,14 @@ class Memory:
         if access.mask == (-1,):
             return code.pack([code.literal(0, dtype)] * width)
         valid = code.holds(access.mask)
+        if self.slot.max_bytes < _LOAD_IF_LIMIT:
+            advancing = code.advancing_part(offset)
+            if valid is not None or advancing != 0:
+                parts = (code.lower(x, dtypes.u32) for x in (offset - advancing, advancing))
+                always = code.literal(True, dtypes.boolean)
+                return code.value("load_if", dtype, valid or always, self.base, *parts, lanes=width)
         if valid is None:
             return code.value("load", dtype, code.address(self.base, offset), lanes=width)
-        if self.slot.max_bytes < _LOAD_IF_LIMIT:
-            operands = (valid, self.base, code.lower(offset, dtypes.u32))
-            return code.value("load_if", dtype, *operands, lanes=width)
         safe = code.select(valid, code.lower(offset, dtypes.u64), code.literal(0, dtypes.u64))
         address = code.value("address", None, self.base, safe)
         return code.select(valid, code.value("load", dtype, address, lanes=width), zeros)

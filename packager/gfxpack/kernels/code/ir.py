@@ -20,7 +20,7 @@ Operator: TypeAlias = Literal[
     "pack",
     "address",  # A base, offsets in bytes, and the constant displacement `detail`.
     "load",
-    "load_if",
+    "load_if",  # A condition, a base, the lane's offset and the wave's. Zero unless it holds.
     "copy",  # What a variable holds now.
 ]
 

@@ -47,6 +47,7 @@ class Thread(Builder):
         self.id = self.bind(thread, threads)
         self.lane = self.bind(self.infix(thread, "%", wave_size), wave_size)
         wave = self.call("uniform", self.infix(thread, "/", wave_size))
+        self.place(wave)  # The compiler would not lift it out of a loop.
         self.wave = self.bind(wave, threads // wave_size, uniform=True)
 
     def finish(self, parameters: Sequence[Value]) -> Function:
@@ -123,19 +124,18 @@ class Thread(Builder):
         return self.all_of(tests)
 
     def address(self, base: Value, offset: Size) -> Value:
-        """`base + offset` bytes, in the parts that the hardware's addressing adds for free."""
+        """`base + offset` bytes, with the constant apart so that it can be an immediate."""
         displacement = max(ix.terms(offset).get((), 0), 0)
         if ix.low(offset - displacement) < 0:
-            return self.value("address", None, base, self.lower(offset))
-        advancing = ix.total(
-            term
-            for term in ix.addends(offset - displacement)
-            if ix.low(term) >= 0 and all(self._rank(term))
-        )
-        rest = offset - displacement - advancing
-        parts = [advancing, rest] if ix.low(rest) >= 0 else [advancing + rest]
-        offsets = (self.lower(part) for part in parts if part != 0)
-        return self.value("address", None, base, *offsets, detail=displacement)
+            displacement = 0
+        moving = [] if offset == displacement else [self.lower(offset - displacement)]
+        return self.value("address", None, base, *moving, detail=displacement)
+
+    def advancing_part(self, offset: Size) -> Size:
+        """As much of `offset` as loops move for a whole wave at once, or 0 if that cannot be split off."""
+        terms = [x for x in ix.addends(offset) if ix.low(x) >= 0 and self._rank(x)[1]]
+        part = ix.total(terms) if any(self._rank(x)[0] for x in terms) else 0
+        return part if ix.low(offset - part) >= 0 else 0
 
     def lower(self, x: Size, dtype: DType | None = None) -> Value:
         """The value of an index. A negative one is in two's complement."""

@@ -99,8 +99,8 @@ class Supply:
         if load.operator == "load":
             source, valid = load.operands[0], code.literal(True, dtypes.boolean)
         else:
-            valid, base, offset = load.operands
-            source = code.value("address", None, base, code.select(valid, offset, code.lower(0)))
+            valid, *parts = load.operands  # With nothing to copy, the address is not used.
+            source = code.value("address", None, *parts)
         with code.when(store.condition):
             code.effect("copy_async16", store.address, source, valid)
         return True
