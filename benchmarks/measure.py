@@ -81,7 +81,10 @@ def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> Non
     table = Table(*headers, box=box.MARKDOWN)
     for row in rows:
         table.add_row(*map(str, row))
-    Console(width=200, markup=False).print(table)
+    console = Console(width=200, markup=False)
+    with console.capture() as captured:
+        console.print(table)
+    print(f"\n{captured.get().strip()}")
 
 
 def _positive(text: str) -> int:

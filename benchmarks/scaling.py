@@ -1,6 +1,7 @@
 """How the time and memory of a cold build grow when a graph has ten times the layers."""
 
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +49,10 @@ def deep_network(node_count: int) -> onnx.ModelProto:
     return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 18)])
 
 
+def _save(node_count: int, path: Path) -> None:
+    onnx.save(deep_network(node_count), path)
+
+
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--nodes", type=int, default=50_000, help="of the larger graph")
@@ -57,7 +62,9 @@ def main() -> None:
         builds = []
         for count in counts:
             path = Path(folder, f"{count}.onnx")
-            onnx.save(deep_network(count), path)
+            # Apart, because Linux counts this process's peak memory into its children's.
+            with ProcessPoolExecutor(1) as pool:
+                pool.submit(_save, count, path).result()
             builds.append(fp16_build(path, arguments.target, Path(folder, "out"), "--no-cache"))
         pairs = alternate(builds[0], builds[1], arguments.rounds)
     figures = {
