@@ -14,7 +14,7 @@ import onnx
 from gfxpack.errors import Error
 from gfxpack.frontends.onnx import files, functions, known, registry, specification
 from gfxpack.frontends.onnx.functions import domain_of
-from gfxpack.frontends.onnx.ordering import needed_nodes, node_name, reads
+from gfxpack.frontends.onnx.ordering import needed_nodes, node_name, reads, subgraphs
 from gfxpack.frontends.onnx.refusals import AlreadyRefusedError, Refusals
 from gfxpack.frontends.onnx.registry import Call, Operator, UnsupportedError, Value
 from gfxpack.ir import dtypes
@@ -25,6 +25,7 @@ from gfxpack.ir.tensor import Tensor, constant
 OLDEST_OPSET = 7
 MOST_NESTING = 32
 MOST_AXES = 32
+MOST_SUBGRAPHS = 16384
 
 # What Python raises when an operator meets lists of the wrong length, or values of the wrong kind.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -51,6 +52,7 @@ class Importer:
         self._model, self._path = _in_supported_opset(model), path
         self._functions = functions.local_functions(self._model)
         self._refusals = Refusals()
+        self._subgraphs_run = 0
 
     def run(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
         graph = self._model.graph
@@ -59,7 +61,8 @@ class Importer:
         try:
             outputs = self._walk(graph.node, names, _Scope(values, _opsets(self._model)))
         except AlreadyRefusedError:
-            raise self._refusals.summary() from self._refusals.summary().__cause__
+            error = self._refusals.summary()
+            raise error from error.__cause__
         return dict(zip(names, outputs, strict=True))
 
     def _weights(self, graph: onnx.GraphProto) -> dict[str, Value]:
@@ -117,9 +120,8 @@ class Importer:
             raise UnsupportedError(f"with more than {len(results)} output(s)")
         outputs = {key: result for key, result in zip(node.output, results, strict=False) if key}
         for result in _tensors(outputs.values()):
-            if result.rank > MOST_AXES or any(ix.high(size) < 0 for size in result.shape):
-                raise Error(f"it would give {result}: a negative size, or over {MOST_AXES} axes")
-        if all(map(known.is_settled, inputs)) and len(reads(node)) <= len(inputs):
+            _check_shape(result)
+        if all(map(known.is_settled, inputs)) and not any(True for _ in subgraphs(node)):
             outputs = {key: known.settle(result) for key, result in outputs.items()}
         attribute(_tensors(outputs.values()), (name,))
         return outputs
@@ -146,7 +148,7 @@ class Importer:
             return self._expand(body, node, name, inputs, scope, is_opaque=True)
         if definition and kind in specification.FOLDED_ONLY:
             return specification.fold(node, scope.opsets, inputs)
-        raise UnsupportedError
+        raise UnsupportedError(f"its definition needs {kind}" if scope.is_opaque else "")
 
     def _expand(
         self,
@@ -171,6 +173,9 @@ class Importer:
     def _run_subgraph(
         self, name: str, outer: _Scope, graph: onnx.GraphProto, inputs: Sequence[Value]
     ) -> tuple[Value, ...]:
+        self._subgraphs_run += 1
+        if self._subgraphs_run > MOST_SUBGRAPHS:
+            raise UnsupportedError(f"past {MOST_SUBGRAPHS} branches and steps in the whole model")
         given = dict(zip((info.name for info in graph.input), inputs, strict=True))
         values = outer.values.new_child({**self._weights(graph), **given})
         scope = _Scope(values, outer.opsets, name, outer.depth + 1, outer.is_opaque)
@@ -213,6 +218,18 @@ def _in_supported_opset(model: onnx.ModelProto) -> onnx.ModelProto:
 def _tensors(values: Iterable[Value]) -> list[Tensor]:
     groups = ([value] if isinstance(value, Tensor) else value or [] for value in values)
     return [tensor for group in groups for tensor in group]
+
+
+def _check_shape(x: Tensor) -> None:
+    if x.rank > MOST_AXES:
+        raise Error(f"it would give a tensor of more than {MOST_AXES} axes")
+    for size in x.shape:
+        least = {symbol: symbol.low for symbol in ix.variables(size)}
+        if ix.high(ix.substitute(size, least)) < 0:
+            where = f" at {least}; raise those lower bounds with --dim" if least else ""
+            raise Error(
+                f"it would give a tensor of shape {list(x.shape)}, which is negative{where}"
+            )
 
 
 def _check_element_types(operator: Operator, values: Iterable[Value]) -> None:

@@ -96,11 +96,9 @@ def _only(values: Sequence[Any]) -> Any:
 
 # Annotations for the inputs of operators.
 Sizes: TypeAlias = Annotated[Sequence[Size], sizes]
-OneSize: TypeAlias = Annotated[Size, lambda x: _only(sizes(x))]
 Ints: TypeAlias = Annotated[Sequence[int], lambda x: fixed(*sizes(x))]
 Int: TypeAlias = Annotated[int, lambda x: int(_only(array(x).ravel().tolist()))]
 Floats: TypeAlias = Annotated[Sequence[float], lambda x: array(x).astype(float).ravel().tolist()]
-Float: TypeAlias = Annotated[float, lambda x: float(_only(array(x).ravel().tolist()))]
 
 
 def from_sizes(values: Sequence[Size]) -> Tensor:

@@ -55,7 +55,8 @@ class Operator:
     def __call__(
         self, inputs: Sequence[Value], attributes: Mapping[str, Any], call: Call
     ) -> tuple[Value, ...]:
-        if unknown := attributes.keys() - self._parameters.keys() - {"call"}:
+        unknown = attributes.keys() - self._parameters.keys()
+        if unknown and not self._has(inspect.Parameter.VAR_KEYWORD):
             raise UnsupportedError(f"its attribute '{min(unknown)}' is not known")
         named = {**attributes, "call": call} if "call" in self._parameters else dict(attributes)
         arguments = [
@@ -63,7 +64,7 @@ class Operator:
             for n, parameter in enumerate(self._positional)
         ]
         rest = inputs[len(arguments) :]
-        if not self._is_variadic:
+        if not self._has(inspect.Parameter.VAR_POSITIONAL):
             if any(value is not None for value in rest):
                 raise Error(f"it has {len(inputs)} inputs, but takes at most {len(arguments)}")
             rest = ()
@@ -86,9 +87,11 @@ class Operator:
     def _argument(self, parameter: inspect.Parameter, value: Value, named: dict[str, Any]) -> Any:
         if value is None:
             value = named.pop(parameter.name, parameter.default)
-            if value is parameter.empty:
-                raise Error(f"its input '{parameter.name}' is missing")
-            return value
+            if value is not parameter.empty:
+                return value
+            if str(parameter.annotation).endswith("| None"):
+                return None
+            raise Error(f"its input '{parameter.name}' is missing")
         reader = self.readers.get(parameter.name)
         return reader(value) if reader and isinstance(value, Tensor) else value
 
@@ -100,9 +103,8 @@ class Operator:
     def _positional(self) -> list[inspect.Parameter]:
         return [p for p in self._parameters.values() if p.kind == p.POSITIONAL_OR_KEYWORD]
 
-    @cached_property
-    def _is_variadic(self) -> bool:
-        return any(p.kind == p.VAR_POSITIONAL for p in self._parameters.values())
+    def _has(self, kind: object) -> bool:
+        return any(parameter.kind == kind for parameter in self._parameters.values())
 
     @cached_property
     def _required_attributes(self) -> set[str]:

@@ -18,7 +18,7 @@ from gfxpack.ir.dtypes import DType
 from gfxpack.ir.tensor import Tensor, constant
 
 FOLDED_ONLY = frozenset(
-    ["Det", "MaxUnpool", "MelWeightMatrix", "NonMaxSuppression", "NonZero", "TopK", "Unique"]
+    ["MaxUnpool", "MelWeightMatrix", "NonMaxSuppression", "NonZero", "TopK", "Unique"]
 )
 """Operators that the primitives cannot express. On constants, the reference evaluates them."""
 

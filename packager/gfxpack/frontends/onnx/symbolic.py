@@ -151,7 +151,7 @@ _ON_INTEGERS: dict[str, Callable[..., Size]] = {
     "mul": operator.mul,
     "neg": operator.neg,
     "div": _divide,
-    "rem": lambda a, b: a - _divide(a, b) * b,
+    "rem": lambda a, b: a % b if ix.low(a) >= 0 < ix.low(b) else a - _divide(a, b) * b,
     "abs": lambda a: ix.maximum(a, -a),
     "min": ix.minimum,
     "max": ix.maximum,

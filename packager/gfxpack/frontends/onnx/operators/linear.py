@@ -7,13 +7,23 @@ from collections.abc import Sequence
 from string import ascii_letters
 
 from gfxpack.errors import Error
-from gfxpack.frontends.onnx.operators.formulas import as_float
-from gfxpack.frontends.onnx.registry import operator
+from gfxpack.frontends.onnx import known
+from gfxpack.frontends.onnx.operators.formulas import (
+    absolute,
+    along,
+    arange,
+    as_float,
+    equal,
+    move_axis,
+    widening,
+)
+from gfxpack.frontends.onnx.registry import UnsupportedError, operator
 from gfxpack.ir import index as ix
 from gfxpack.ir import ops
 from gfxpack.ir.index import Size
-from gfxpack.ir.tensor import Tensor, broadcast_shape
+from gfxpack.ir.tensor import Tensor, as_tensor, broadcast_shape
 
+_LARGEST_DETERMINANT = 16
 _Labelled = tuple[Tensor, list[str]]
 
 
@@ -33,7 +43,8 @@ def gemm(
     transA: int = 0,  # noqa: N803
     transB: int = 0,  # noqa: N803
 ) -> Tensor:
-    a, b = a.transpose((1, 0) if transA else (0, 1)), b.transpose((1, 0) if transB else (0, 1))
+    a = move_axis(a, -1, -2) if transA and a.rank > 1 else a
+    b = b.transpose((1, 0) if transB else (0, 1))
     terms = [(ops.matmul(a, b), alpha)]
     if c is not None and beta != 0:
         terms.append((c.broadcast(terms[0][0].shape), beta))
@@ -41,6 +52,26 @@ def gemm(
         terms = [(as_float(term), factor) for term, factor in terms]
     first, *rest = (term if factor == 1 else term * factor for term, factor in terms)
     return sum(rest, first).cast(a.dtype)
+
+
+@operator("Det", limits=f"Of matrices with at most {_LARGEST_DETERMINANT} rows.")
+@widening
+def determinant(x: Tensor) -> Tensor:
+    """Gaussian elimination, with the largest pivot of each column."""
+    rows, columns = known.fixed(*x.shape[-2:])
+    if rows != columns or rows > _LARGEST_DETERMINANT:
+        raise UnsupportedError(f"of a matrix of {rows} by {columns}")
+    result = as_tensor(1, x.dtype).broadcast(x.shape[:-2])
+    for size in range(rows, 0, -1):
+        best = absolute(ops.narrow(x, -1, 0, 1)).reduce("argmax", -2, keepdims=True)
+        is_best = equal(along(arange(size), 0, 2), best)
+        leader = ops.where(is_best, x, 0).sum(-2, keepdims=True)
+        pivot = ops.narrow(leader, -1, 0, 1)
+        result *= ops.where(equal(best, 0), pivot, -pivot).reshape(result.shape)
+        x = ops.narrow(ops.where(is_best, ops.narrow(x, -2, 0, 1), x), -2, 1, size - 1)
+        x -= ops.narrow(x, -1, 0, 1) / ops.where(equal(pivot, 0), 1, pivot) * leader
+        x = ops.narrow(x, -1, 1, size - 1)
+    return result
 
 
 @operator("Einsum")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from gfxpack.errors import Error
 from gfxpack.frontends.onnx import known
-from gfxpack.frontends.onnx.known import Ints, Sizes
+from gfxpack.frontends.onnx.known import Int, Ints, Sizes
 from gfxpack.frontends.onnx.operators.formulas import distinct_axes, full, pieces, with_axis
 from gfxpack.frontends.onnx.registry import Call, UnsupportedError, Value, check_choice, operator
 from gfxpack.frontends.onnx.symbolic import is_less
@@ -26,7 +26,7 @@ def identity(x: Value = None) -> Value:
 def dropout(
     x: Tensor,
     ratio: Tensor | float = 0.5,
-    training_mode: known.Int = 0,
+    training_mode: Int = 0,
     *,
     seed: int = 0,
 ) -> tuple[Tensor, Tensor]:

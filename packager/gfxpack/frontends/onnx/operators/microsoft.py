@@ -1,0 +1,223 @@
+"""The fused operators that ONNX Runtime's optimisers write, attention aside."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gfxpack.frontends.onnx.operators import activations
+from gfxpack.frontends.onnx.operators.convolution import conv
+from gfxpack.frontends.onnx.operators.formulas import (
+    arange,
+    clamp,
+    equal,
+    full,
+    move_axis,
+    plus,
+    sigmoid,
+    tanh,
+    widening,
+)
+from gfxpack.frontends.onnx.operators.indexing import gather
+from gfxpack.frontends.onnx.operators.linear import gemm
+from gfxpack.frontends.onnx.operators.normalization import layer_normalization, rms_normalization
+from gfxpack.frontends.onnx.operators.quantization import (
+    dequantize_linear,
+    dynamic_quantize_linear,
+    matmul_integer,
+)
+from gfxpack.frontends.onnx.registry import MICROSOFT, UnsupportedError, check_choice, operator
+from gfxpack.ir import dtypes, ops
+from gfxpack.ir.index import Size
+from gfxpack.ir.tensor import Tensor, apply, constant
+
+_FUSED_ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
+    "": lambda x: x,
+    "Relu": activations.relu,
+    "Sigmoid": sigmoid,
+    "Tanh": tanh,
+    "Clip": clamp,
+    "LeakyRelu": lambda x, alpha=0.01: activations.leaky_relu(x, alpha=alpha),
+    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: activations.hard_sigmoid(
+        x, alpha=alpha, beta=beta
+    ),
+}
+
+
+def _activate(x: Tensor, name: str, parameters: Sequence[float]) -> Tensor:
+    check_choice("activation", name, _FUSED_ACTIVATIONS)
+    return _FUSED_ACTIVATIONS[name](x, *parameters)
+
+
+@operator("FastGelu", domain=MICROSOFT)
+def fast_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
+    return activations.gelu(plus(x, bias), approximate="tanh")
+
+
+@operator("BiasGelu", domain=MICROSOFT)
+def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:
+    return activations.gelu(x + bias)
+
+
+@operator("QuickGelu", domain=MICROSOFT)
+def quick_gelu(x: Tensor, *, alpha: float = 1.702) -> Tensor:
+    return activations.swish(x, alpha=alpha)
+
+
+@operator("FusedMatMul", domain=MICROSOFT)
+def fused_matmul(
+    a: Tensor,
+    b: Tensor,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,  # noqa: N803
+    transB: int = 0,  # noqa: N803
+    transBatchA: int = 0,  # noqa: N803
+    transBatchB: int = 0,  # noqa: N803
+) -> Tensor:
+    def arranged(x: Tensor, rows_come_first: int, transposed: int) -> Tensor:
+        x = move_axis(x, 0, -2) if rows_come_first else x
+        return move_axis(x, -1, -2) if transposed and x.rank > 1 else x
+
+    product = ops.matmul(arranged(a, transBatchA, transA), arranged(b, transBatchB, transB))
+    return product if alpha == 1 else product * alpha
+
+
+@operator("FusedGemm", domain=MICROSOFT)
+def fused_gemm(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    activation: str = "",
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    **attributes: Any,
+) -> Tensor:
+    parameters = [given for given in (activation_alpha, activation_beta) if given is not None]
+    return _activate(gemm(a, b, c, **attributes), activation, parameters)
+
+
+@operator("FusedConv", domain=MICROSOFT)
+def fused_conv(
+    x: Tensor,
+    filters: Tensor,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    *,
+    activation: str = "",
+    activation_params: Sequence[float] = (),
+    **window: Any,
+) -> Tensor:
+    return _activate(
+        plus(conv(x, filters, bias, **window), residual), activation, activation_params
+    )
+
+
+@widening
+def _total(x: Tensor, skip: Tensor, bias: Tensor | None) -> Tensor:
+    return plus(x + skip, bias)
+
+
+@operator("SkipLayerNormalization", domain=MICROSOFT)
+def skip_layer_normalization(
+    x: Tensor,
+    skip: Tensor,
+    gain: Tensor,
+    shift: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> tuple[Tensor, ...]:
+    total = _total(x, skip, bias)
+    return *layer_normalization(total, gain, shift, epsilon=epsilon), total
+
+
+@operator("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
+def skip_simplified_layer_normalization(
+    x: Tensor, skip: Tensor, gain: Tensor, bias: Tensor | None = None, *, epsilon: float = 1e-12
+) -> tuple[Tensor, ...]:
+    total = _total(x, skip, bias)
+    result, factor = rms_normalization(total, gain, epsilon=epsilon)
+    return result, full(factor.shape, 0, factor.dtype), factor, total
+
+
+@operator("EmbedLayerNormalization", domain=MICROSOFT)
+def embed_layer_normalization(
+    tokens: Tensor,
+    segments: Tensor | None,
+    word_table: Tensor,
+    position_table: Tensor,
+    segment_table: Tensor | None,
+    gain: Tensor,
+    shift: Tensor,
+    mask: Tensor | None = None,
+    positions: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> tuple[Tensor, Tensor, Tensor]:
+    batch, length = tokens.shape
+    total = gather(word_table, tokens) + gather(position_table, positions or arange(length))
+    if segments and segment_table:
+        total += gather(segment_table, segments)
+    counts = equal(mask, 1).cast(dtypes.i32).sum(1) if mask else full([batch], 0, dtypes.i32)
+    return layer_normalization(total, gain, shift, epsilon=epsilon)[0], counts, total
+
+
+@operator("MatMulIntegerToFloat", domain=MICROSOFT)
+def matmul_integer_to_float(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    products = matmul_integer(a, b, a_zero, b_zero).cast(dtypes.f32)
+    scale = a_scale.cast(dtypes.f32) * b_scale.cast(dtypes.f32)
+    return plus((products * scale).cast(a_scale.dtype), bias)
+
+
+@operator("DynamicQuantizeMatMul", domain=MICROSOFT)
+def dynamic_quantize_matmul(
+    a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
+) -> Tensor:
+    quantized, scale, zero = dynamic_quantize_linear(a)
+    return matmul_integer_to_float(quantized, b, scale, b_scale, zero, b_zero, bias)
+
+
+@operator("MatMulNBits", domain=MICROSOFT, limits="Without `g_idx`. The weights are expanded.")
+def matmul_nbits(
+    a: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    groups: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,  # noqa: N803
+    N: int,  # noqa: N803
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Tensor:
+    check_choice("bits", bits, (2, 4, 8))
+    if groups is not None:
+        raise UnsupportedError("with g_idx")
+    scales = scales.reshape((N, -1))
+
+    def fields(x: Tensor, count: Size) -> Tensor:
+        """The first `count` of each row, from the low bits of a byte up."""
+        shifted = apply("shr", x.reshape((N, -1, 1)), constant(range(0, 8, bits), x.dtype))
+        return ops.narrow((shifted & (2**bits - 1)).reshape((N, -1)), 1, 0, count)
+
+    if zeros is None:
+        zeros = constant(2 ** (bits - 1), dtypes.u8)
+    else:
+        zeros = (
+            fields(zeros, scales.shape[1]) if zeros.dtype == dtypes.u8 else zeros.reshape((N, -1))
+        )
+    weights = dequantize_linear(fields(packed, K), scales, zeros, axis=1, block_size=block_size)
+    return plus(ops.matmul(a, weights.transpose((1, 0))), bias)

@@ -1,0 +1,61 @@
+from functools import partial
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+
+from gfxpack.frontends.onnx import load, manual
+from gfxpack.frontends.onnx.registry import NEWEST_OPSET
+from gfxpack.ir.interpreter import interpret
+from gfxpack.ir.primitives import Gather
+from support.models import parse_model
+from support.operator_cases import CASES
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_operators_agree_with_onnxruntime(name):
+    case = CASES[name]
+    case.check(partial(interpret, load(case.model(), case.dims())))
+
+
+@pytest.mark.parametrize("name", ["nearest resize", "cubic resize", "transposed convolutions"])
+def test_known_indices_make_views_and_not_gathers(name):
+    graph = load(CASES[name].model(), CASES[name].dims())
+    assert not any(isinstance(node.op, Gather) for node in graph.nodes)
+
+
+def test_weights_of_four_bits_are_dequantised():
+    model = parse_model(
+        "() => (float[4] y) { y = DequantizeLinear<axis=0, block_size=2>(q, scale) }",
+        opset=21,
+        q=np.array([-8, 7, -1, 3], ml_dtypes.int4),
+        scale=np.float32([1, 0.5]),
+    )
+    assert interpret(load(model), {})["y"].tolist() == [-8, 7, -0.5, 1.5]
+
+
+def test_random_operators_follow_their_distributions_and_seeds():
+    model = parse_model(
+        """(float[20000] p) => (a, b, c, hits, draws) {
+            a = RandomNormalLike<mean=3.0, scale=2.0, seed=1.0>(p)
+            b = RandomNormalLike<mean=3.0, scale=2.0, seed=2.0>(p)
+            c = RandomUniform<low=-1.0, high=3.0, shape=[20000]>()
+            hits = Bernoulli(p)
+            draws = Multinomial<sample_size=20000>(logits)
+        }""",
+        logits=np.log(np.float32([[0.1, 0.3, 0.6]])),
+    )
+    drawn = interpret(load(model), {"p": np.full(20000, 0.2, np.float32)})
+    assert (drawn["a"].mean(), drawn["a"].std()) == pytest.approx((3, 2), abs=0.05)
+    assert np.corrcoef(drawn["a"], drawn["b"])[0, 1] == pytest.approx(0, abs=0.03)
+    assert np.quantile(drawn["c"], [0, 0.25, 1]) == pytest.approx([-1, 0, 3], abs=0.05)
+    assert drawn["hits"].mean() == pytest.approx(0.2, abs=0.01)
+    assert np.bincount(drawn["draws"][0]) / 20000 == pytest.approx([0.1, 0.3, 0.6], abs=0.015)
+
+
+@pytest.mark.skipif(onnx.defs.onnx_opset_version() < NEWEST_OPSET, reason="onnx is too old")
+def test_the_manual_is_current():
+    page = Path(__file__).parents[2] / "docs" / "operators.md"
+    assert page.read_text(encoding="utf-8") == manual.page()
