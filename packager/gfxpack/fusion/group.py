@@ -125,7 +125,7 @@ class Call:
     buffers: tuple[Buffer, ...]
     sources: tuple[str, ...]
     overwrites: tuple[tuple[Buffer, Buffer], ...]
-    """Pairs (written, read) that may be the same memory: each element is read where it is written."""
+    """Pairs (written, read) that may share memory: each element is read where it is written."""
 
     @property
     def writes(self) -> tuple[Buffer, ...]:

@@ -1,4 +1,4 @@
-"""Who evaluates a node, where and how often: what the choice between storing and recomputing needs."""
+"""Who evaluates a node, where and how often: that decides between storing and recomputing."""
 
 from __future__ import annotations
 

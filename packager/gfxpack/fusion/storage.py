@@ -111,10 +111,10 @@ class _Walk:
     def _visit_view(self, node: Tensor, reads: list[Read], places: list[Place]) -> None:
         region = self.regions.home.get(node.base)
         back = node.mapping.inverse() if places else None
-        if back and not isinstance(node.base.op, Input | Constant):
-            if len(self.wanted[node.base]) + len(places) <= _MAX_PLACES:
-                self.wanted[node.base] += [Place(p.buffer, back.then(p.mapping)) for p in places]
-                places = []
+        has_room = len(self.wanted[node.base]) + len(places) <= _MAX_PLACES
+        if back and has_room and not isinstance(node.base.op, Input | Constant):
+            self.wanted[node.base] += [Place(p.buffer, back.then(p.mapping)) for p in places]
+            places = []
         # A slice of a member is written on its own if an output wants it, or if the rest of that
         # member goes through other work and so need not be stored.
         outside = [read for read in reads if read.region is not region]
@@ -241,7 +241,7 @@ class _Walk:
         return any(user not in region.members for user in users)
 
     def _repeat_cost(self, node: Tensor) -> int:
-        """What computing a loose node costs for each element, beyond the load that would replace it."""
+        """What a loose node costs for each element, beyond the load that would replace it."""
         parts = self.regions.loose.get(node, ())
         computed = [x for x in parts if x in self.regions.loose and x.inputs]
         loads = sum(x.max_size > 1 and not isinstance(x.op, Iota) for x in parts) - len(computed)

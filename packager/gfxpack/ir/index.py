@@ -47,6 +47,10 @@ class Variable(_Bounded):
     def __repr__(self) -> str:
         return self.name
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # It is in a set of its own, which unpickling would hash before there is a key.
+        return Variable, (self.name, self.low, self.high, self.extent)
+
 
 class Operation(_Bounded):
     """`left // right`, `left % right`, or the "min" or "max" of the two."""
@@ -254,8 +258,10 @@ def split(x: Size, divisor: Size) -> tuple[Size, Size]:
 def _substitute_atom(atom: Atom, values: Mapping[Variable, Size]) -> Size:
     if isinstance(atom, Variable):
         return values[atom] if atom in values else _from_atom(atom)
-    apply = {"//": _quotient, "%": _remainder, "min": minimum, "max": maximum}[atom.operator]
-    return apply(substitute(atom.left, values), substitute(atom.right, values))
+    left, right = substitute(atom.left, values), substitute(atom.right, values)
+    if atom.operator in ("min", "max"):
+        return minimum(left, right) if atom.operator == "min" else maximum(left, right)
+    return _quotient(left, right) if atom.operator == "//" else _remainder(left, right)
 
 
 # Division rounds down. A divisor of zero, which only an empty tensor has, gives zero.
@@ -344,11 +350,11 @@ def _rejoin_digits(summed: _Terms) -> Size:
         if _contains(summed, terms(above * base * scale)):
             joined = x
         for other, other_scale in remainders if joined is None else ():
-            if other != digit and other_scale == scale * base:
-                if _contains(terms(other.left), terms(above)):
-                    joined = _remainder(x + (other.left - above) * base, base * other.right)
-                    higher = _from_atom(other)
-                    break
+            is_next_digit = other != digit and other_scale == scale * base
+            if is_next_digit and _contains(terms(other.left), terms(above)):
+                joined = _remainder(x + (other.left - above) * base, base * other.right)
+                higher = _from_atom(other)
+                break
         if joined is not None:
             return total(
                 (result, _from_atom(digit) * -scale, higher * base * -scale, joined * scale)

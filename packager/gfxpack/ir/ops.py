@@ -69,7 +69,7 @@ def windows(
     pads: Sequence[tuple[Size, Size]],
     fill: Number = 0,
 ) -> Tensor:
-    """Sliding windows over the last axes: `[..., *spatial]` becomes `[..., *positions, *kernel]`."""
+    """Sliding windows: `[..., *spatial]` becomes `[..., *positions, *kernel]`."""
     spatial = range(len(kernel))
     lead = x.rank - len(kernel)
     reach = [dilations[a] * (kernel[a] - 1) + 1 for a in spatial]

@@ -247,7 +247,7 @@ def broadcast_shape(*shapes: Sequence[Size]) -> Shape:
     """The shape that all of `shapes` broadcast to, aligned at their last axes."""
     rank = max(map(len, shapes))
     result: list[Size] = []
-    for sizes in zip(*([1] * (rank - len(shape)) + [*shape] for shape in shapes), strict=True):
+    for sizes in zip(*((1,) * (rank - len(shape)) + (*shape,) for shape in shapes), strict=True):
         distinct = {size for size in sizes if size != 1}
         if len(distinct) > 1:
             listed = " and ".join(str(list(shape)) for shape in shapes)

@@ -183,7 +183,7 @@ class _Rows:
         return [chosen(code, real, new, old) for new, old in zip(updated, states, strict=True)]
 
     def _shared(self, slots: list[Reducer], states: list[State]) -> list[State]:
-        """Merge the states of a row's threads, within waves and then through LDS. All get the result."""
+        """Merge the states of a row's threads, by shuffles and then LDS. All get the result."""
         code, span = self.code, self.spacing * self.config.sharers
         distance = self.spacing
         while distance < min(span, code.wave_size):

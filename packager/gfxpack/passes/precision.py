@@ -11,9 +11,7 @@ from gfxpack.ir.graph import Graph
 from gfxpack.ir.primitives import Attention, Constant, Contract, Gather
 from gfxpack.ir.tensor import Tensor, constant
 
-_LEAST_TABLE_SIZE = (
-    1 << 14
-)  # Smaller tables often hold coordinates, and halving them gains nothing.
+_LEAST_TABLE_SIZE = 1 << 14  # Smaller ones often hold coordinates, and are not worth halving.
 
 
 def use_half_operands(graph: Graph) -> Graph:

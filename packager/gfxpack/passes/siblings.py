@@ -24,9 +24,9 @@ def merge_siblings(graph: Graph) -> Graph:
     """Each sibling, with its bias if it has one, becomes a slice of one wider contraction."""
     families: dict[Tensor, list[Tensor]] = defaultdict(list)
     for node in graph.nodes:
-        if isinstance(node.op, Contract) and match(WEIGHTED, node):
-            if node.shape[0] == 1 and node.shape[2] % _ALIGNMENT == 0:
-                families[node.inputs[0]].append(node)
+        weighted = isinstance(node.op, Contract) and match(WEIGHTED, node)
+        if weighted and node.shape[0] == 1 and node.shape[2] % _ALIGNMENT == 0:
+            families[node.inputs[0]].append(node)
     family_of = {
         node: family
         for family in families.values()

@@ -1,4 +1,4 @@
-"""The model of a GPU that all kernels share. It works on arrays, one entry for each configuration."""
+"""The model of a GPU that all kernels share. Its arrays have an entry for each configuration."""
 
 from __future__ import annotations
 
@@ -49,7 +49,8 @@ class Demand:
 def overlapped(*demands: Numbers) -> Numbers:
     stacked = np.stack(np.broadcast_arrays(*demands))
     greatest: Numbers = stacked.max(axis=0)
-    return greatest + _UNOVERLAPPED * (stacked.sum(axis=0) - greatest)
+    total: Numbers = stacked.sum(axis=0)
+    return greatest + _UNOVERLAPPED * (total - greatest)
 
 
 def latency(target: Target) -> float:

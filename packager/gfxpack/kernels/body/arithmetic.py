@@ -10,13 +10,24 @@ from gfxpack.kernels.code.builder import Builder
 from gfxpack.kernels.code.ir import Value
 
 _OPERATORS = {
-    "add": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^",
-    "eq": "==", "ne": "!=", "lt": "<", "le": "<=",
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "and": "&",
+    "or": "|",
+    "xor": "^",
+    "eq": "==",
+    "ne": "!=",
+    "lt": "<",
+    "le": "<=",
 }
 _FLOAT_NAMES = {"div": "divide", "rem": "fmod", "min": "minimum", "max": "maximum"}
 _INTEGER_NAMES = {
-    "div": "divide", "rem": "remainder", "pow": "pow",
-    "shl": "shift_left", "shr": "shift_right",
+    "div": "divide",
+    "rem": "remainder",
+    "pow": "pow",
+    "shl": "shift_left",
+    "shr": "shift_right",
 }
 _ROUNDINGS = ("floor", "ceil", "round", "trunc")
 

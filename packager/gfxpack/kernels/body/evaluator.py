@@ -145,11 +145,8 @@ class Body:
             if mask != (-1,):
                 at = (*index[:axis], offset, *index[axis + 1 :])
                 values = self.values(part, at, simplify_mask(guard + mask))
-                result = (
-                    self._choose(mask[:1] if ix.low(offset) < 0 else (), values, result)
-                    if result
-                    else values
-                )
+                reached = simplify_mask([offset])
+                result = self._choose(reached, values, result) if result else values
             offset -= part.shape[axis]
         return result or [self.code.literal(0, node.dtype)]
 

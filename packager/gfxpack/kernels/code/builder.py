@@ -124,7 +124,7 @@ class Builder:
     # Statements
 
     def pinned(self, x: Value) -> Value:
-        """A fresh copy of `x`, computed right here: for what depends on when, or by whom, it runs."""
+        """A fresh copy of `x`, computed right here: for what depends on when or by whom it runs."""
         fresh = Value(x.operator, x.dtype, x.operands, x.detail, x.lanes)
         self.place(fresh)
         return fresh

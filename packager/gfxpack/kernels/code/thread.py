@@ -132,7 +132,7 @@ class Thread(Builder):
         return self.value("address", None, base, *moving, detail=displacement)
 
     def advancing_part(self, offset: Size) -> Size:
-        """As much of `offset` as loops move for a whole wave at once, or 0 if that cannot be split off."""
+        """As much of `offset` as loops move for a whole wave at once, if that can be split off."""
         terms = [x for x in ix.addends(offset) if ix.low(x) >= 0 and self._rank(x)[1]]
         part = ix.total(terms) if any(self._rank(x)[0] for x in terms) else 0
         return part if ix.low(offset - part) >= 0 else 0

@@ -86,7 +86,7 @@ class LdsTile:
 
 
 def _swizzle(steps: Sequence[int], line: int) -> list[tuple[int, int]]:
-    """Pairs (address bit, bank bit that it flips) that send the lanes of a phase to different banks.
+    """Pairs (address bit, bank bit that it flips) that send a phase's lanes to different banks.
 
     `steps` generate, by exclusive or, the address differences between lanes served together.
     """

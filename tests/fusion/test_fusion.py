@@ -1,0 +1,92 @@
+"""How many launches each kind of graph takes. tests/kernels checks what they compute."""
+
+import pytest
+
+from gfxpack.ir import dtypes, ops
+from gfxpack.ir.tensor import apply
+from support.graphs import calls, f32, graph, layer_norm, relu, softmax, weights
+from support.networks import NETWORKS, conv, dense
+
+ROWS, IMAGE = f32[6, 64], f32[1, 16, 8, 8]
+
+
+def rms_norm(x):
+    return x * apply("rsqrt", (x * x).sum(-1, keepdims=True) / 64 + 1e-6) * weights(64)
+
+
+def group_norm(x):
+    normalised = layer_norm(x.reshape((1, 4, 4, 8, 8)), (2, 3, 4)).reshape(x.shape)
+    return relu(normalised * weights(16, 1, 1) + weights(16, 1, 1, seed=1))
+
+
+def gated(x):
+    gate = dense(x, 32, 1)
+    return dense(gate * apply("sigmoid", gate) * dense(x, 32, 2), 64, 3)
+
+
+@pytest.mark.parametrize(
+    ("function", "argument", "launches"),
+    [
+        (lambda x: relu(x * 2 + 1).transpose((1, 0)), ROWS, 1),
+        (lambda x: relu(layer_norm(x + 1) * weights(64)), ROWS, 1),
+        (rms_norm, ROWS, 1),
+        (group_norm, IMAGE, 1),
+        (lambda x: layer_norm(x, (2, 3)), IMAGE, 1),
+        (lambda x: softmax(x, 1), IMAGE, 1),
+        (lambda x: (relu(x), relu(x).sum(-1), x.max(-1)), ROWS, 1),
+        (lambda x: x.reshape((1, 48, 48, 17)).reduce("argmax", 1), f32[1, 2304, 17], 1),
+        (lambda x: relu(dense(x, 64) + x), ROWS, 1),
+        (lambda x: (dense(x, 16, 1), dense(x, 24, 2), dense(x, 8, 3)), ROWS, 1),
+        (lambda x: ops.concat([conv(x, 8, 1), conv(x, 8, 3)], 1), IMAGE, 2),
+        (lambda x: conv(ops.pad(conv(x, 8, 1), [(0, 0)] * 2 + [(1, 2)] * 2), 8, 3), IMAGE, 2),
+        (lambda x: conv(ops.narrow(conv(x, 16, 3), 1, 8, 8), 8, 3), IMAGE, 2),
+        (gated, ROWS, 2),
+    ],
+)
+def test_launches_of_small_graphs(function, argument, launches):
+    assert len(calls(graph(function, argument))) == launches
+
+
+@pytest.mark.parametrize(
+    ("name", "launches"),
+    [
+        ("residual", 6),
+        ("bottleneck", 3),
+        ("encoder", 7),
+        ("encoder of any length", 7),
+        ("branches", 3),
+    ],
+)
+def test_launches_of_networks(name, launches):
+    assert len(calls(NETWORKS[name], precision="fp16")) == launches
+
+
+def test_equal_layers_share_a_kernel():
+    def layers(x):
+        for seed in range(4):
+            x = dense(x, 64, seed)
+        return x
+
+    _, second, third, _ = calls(graph(layers, ROWS))
+    assert second.group.signature == third.group.signature
+
+
+def test_activations_between_kernels_are_halved_but_masks_are_not():
+    def masked(x):
+        return dense(dense(x, 512), 512) * -1e9
+
+    def stored(function):
+        launches = calls(graph(function, f32[64, 64]), precision="fp16")
+        return [buffer.slot.dtype for call in launches for buffer in call.writes if buffer.in_arena]
+
+    assert stored(lambda x: softmax(masked(x), 0)) == [dtypes.f16, dtypes.f32]
+
+
+def test_a_long_chain_is_cut_into_kernels_of_bounded_size():
+    def chain(x):
+        for number in range(1500):
+            x = apply("tanh", x) + number
+        return x
+
+    launches = calls(graph(chain, ROWS))
+    assert max(len(call.group.nodes) for call in launches) < 400
