@@ -1,0 +1,31 @@
+import gc
+
+import pytest
+
+from gfxpack.bundle import write_bundle
+from support.bundles import diamond
+from support.native import MockDriver
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(bundle, **options):
+        write_bundle(tmp_path / "model.gfxpack", bundle, **options)
+        return tmp_path / "model.gfxpack"
+
+    return write
+
+
+@pytest.fixture
+def diamond_path(write):
+    return write(diamond("gfx1151", "gfx942", "sm_90"))
+
+
+@pytest.fixture
+def mock():
+    """A mock HIP library with one GPU. A test that leaves anything alive in it fails."""
+    driver = MockDriver.with_gpus("gfx1151")
+    yield driver
+    if driver.alive:
+        gc.collect()
+    assert driver.alive == 0

@@ -1,0 +1,129 @@
+"""Choosing a device, and what is said when there is none."""
+
+import ctypes.util
+from dataclasses import replace
+
+import pytest
+
+import gfxpack_runtime
+from gfxpack.bundle import Bundle
+from gfxpack_runtime import Error, UsageError
+from gfxpack_runtime._devices import Device, list_devices, list_gpus
+from gfxpack_runtime._errors import NoDeviceError
+from support.bundles import check_diamond, diamond
+from support.native import MockDriver, mock_library
+
+
+def with_kernels(target, change):
+    (main,) = diamond(target).entries
+    (program,) = main.programs[target]
+    program = replace(program, kernels=tuple(map(change, program.kernels)))
+    return Bundle((replace(main, programs={target: (program,)}),))
+
+
+@pytest.mark.parametrize(
+    ("gpus", "device", "chosen"),
+    [
+        (["gfx942:sramecc+:xnack-"], "auto", ("hip:0", "gfx942")),
+        (["gfx1036", "gfx1151", "gfx942"], "auto", ("hip:1", "gfx1151")),
+        (["gfx1036", "gfx1151", "gfx942"], "hip:2", ("hip:2", "gfx942")),
+        (["sm_86", "sm_90"], "cuda", ("cuda:1", "sm_90")),
+        (["gfx942", "gfx1151"], "emu", ("emu:gfx1151", "gfx1151")),
+        (["gfx1100", "gfx942"], "emu", ("emu:gfx942", "gfx942")),
+        (["gfx1151", "gfx942"], "emu:GFX942", ("emu:gfx942", "gfx942")),
+    ],
+)
+def test_the_device_is_one_that_the_bundle_has_a_program_for(diamond_path, gpus, device, chosen):
+    with MockDriver.with_gpus(*gpus).load(diamond_path, device) as model:
+        assert (model.device, model.target) == chosen
+        check_diamond(model, 65)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "device", "message"),
+    [
+        (
+            ["gfx1100"],
+            "auto",
+            r"no program for gfx1100 \(hip:0\), only for gfx1151, gfx942, sm_90; "
+            "build it with --target gfx1100, or use --device emu",
+        ),
+        (["gfx1151", "gfx1100"], "hip:1", r"no program for gfx1100 \(hip:1\)"),
+        (["gfx115"], "hip", "no program for gfx115 "),
+        (["gfx1151"], "hip:1", "no device hip:1; the last is hip:0"),
+        ([], "auto", "HIP finds no GPU .*--device emu"),
+        ([], "cuda", "CUDA finds no GPU .*--device emu"),
+        (["gfx1100"], "emu:gfx1100", r"no program for gfx1100 .*--target gfx1100\.$"),
+        (["gfx90a", "gfx942"], "emu:gfx9", "cannot run gfx9; it has gfx90a, gfx942"),
+        (["gfx1100"], "emu", "cannot run gfx1151, gfx942, sm_90; it has gfx1100"),
+        (["gfx1151"], "cpu", "no CPU device"),
+    ],
+)
+def test_the_lack_of_a_device_is_explained(diamond_path, gpus, device, message):
+    with pytest.raises(NoDeviceError, match=message):
+        MockDriver.with_gpus(*gpus).load(diamond_path, device)
+
+
+def test_a_missing_library_points_to_the_emulator(diamond_path, tmp_path):
+    with pytest.raises(NoDeviceError, match=r"no HIP library .*absent\.so.*--device emu"):
+        gfxpack_runtime.load(diamond_path, driver_library=tmp_path / "absent.so")
+
+
+def test_a_library_that_lacks_a_call_is_refused(diamond_path):
+    with pytest.raises(NoDeviceError, match="lacks hipInit"):
+        gfxpack_runtime.load(diamond_path, driver_library=ctypes.util.find_library("m"))
+
+
+def test_auto_never_falls_back_to_the_emulator(diamond_path):
+    if list_gpus():
+        pytest.skip("this machine has a GPU")
+    with pytest.raises(NoDeviceError, match="--device emu"):
+        gfxpack_runtime.load(diamond_path)
+
+
+@pytest.mark.parametrize(
+    "device", ["gpu", "", "hip:", "hip:-1", "hip:x", "hips", "emu:", "auto:0", 0, "a\0"]
+)
+def test_a_malformed_device_is_wrong_usage(diamond_path, device):
+    with pytest.raises(UsageError, match=r"unknown device|not a valid name"):
+        gfxpack_runtime.load(diamond_path, device)
+
+
+def test_devices_are_listed():
+    MockDriver.with_gpus("gfx90a:xnack-", "gfx1201")
+    assert list_devices("hip", mock_library()) == [
+        Device("hip:0", "gfx90a", "Mock GPU"),
+        Device("hip:1", "gfx1201", "Mock GPU"),
+    ]
+
+
+def test_cuda_kernels_get_more_than_48_kb_of_shared_memory(write):
+    path = write(with_kernels("sm_90", lambda kernel: replace(kernel, dynamic_lds_bytes=100_000)))
+    with MockDriver.with_gpus("sm_90").load(path) as model:
+        check_diamond(model, 9)
+
+
+@pytest.mark.parametrize(
+    ("target", "spoil"),
+    [
+        ("gfx1151", lambda code: b""),
+        ("gfx1151", lambda code: code[:63]),
+        ("gfx1151", lambda code: code[:-1]),
+        ("gfx1151", lambda code: code[:18] + b"\x3e" + code[19:]),
+        ("gfx1151", lambda code: code[:96] + b"\xff" * 8 + code[104:]),
+        ("sm_90", lambda code: b"\0" + code),
+    ],
+    ids=["empty", "no header", "sections cut", "x86", "segment too long", "not PTX"],
+)
+def test_a_malformed_code_object_never_reaches_the_driver(write, target, spoil):
+    path = write(with_kernels(target, lambda kernel: replace(kernel, code=spoil(kernel.code))))
+    mock = MockDriver.with_gpus(target)
+    with pytest.raises(Error, match="code object is malformed"):
+        mock.load(path)
+    assert mock.modules_loaded == 0
+
+
+def test_a_missing_symbol_is_named(mock, write):
+    path = write(with_kernels("gfx1151", lambda kernel: replace(kernel, symbol="subtract")))
+    with pytest.raises(Error, match=r"kernel 'subtract' failed.*error 500.*code lacks"):
+        mock.load(path)
