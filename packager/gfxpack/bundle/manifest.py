@@ -18,7 +18,10 @@ Data = bytes | bytearray | memoryview | np.ndarray[Any, Any]
 
 @dataclass(frozen=True)
 class Dimension:
-    """A size that varies from run to run, between bounds that are both included."""
+    """A size that varies from run to run, between bounds that are both included.
+
+    Its value comes from the shapes of the inputs and the state, unless a step sets it.
+    """
 
     name: str
     low: int
@@ -34,11 +37,29 @@ class Tensor:
     shape: tuple[Size, ...]
 
 
+@dataclass(frozen=True)
+class State:
+    """A tensor that each context keeps between runs. Entry points share those of one name.
+
+    A run finds it at `shape`, and leaves it at `next_shape` if it succeeds. It starts as zeros,
+    with `low` for any dimension that no input decides. Its layout is the kernels' own affair.
+    """
+
+    name: str
+    dtype: str
+    shape: tuple[Size, ...]
+    next_shape: tuple[Size, ...]
+    in_place: bool = False
+    """`STATE` and `NEXT_STATE` are one buffer, so kernels may only append. Else they are two."""
+
+
 class Space(StrEnum):
     """The kinds of device memory that a step can point into."""
 
     INPUT = "input"
     OUTPUT = "output"
+    STATE = "state"
+    NEXT_STATE = "next_state"
     ARENA = "arena"
     CONSTANT = "constant"
     BLOCK = "block"
@@ -63,7 +84,19 @@ class Kernel:
     threads: int
     dynamic_lds_bytes: int = 0
     info: Mapping[str, Any] = field(default_factory=dict)
-    """Shown by `inspect` and ignored by runs: matrix, vgprs, lds_bytes, spills, chosen_by..."""
+    """Shown by `inspect` and ignored by runs: matrix, vgprs, lds_bytes, spills, chosen_by...
+
+    `perf` draws its roofline from peak_flops and peak_bytes, both per second.
+    """
+
+
+@dataclass(frozen=True)
+class Result:
+    """A dense array that is complete, at one of a launch's arguments, once that has run."""
+
+    argument: int
+    dtype: str
+    shape: tuple[Size, ...]
 
 
 @dataclass(frozen=True)
@@ -77,6 +110,8 @@ class Launch:
     nodes: tuple[str, ...] = ()
     flops: Size = 0
     bytes_moved: Size = 0
+    results: tuple[Result, ...] = ()
+    """What a trace looks at."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +127,7 @@ class Copy:
 
 @dataclass(frozen=True)
 class Record:
-    """Marks the point that `stream` has reached. Each event is recorded once."""
+    """Marks the point that `stream` has reached. A list of steps records each event once."""
 
     event: int
     stream: int
@@ -100,21 +135,64 @@ class Record:
 
 @dataclass(frozen=True)
 class Wait:
-    """Holds `stream` back until an event, recorded by an earlier step, has been reached."""
+    """Holds `stream` back until an event, recorded earlier in the same list, has been reached."""
 
     event: int
     stream: int
 
 
-Step = Launch | Copy | Record | Wait
+# The host carries out the steps below. Each comes after all that is before it in its list, on
+# every stream, and before all that follows.
+
+
+@dataclass(frozen=True)
+class Read:
+    """Sets a dimension to the int64 at `source`. A value outside its bounds fails the run."""
+
+    dimension: str
+    source: Pointer
+
+
+@dataclass(frozen=True)
+class Assign:
+    """Sets a dimension to a size. A value outside its bounds fails the run."""
+
+    dimension: str
+    size: Size
+
+
+@dataclass(frozen=True)
+class If:
+    """Takes `then` if the byte at `condition` is not 0."""
+
+    condition: Pointer
+    then: tuple["Step", ...]
+    otherwise: tuple["Step", ...] = ()
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Repeats `body` until it has run `trips` times, or the byte at `condition` is 0 before a turn.
+
+    The dimension `counter` is the number of turns finished, in the body and afterwards. A turn
+    that would take it past its bound fails the run. Only a condition makes the host wait.
+    """
+
+    counter: str
+    body: tuple["Step", ...]
+    trips: Size | None = None
+    condition: Pointer | None = None
+
+
+Step = Launch | Copy | Record | Wait | Read | Assign | If | Loop
 
 
 @dataclass(frozen=True)
 class Program:
     """One way to compute an entry point on one target.
 
-    Streams and events are numbered from 0. The runtime itself starts every stream after the
-    inputs have arrived, and waits for all of them before it reads the outputs.
+    Streams are numbered from 0, and so are the events of each list of steps. The runtime itself
+    starts every stream after the inputs have arrived, and waits for all before it reads outputs.
     """
 
     constants: tuple[Data, ...]
@@ -124,12 +202,12 @@ class Program:
     errors: tuple[str, ...] = ()
     """A kernel fails the run with one of these by storing 1 + its index in the error word."""
     guards: tuple[Dimension, ...] = ()
-    """Narrower ranges for some dimensions. A run takes the first program whose guards hold."""
+    """Narrower ranges for some dimensions. Of the programs that fit, the narrowest runs."""
 
 
 @dataclass(frozen=True)
 class EntryPoint:
-    """A function of the model. Each dimension is the size of at least one axis of an input."""
+    """A function of the model. `dimensions` includes those that steps set."""
 
     name: str
     dimensions: tuple[Dimension, ...]
@@ -137,6 +215,7 @@ class EntryPoint:
     outputs: tuple[Tensor, ...]
     programs: Mapping[str, tuple[Program, ...]]
     """By target, which is a processor's name as its driver reports it."""
+    states: tuple[State, ...] = ()
 
 
 @dataclass(frozen=True)
