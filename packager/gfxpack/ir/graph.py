@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gfxpack.ir import index as ix
+from gfxpack.ir.dtypes import DType
 from gfxpack.ir.index import Variable
 from gfxpack.ir.tensor import Tensor
 from gfxpack.ir.text import format_graph
@@ -18,20 +19,24 @@ class Graph:
 
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]
+    sizes: tuple[Tensor, ...] = ()
+    """The `ReadSize` nodes. Each needs only the symbols of the inputs and of those before it."""
+    encodings: Mapping[str, DType] = field(default_factory=dict)
+    """For inputs and outputs that are uint8 here, the small type that their bytes encode."""
 
     @cached_property
     def nodes(self) -> list[Tensor]:
-        """Everything that the outputs depend on, operands before their users."""
-        return ancestors(self.outputs.values())
+        """Everything that the outputs depend on, operands and sizes before their users."""
+        return ancestors([*self.sizes, *self.outputs.values()])
 
     @cached_property
     def users(self) -> dict[Tensor, list[Tensor | None]]:
-        """The distinct users of each node; None stands for being an output."""
+        """The distinct users of each node; None stands for being an output or a size."""
         users: dict[Tensor, list[Tensor | None]] = {node: [] for node in self.nodes}
         for node in self.nodes:
             for operand in dict.fromkeys(node.inputs):
                 users[operand].append(node)
-        for output in dict.fromkeys(self.outputs.values()):
+        for output in dict.fromkeys([*self.sizes, *self.outputs.values()]):
             users[output].append(None)
         return users
 
@@ -56,19 +61,21 @@ class Graph:
                 attribute([result], original.sources)
         if all(new is old for old, new in rebuilt.items()):
             return self
-        return Graph(self.inputs, {name: rebuilt[x] for name, x in self.outputs.items()})
+        outputs = {name: rebuilt[x] for name, x in self.outputs.items()}
+        return replace(self, outputs=outputs, sizes=tuple(rebuilt[x] for x in self.sizes))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Graph):
             return NotImplemented
         numbers: dict[object, int] = {}
 
-        def number(graph: Graph) -> dict[str, int]:
+        def number(graph: Graph) -> tuple[dict[str, int], list[int]]:
             known: dict[Tensor, int] = {}
             for node in graph.nodes:
                 key = (node.op, node.shape, node.dtype, *(known[x] for x in node.inputs))
                 known[node] = numbers.setdefault(key, len(numbers))
-            return {name: known[output] for name, output in graph.outputs.items()}
+            outputs = {name: known[output] for name, output in graph.outputs.items()}
+            return outputs, [known[size] for size in graph.sizes]
 
         return number(self) == number(other)
 

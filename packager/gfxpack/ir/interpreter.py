@@ -13,10 +13,10 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from gfxpack.errors import Error
-from gfxpack.ir import dtypes
+from gfxpack.ir import arithmetic, dtypes
 from gfxpack.ir import index as ix
 from gfxpack.ir import primitives as prim
-from gfxpack.ir.dtypes import Array, DType
+from gfxpack.ir.dtypes import Array
 from gfxpack.ir.graph import Graph
 from gfxpack.ir.index import Atom, Size, Variable
 from gfxpack.ir.indexmap import IndexMap, Shape, axes
@@ -28,7 +28,26 @@ _NO_SIZES: Sizes = MappingProxyType({})
 
 def interpret(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
     """The outputs of `graph`. Its symbolic sizes are read from the shapes of `inputs`."""
-    sizes = _bind_symbols(graph, inputs)
+    inputs = {
+        name: np.asarray(x).view(dtypes.u8) if name in graph.encodings else x
+        for name, x in inputs.items()
+    }
+    outputs = _run(graph, inputs, _bind_symbols(graph, inputs))
+    return {name: x.view(graph.encodings.get(name, x.dtype)) for name, x in outputs.items()}
+
+
+def evaluate(node: Tensor, operands: Sequence[Array], sizes: Sizes = _NO_SIZES) -> Array:
+    """The value of one node. It may share memory with an operand, and is not to be written to."""
+    if isinstance(node.op, prim.If | prim.Loop):
+        bundled = np.empty((), object)
+        bundled[()] = _control(node.op, operands, sizes)
+        return bundled
+    with np.errstate(all="ignore"):
+        return np.asarray(_evaluate(node, operands, sizes)).astype(node.dtype, copy=False)
+
+
+def _run(graph: Graph, inputs: Mapping[str, Array], outer_sizes: Sizes) -> dict[str, Array]:
+    sizes = dict(outer_sizes)
     uses_left = Counter(operand for node in graph.nodes for operand in node.inputs)
     uses_left.update(graph.outputs.values())
     values: dict[Tensor, Array] = {}
@@ -37,6 +56,8 @@ def interpret(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
             values[node] = np.asarray(inputs[node.op.name])
         else:
             values[node] = evaluate(node, [values[operand] for operand in node.inputs], sizes)
+        if isinstance(node.op, prim.ReadSize):
+            sizes[node.op.symbol] = int(values[node])
         for operand in node.inputs:
             uses_left[operand] -= 1
             if not uses_left[operand]:
@@ -44,10 +65,23 @@ def interpret(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
     return {name: values[output] for name, output in graph.outputs.items()}
 
 
-def evaluate(node: Tensor, operands: Sequence[Array], sizes: Sizes = _NO_SIZES) -> Array:
-    """The value of one node. It may share memory with an operand, and is not to be written to."""
-    with np.errstate(all="ignore"):
-        return np.asarray(_evaluate(node, operands, sizes)).astype(node.dtype, copy=False)
+def _control(op: prim.If | prim.Loop, operands: Sequence[Array], sizes: Sizes) -> list[Array]:
+    def run(graph: Graph, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
+        return list(_run(graph, dict(zip(graph.inputs, inputs, strict=True)), sizes).values())
+
+    if isinstance(op, prim.If):
+        return run(op.then if operands[0] else op.otherwise, operands[1:], sizes)
+    (limit,), carried = _concrete([op.limit], sizes), operands[: op.carried]
+    rows = list(op.body.outputs.values())[op.carried :]
+    stacks = [np.zeros((limit, *_concrete(row.shape, sizes)), row.dtype) for row in rows]
+    for step in range(limit):
+        if op.conditional and not carried[0]:
+            break
+        results = run(op.body, [*carried, *operands[op.carried :]], {**sizes, op.step: step})
+        carried = results[: op.carried]
+        for stack, row in zip(stacks, results[op.carried :], strict=True):
+            stack[step] = row
+    return [*carried, *stacks]
 
 
 def _evaluate(node: Tensor, operands: Sequence[Array], sizes: Sizes) -> Any:
@@ -58,7 +92,7 @@ def _evaluate(node: Tensor, operands: Sequence[Array], sizes: Sizes) -> Any:
         case prim.Iota(value):
             return np.broadcast_to(_index_values(value, _grid(node.shape, sizes)), shape)
         case prim.Map(function):
-            return _apply_once_per_value(function, operands, node.dtype)
+            return arithmetic.apply_once_per_value(function, operands, node.dtype)
         case prim.View(mapping, fill):
             strided = None if mapping.mask else _strided_view(operands[0], mapping, sizes)
             return _indexed_view(operands[0], mapping, fill, sizes) if strided is None else strided
@@ -68,11 +102,23 @@ def _evaluate(node: Tensor, operands: Sequence[Array], sizes: Sizes) -> Any:
             return _gather(node, operands[0], operands[1:])
         case prim.Reduce(kind, depth):
             length = math.prod(operands[0].shape[operands[0].ndim - depth :])
-            return _reduce(kind, _widen(operands[0]).reshape((*shape, length)))
+            return arithmetic.reduce(kind, arithmetic.widen(operands[0]).reshape((*shape, length)))
         case prim.Contract(operand_type):
-            return _contract(operands[0], operands[1], operand_type, node.dtype)
+            return arithmetic.contract(operands[0], operands[1], operand_type, node.dtype)
         case prim.Attention() as attention:
-            return _attend(attention, operands)
+            return arithmetic.attend(attention, operands)
+        case prim.Scatter() as scatter:
+            return arithmetic.scatter(scatter, *operands)
+        case prim.Scan(kind):
+            return arithmetic.scan(kind, operands[0])
+        case prim.Sort(descending):
+            return arithmetic.argsort(operands[0], descending)[..., : shape[-1]]
+        case prim.ReadSize(symbol, message):
+            if not symbol.low <= operands[0] <= symbol.high:
+                raise Error(message)
+            return operands[0]
+        case prim.Result(number):
+            return operands[0][()][number]
         case other:
             raise Error(f"{other} has no value until the model runs")
 
@@ -87,6 +133,8 @@ def _bind_symbols(graph: Graph, inputs: Mapping[str, Array]) -> Sizes:
             symbol = ix.as_atom(size)
             if isinstance(symbol, Variable):
                 sizes.setdefault(symbol, min(max(actual, symbol.low), symbol.high))
+    for name, tensor in graph.inputs.items():
+        given = np.asarray(inputs[name])
         expected = tuple(ix.substitute(size, sizes) for size in tensor.shape)
         if (given.shape, given.dtype) != (expected, tensor.dtype):
             raise Error(f"input '{name}' is {given.dtype}{list(given.shape)}, not {tensor}")
@@ -176,119 +224,3 @@ def _gather(node: Tensor, data: Array, indices: Sequence[Array]) -> Array:
             where = f" in node '{node.sources[0]}'" if node.sources else ""
             raise Error(f"an index is out of range for an axis of size {extent}{where}")
     return data[tuple(indices)]
-
-
-# Arithmetic
-
-
-def _widen(x: Array) -> Array:
-    return x.astype(dtypes.widened(x.dtype), copy=False)
-
-
-def _apply_once_per_value(function: str, operands: Sequence[Array], dtype: DType) -> Array:
-    """Axes along which every operand repeats stay repetitions, and take neither time nor memory."""
-    distinct = [x[(*(slice(None if step else 1) for step in x.strides), ...)] for x in operands]
-    result = _apply(function, distinct, dtype).astype(dtype, copy=False)
-    shape = operands[0].shape
-    return result if result.shape == shape else np.broadcast_to(result, shape)
-
-
-def _apply(function: str, operands: Sequence[Array], dtype: DType) -> Array:
-    if function == "bitcast":
-        return operands[0].view(dtype)
-    if function == "cast":
-        return operands[0].astype(dtype)
-    return np.asarray(_FUNCTIONS[function](*map(_widen, operands)))
-
-
-def _divide(a: Array, b: Array) -> Any:
-    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
-
-
-def _power(base: Array, exponent: Array) -> Any:
-    if base.dtype.kind != "i":
-        return np.power(base, exponent)
-    # A negative power truncates to zero, but for bases of 1 and -1.
-    return np.where((exponent < 0) & (np.abs(base) != 1), 0, np.power(base, np.abs(exponent)))
-
-
-def _erf(x: Array) -> Array:
-    return np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
-
-
-_CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{name: getattr(np, name) for name in ("exp", "log", "sqrt", "abs", "floor", "ceil", "trunc")},
-    **{name: getattr(np, name) for name in _CIRCULAR},
-    **{f"a{name}": getattr(np, f"arc{name}") for name in _CIRCULAR},
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "div": _divide,
-    "rem": np.fmod,
-    "pow": _power,
-    "min": np.minimum,
-    "max": np.maximum,
-    "neg": np.negative,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "round": np.rint,
-    "erf": _erf,
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "not": np.invert,
-    "shl": np.left_shift,
-    "shr": np.right_shift,
-    "select": np.where,
-}
-
-
-def _reduce(kind: prim.ReduceKind, x: Array) -> Any:
-    """Along the last axis."""
-    least, greatest = dtypes.extremes(x.dtype)
-    match kind:
-        case "sum":
-            return np.ascontiguousarray(x).sum(-1, x.dtype)  # Pairwise only where contiguous.
-        case "prod":
-            return x.prod(-1, x.dtype)
-        case "max":
-            return x.max(-1, initial=least)
-        case "min":
-            return x.min(-1, initial=greatest)
-    if not x.shape[-1]:
-        return np.zeros(x.shape[:-1], np.int64)
-    find = np.argmax if kind.startswith("argmax") else np.argmin
-    return x.shape[-1] - 1 - find(x[..., ::-1], -1) if kind.endswith("last") else find(x, -1)
-
-
-def _contract(a: Array, b: Array, operand_type: DType, result_type: DType) -> Array:
-    accumulator = np.promote_types(dtypes.widened(operand_type), dtypes.widened(result_type))
-    a, b = (x.astype(operand_type, copy=False).astype(accumulator, copy=False) for x in (a, b))
-    return a @ b.swapaxes(1, 2)
-
-
-def _attend(attention: prim.Attention, operands: Sequence[Array]) -> Array:
-    queries, keys, values, *extras = operands
-    operand_type = attention.operand_type
-    products = _contract(queries, keys, operand_type, operand_type)
-    scores = _widen(_formula(attention.score, [products, *extras]))
-    weights = np.exp(scores - _reduce("max", scores)[..., None])
-    weights /= weights.sum(-1, keepdims=True)
-    if attention.zero_nan_rows:
-        weights[np.isnan(weights)] = 0
-    return _contract(weights, values, operand_type, operand_type)
-
-
-def _formula(formula: prim.Formula | int, arguments: Sequence[Array]) -> Array:
-    if isinstance(formula, int):
-        return arguments[formula]
-    operands = [_formula(operand, arguments) for operand in formula.operands]
-    # Scores stay in fp32 from step to step, as they do in a kernel's registers.
-    exact = formula.function == "bitcast"
-    dtype = formula.dtype if exact else dtypes.widened(formula.dtype)
-    return _apply(formula.function, operands, dtype)

@@ -5,26 +5,64 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from gfxpack.ir.dtypes import Array, DType, Number
-from gfxpack.ir.index import Size
+from gfxpack.ir.index import Size, Variable
 from gfxpack.ir.indexmap import IndexMap
 
+if TYPE_CHECKING:
+    from gfxpack.ir.graph import Graph
+
 TRANSCENDENTALS = frozenset(
-    ["exp", "log", "pow", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "sigmoid"]
+    [
+        "exp",
+        "log",
+        "pow",
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "sinh",
+        "cosh",
+        "tanh",
+        "asinh",
+        "acosh",
+        "atanh",
+        "erf",
+        "sigmoid",
+    ]
 )
 COMPARISONS = frozenset(["eq", "ne", "lt", "le"])
 FUNCTIONS = (
     TRANSCENDENTALS
     | COMPARISONS
-    | frozenset(["add", "sub", "mul", "div", "rem", "min", "max", "neg", "abs", "sqrt", "rsqrt", "floor", "ceil", "round", "trunc"])
+    | frozenset(
+        [
+            "add",
+            "sub",
+            "mul",
+            "div",
+            "rem",
+            "min",
+            "max",
+            "neg",
+            "abs",
+            "sqrt",
+            "rsqrt",
+            "floor",
+            "ceil",
+            "round",
+            "trunc",
+        ]
+    )
     | frozenset(["and", "or", "xor", "not", "shl", "shr", "select", "cast", "bitcast"])
 )
 
-ReduceKind: TypeAlias = Literal[
-    "sum", "prod", "max", "min", "argmax", "argmin", "argmax_last", "argmin_last"
-]
+CombineKind: TypeAlias = Literal["sum", "prod", "max", "min"]
+ReduceKind: TypeAlias = Literal[CombineKind, "argmax", "argmin", "argmax_last", "argmin_last"]
 
 
 @dataclass(frozen=True)
@@ -103,7 +141,10 @@ class Reduce:
 
 @dataclass(frozen=True)
 class Contract:
-    """`out[g, m, n] = sum(a[g, m, k] * b[g, n, k] for k)`, on operands cast to `operand_type`."""
+    """`out[g, m, n] = sum(a[g, m, k] * b[g, n, k] for k)`, on operands cast to `operand_type`.
+
+    With int8 operands the result is int32.
+    """
 
     operand_type: DType
 
@@ -129,6 +170,85 @@ class Attention:
     zero_nan_rows: bool
 
 
+@dataclass(frozen=True)
+class Scatter:
+    """For operands `data[G, N, W], rows[G, U], updates[G, U, W]`: a copy of the data in which,
+    for each `u` in rising order, `[g, rows[g, u], w]` is combined with `updates[g, u, w]`.
+
+    `rows` is int32, and one outside `0..N-1` is skipped. `distinct` promises that no row of a
+    group is hit twice, so that the order is free.
+    """
+
+    kind: Literal["set"] | CombineKind
+    distinct: bool
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Each element combined with all before it along the last axis, in the widened type."""
+
+    kind: CombineKind
+
+
+@dataclass(frozen=True)
+class Sort:
+    """The int32 positions that put the last axis in order; the result may hold just the first few.
+
+    Equal elements keep their order, in either direction. NaN is the greatest, and -0 equals 0.
+    """
+
+    descending: bool
+
+
+@dataclass(frozen=True)
+class ReadSize:
+    """Its operand, an int64 scalar, which from here on is also the value of `symbol`.
+
+    A value outside the symbol's bounds fails the run with `message`. If the bounds are equal,
+    nothing mentions the symbol and this is only a check. Each such node is in `Graph.sizes`.
+    """
+
+    symbol: Variable
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    """Runs one branch, by its first operand (a bool scalar), on the other operands.
+
+    The branches agree in their inputs, and in the shapes and types of their outputs.
+    """
+
+    then: Graph
+    otherwise: Graph
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """Runs `body` on its operands `limit` times, with the symbol `step` counting from 0.
+
+    The body's first `carried` outputs become its first inputs, and their last values are results.
+    Each other output is row `step` of a result of `limit` rows. If the loop is `conditional`, it
+    ends once the first carried value, a bool scalar, is false; the rows left are never read.
+    """
+
+    body: Graph
+    step: Variable
+    limit: Size
+    carried: int
+    conditional: bool
+
+
+@dataclass(frozen=True)
+class Result:
+    """One result of its operand, an `If` or a `Loop`, which is no tensor in its own right.
+
+    Their graphs see the symbols in scope but no outer tensor. Inputs and outputs go by position.
+    """
+
+    number: int
+
+
 Primitive: TypeAlias = (
     Input | Constant | Iota | Map | View | Concat | Gather | Reduce | Contract | Attention
-)
+) | (Scatter | Scan | Sort | ReadSize | If | Loop | Result)
