@@ -8,7 +8,7 @@ from gfxpack.ir.primitives import Attention, Contract, Formula
 from gfxpack.ir.tensor import Tensor, apply, constant
 from gfxpack.passes.attention import recognise_attention
 from gfxpack.passes.constants import fold_constants
-from gfxpack.passes.contractions import align_contractions, reduce_thin_contractions
+from gfxpack.passes.contractions import align_contractions, order_depths, reduce_thin_contractions
 from gfxpack.passes.fast_math import relax_rounding
 from gfxpack.passes.layout import propagate_layout
 from gfxpack.passes.precision import use_half_operands
@@ -129,6 +129,15 @@ def test_a_matrix_vector_product_becomes_a_sum():
         lambda x: (x.reshape((1, 1, 1, 16)) * W.reshape((1, 1, 8, 16))).sum(-1), f32[1, 1, 16]
     )
     assert reduce_thin_contractions(before) == after
+
+
+def test_the_depth_follows_the_memory_of_the_activations():
+    def by_columns(x):
+        return ops.contract(x.transpose((0, 1, 3, 2)).reshape((1, 5, 16)), W)
+
+    by_rows = constant(array(W).reshape(1, 8, 8, 2).swapaxes(2, 3).reshape(1, 8, 16))
+    after = graph(lambda x: ops.contract(x.reshape((1, 5, 16)), by_rows), f32[1, 5, 2, 8])
+    assert order_depths(graph(by_columns, f32[1, 5, 2, 8])) == after
 
 
 def test_an_odd_depth_is_padded_to_whole_vectors():

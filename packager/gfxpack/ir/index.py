@@ -82,17 +82,13 @@ class Expr(_Bounded):
         spellings, lowest, highest = [], 0, 0
         found: frozenset[Variable] = frozenset()
         for monomial, coefficient in self.terms.items():
-            least = most = coefficient
-            for atom in monomial:
-                corners = [least * atom.low, least * atom.high, most * atom.low, most * atom.high]
-                least, most = min(corners), max(corners)
-                found |= atom.variables
-            lowest, highest = lowest + least, highest + most
-            spellings.append("*".join([str(coefficient), *(atom.key for atom in monomial)]))
+            term = _term(monomial, coefficient)
+            lowest, highest, found = lowest + term.low, highest + term.high, found | term.variables
+            spellings.append(term.key)
         super().__init__("+".join(spellings), lowest, highest, found)
 
     def __add__(self, other: Size) -> Size:
-        return total((self, other)) if isinstance(other, int | Expr) else NotImplemented
+        return _sum(self, other) if isinstance(other, int | Expr) else NotImplemented
 
     def __sub__(self, other: Size) -> Size:
         return self + -other if isinstance(other, int | Expr) else NotImplemented
@@ -104,9 +100,7 @@ class Expr(_Bounded):
         return self * -1
 
     def __mul__(self, other: Size) -> Size:
-        if not isinstance(other, int | Expr):
-            return NotImplemented
-        return self if other == 1 else _from_terms(_multiply(self.terms, terms(other)))
+        return _times(self, other) if isinstance(other, int | Expr) else NotImplemented
 
     def __floordiv__(self, other: Size) -> Size:
         return _quotient(self, other)
@@ -209,6 +203,7 @@ def maximum(a: Size, b: Size) -> Size:
     return _from_atom(Operation("max", a, b, max(low(a), low(b)), max(high(a), high(b))))
 
 
+@_memoised
 def at_most(a: Size, b: Size) -> bool:
     """Whether `a <= b` is proved for every value of the variables."""
     if high(a) <= low(b):
@@ -230,6 +225,12 @@ def substitute(x: Size, values: Mapping[Variable, Size]) -> Size:
     """Replace variables, all at once, and simplify."""
     if isinstance(x, int) or x.variables.isdisjoint(values):
         return x
+    return _substituted(x, frozenset((v, values[v]) for v in x.variables if v in values))
+
+
+@_memoised
+def _substituted(x: Expr, pairs: frozenset[tuple[Variable, Size]]) -> Size:
+    values = dict(pairs)
     return total(
         product(_substitute_atom(atom, values) for atom in monomial) * coefficient
         for monomial, coefficient in x.terms.items()
@@ -253,6 +254,18 @@ def split(x: Size, divisor: Size) -> tuple[Size, Size]:
     rest = dict(terms(x))
     _accumulate(rest, _multiply(whole, terms(divisor)), -1)
     return _from_terms(whole), _from_terms(rest)
+
+
+@_memoised
+def _sum(x: Expr, y: Size) -> Size:
+    if isinstance(y, int):  # A constant cannot complete a split into digits.
+        return _from_terms(x.terms | {(): x.terms.get((), 0) + y}) if y else x
+    return total((x, y))
+
+
+@_memoised
+def _times(x: Expr, y: Size) -> Size:
+    return x if y == 1 else _from_terms(_multiply(x.terms, terms(y)))
 
 
 def _substitute_atom(atom: Atom, values: Mapping[Variable, Size]) -> Size:
@@ -336,7 +349,7 @@ def _remainders(summed: _Terms) -> Iterator[tuple[Operation, Size]]:
         for position, atom in enumerate(monomial):
             if isinstance(atom, Operation) and atom.operator == "%":
                 others = monomial[:position] + monomial[position + 1 :]
-                yield atom, _from_terms({others: coefficient})
+                yield atom, _from_terms({others: coefficient}) if others else coefficient
 
 
 def _rejoin_digits(summed: _Terms) -> Size:
@@ -403,10 +416,21 @@ def _key(x: Size) -> str:
     return str(x) if isinstance(x, int) else x.key
 
 
+@_memoised
+def _term(monomial: Monomial, coefficient: int) -> _Bounded:
+    least = most = coefficient
+    for atom in monomial:
+        corners = [least * atom.low, least * atom.high, most * atom.low, most * atom.high]
+        least, most = min(corners), max(corners)
+    key = "*".join([str(coefficient), *(atom.key for atom in monomial)])
+    return _Bounded(key, least, most, frozenset().union(*(atom.variables for atom in monomial)))
+
+
 def _monomial_order(monomial: Monomial) -> tuple[int, list[str]]:
     return -len(monomial), [atom.key for atom in monomial]
 
 
+@_memoised
 def _from_atom(atom: Atom) -> Size:
     return atom.low if atom.low == atom.high else Expr({(atom,): 1})
 

@@ -132,6 +132,7 @@ def generate_attention(group: Group, target: Target, config: AttentionConfig) ->
         )
 
         _, totals, sums = _unflatten(state, queries)
+        mixing.settle(code, sums)
         results = {
             query: _normalised(code, op, row, _across_keys(code, scoring, "+", [totals[query]]))
             for query, row in mixing.results(code, sums).items()

@@ -24,7 +24,6 @@ from gfxpack.kernels.tiles.supply import Supply
 from gfxpack.targets import Target
 
 _LONGEST_RUN = 8
-_MOST_PREFETCHED_VALUES = 32
 
 
 @dataclass(frozen=True)
@@ -101,8 +100,7 @@ def generate_contraction(group: Group, target: Target, config: ContractionConfig
         def prefetch() -> None:
             zeros = product.zeros(code)
             runs = _shares(code, config, zeros[0]) if config.waves_k > 1 else held(zeros)
-            if len(runs) * len(runs[0].values) <= _MOST_PREFETCHED_VALUES:
-                prefetch_operands(body, placed(runs))
+            prefetch_operands(body, placed(runs))
 
         supplies = [
             Supply(body, a, a_tile, lambda step: (g, top, step * config.k), target.async_copy),
@@ -110,7 +108,9 @@ def generate_contraction(group: Group, target: Target, config: ContractionConfig
         ]
         steps = ix.ceil_div(a.shape[2], config.k)
         zeros = product.zeros(code)
-        runs = held(run_pipeline(body, supplies, steps, config.stages, zeros, multiply, prefetch))
+        sums = run_pipeline(body, supplies, steps, config.stages, zeros, multiply, prefetch)
+        product.settle(code, sums)
+        runs = held(sums)
         if config.waves_k > 1:
             runs = _add_partial_sums(code, config, wave_k, runs)
             code.lds_bytes = max(code.lds_bytes, config.partial_sum_bytes(instruction))

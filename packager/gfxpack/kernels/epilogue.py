@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gfxpack.ir import index as ix
@@ -12,7 +12,10 @@ from gfxpack.kernels.body import Body, PendingStore, lanes
 from gfxpack.kernels.body.arithmetic import cast
 from gfxpack.kernels.code.ir import Value
 
-_VALUES_IN_FLIGHT = 64  # Results whose operands are loaded together, which bounds the registers.
+PREFETCH_REGISTERS = 32
+"""The most that operands of the epilogue may hold during the main loop."""
+
+_VALUES_IN_FLIGHT = 32  # Results whose operands are loaded together, which bounds the registers.
 
 
 @dataclass(frozen=True)
@@ -29,12 +32,19 @@ class Run:
 def store_runs(body: Body, runs: Sequence[Run]) -> None:
     batch = max(_VALUES_IN_FLIGHT // len(runs[0].values), 1)
     for first in range(0, len(runs), batch):
+        body.code.keep_order()
         body.write([store for run in runs[first : first + batch] for store in _stores(body, run)])
 
 
-def prefetch_operands(body: Body, runs: Iterable[Run]) -> None:
-    """Start the loads that `store_runs` will need for runs in these places."""
-    body.code.start_loads(store.value for run in runs for store in _stores(body, run))
+def prefetch_operands(body: Body, runs: Sequence[Run]) -> None:
+    """Start the loads that `store_runs` will need for runs in these places, if they are few."""
+    if len(runs) * len(runs[0].values) > _VALUES_IN_FLIGHT:
+        return
+    registers = 0
+    for load in body.code.loads_behind(x.value for run in runs for x in _stores(body, run)):
+        registers += -(-load.lanes * load.type.itemsize // 4)
+        if registers <= PREFETCH_REGISTERS:
+            body.code.place(load)
 
 
 def _stores(body: Body, run: Run) -> list[PendingStore]:

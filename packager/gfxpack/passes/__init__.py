@@ -8,7 +8,7 @@ from gfxpack.ir.graph import Graph
 from gfxpack.options import Options
 from gfxpack.passes.attention import recognise_attention
 from gfxpack.passes.constants import fold_constants
-from gfxpack.passes.contractions import align_contractions, reduce_thin_contractions
+from gfxpack.passes.contractions import align_contractions, order_depths, reduce_thin_contractions
 from gfxpack.passes.fast_math import relax_rounding
 from gfxpack.passes.layout import propagate_layout
 from gfxpack.passes.precision import use_half_operands
@@ -33,6 +33,7 @@ def pipeline(options: Options) -> list[Pass]:
         *([relax_rounding] if options.fast_math else []),
         *([use_half_operands] if options.precision == "fp16" else []),
         reduce_thin_contractions,
+        order_depths,
         align_contractions,
         split_long_reductions,
         propagate_layout,

@@ -9,6 +9,7 @@ from gfxpack.ir import index as ix
 from gfxpack.ir.graph import Graph
 from gfxpack.ir.primitives import Constant, Contract, View
 from gfxpack.ir.tensor import Tensor, constant
+from gfxpack.passes.constants import value_of
 
 _MOST_THIN_COLUMNS = 4
 _VECTOR_BYTES = 16
@@ -43,6 +44,34 @@ def _spread(x: Tensor, new_axis: int, product: Tensor, dtype: dtypes.DType) -> T
     wide = x.base.cast(dtype).view(x.mapping, x.op.fill if isinstance(x.op, View) else 0)
     shape = [*x.shape[:new_axis], 1, *x.shape[new_axis:]]
     return wide.reshape(shape).broadcast([*product.shape, x.shape[2]])
+
+
+def order_depths(graph: Graph) -> Graph:
+    """Run through k in the order in which the activations lie, if that makes their loads vectors.
+
+    So it is for the patches of an image that has its channels first.
+    """
+
+    def rule(node: Tensor, _: Tensor) -> Tensor | None:
+        if not isinstance(node.op, Contract) or not isinstance(node.inputs[1].op, Constant):
+            return None
+        found = node.inputs[0].mapping.digits()
+        digits = [digit for digit in found[1] if digit.axis == 2] if found else []
+        order = sorted(range(len(digits)), key=lambda n: -ix.high(digits[n].stride))
+        if not digits or order[-1] == len(digits) - 1:
+            return None
+        fastest = digits[order[-1]]
+        if fastest.stride != 1 or fastest.extent * node.dtype.itemsize % _VECTOR_BYTES != 0:
+            return None
+
+        def reordered(x: Tensor) -> Tensor:
+            spelt = x.reshape([*x.shape[:2], *(digit.extent for digit in digits)])
+            return spelt.transpose([0, 1, *(2 + n for n in order)]).reshape(x.shape)
+
+        a, b = map(reordered, node.inputs)
+        return node.with_inputs([a, constant(value_of(b))])
+
+    return graph.rewrite(rule)
 
 
 def align_contractions(graph: Graph) -> Graph:

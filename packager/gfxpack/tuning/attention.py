@@ -12,9 +12,8 @@ from gfxpack.ir.primitives import Attention
 from gfxpack.kernels.attention import AttentionConfig, key_unit, padded_depth
 from gfxpack.kernels.body import VECTOR_BYTES
 from gfxpack.kernels.tiles.instruction import instruction_for
-from gfxpack.kernels.tiles.product import depth_unit
+from gfxpack.kernels.tiles.product import depth_unit, operand_words
 from gfxpack.targets import Target
-from gfxpack.tuning.contraction import operand_words
 from gfxpack.tuning.machine import Candidate, Demand, best, latency, load_clocks, overlapped
 
 _MOST_UNROLLED_PRODUCTS = 1024

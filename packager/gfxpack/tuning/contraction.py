@@ -13,8 +13,9 @@ from gfxpack.ir import index as ix
 from gfxpack.ir.primitives import Contract
 from gfxpack.kernels.body import VECTOR_BYTES
 from gfxpack.kernels.contraction import ContractionConfig
+from gfxpack.kernels.epilogue import PREFETCH_REGISTERS
 from gfxpack.kernels.tiles.instruction import Instruction, instruction_for
-from gfxpack.kernels.tiles.product import depth_unit
+from gfxpack.kernels.tiles.product import OPERAND_REGISTERS, depth_unit, operand_words
 from gfxpack.kernels.tiles.supply import moves_in_vectors
 from gfxpack.targets import Target
 from gfxpack.tuning.machine import (
@@ -73,28 +74,20 @@ def rank_contraction(group: Group, target: Target, count: int | None) -> list[Ca
     finishing = (60 + 10 * sum(moved) + results * (1 + (1 + operations(after)) / waves_k)) * issue
     meeting = (waves_k > 1) * (2 * waves_k * m * n * 4 / target.lds_bytes_per_clock + 100)
     words = instruction.accumulator_type.itemsize / 4
-    fragments = operand_words(instruction, wave_n, wave_m, np.array(depth_unit(instruction)))
+    fragments = np.maximum(
+        read * 4 * depth_unit(instruction) / depth, np.minimum(read * 4, OPERAND_REGISTERS)
+    )
+    prefetched = np.minimum(results / waves_k, PREFETCH_REGISTERS)
+    registers = 24 + results * words + fragments + staged + prefetched
     demand = Demand(
         blocks,
         waves,
-        registers=28 + results * words + fragments + staged + 1000 * (stages > steps + 1),
+        registers=registers + 1000 * (stages > steps + 1),
         lds_bytes=lds_bytes,
         busy=steps * step_busy + simd_share * finishing + meeting,
         alone=steps * step_alone + 2 * latency(target) + 2 * finishing + meeting,
     )
     return best(group, target, demand, lambda number: _banded(group, configs[number]), count)
-
-
-def operand_words(
-    instruction: Instruction, inner: Numbers, outer: Numbers, depth: Numbers
-) -> Numbers:
-    """The 32-bit registers of a lane that the operands of a wave's product fill."""
-    inner_size, outer_size, k = instruction.shape
-    elements = (
-        inner / inner_size * instruction.inner.elements
-        + outer / outer_size * instruction.outer.elements
-    )
-    return elements * depth / k * instruction.operand_type.itemsize / 4
 
 
 def _banded(group: Group, config: ContractionConfig) -> ContractionConfig:

@@ -143,6 +143,10 @@ class Builder:
     def barrier(self) -> None:
         self.effect("barrier")
 
+    def keep_order(self) -> None:
+        """Stop the compiler from moving work across this point, which bounds its registers."""
+        self.effect("keep_order")
+
     def start_loads(self, values: Iterable[Value]) -> None:
         """Issue the loads behind `values` now, and leave the arithmetic for later."""
         for load in self.loads_behind(values):

@@ -27,6 +27,17 @@ DEVICE void barrier() {
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
 }
 
+// No instruction moves across this. Left alone, the scheduler hoists loads until it spills.
+DEVICE void keep_order() {
+    __builtin_amdgcn_sched_barrier(0);
+}
+
+// Has `value` computed by now. The compiler would else sink a matrix instruction, which needs all
+// lanes, into the branch where only some of them store its result.
+template <class T> DEVICE void settle(T value) {
+    asm volatile("" ::"v"(value));
+}
+
 // Moves a value that is equal in all lanes into a scalar register.
 DEVICE u32 uniform(u32 value) {
     return __builtin_amdgcn_readfirstlane(value);

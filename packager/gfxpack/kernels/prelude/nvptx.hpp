@@ -30,6 +30,10 @@ DEVICE void barrier() {
     __syncthreads();
 }
 
+// The driver's assembler needs neither hint.
+DEVICE void keep_order() {}
+template <class T> DEVICE void settle(T) {}
+
 DEVICE u32 uniform(u32 value) {
     return value;
 }

@@ -45,10 +45,11 @@ class LdsTile:
         """Reads for a wave whose share of the tile starts at `row` and `k`."""
         code, per_vector = self.code, VECTOR_BYTES // self.dtype.itemsize
         lane_row, lane_k = self.product.lane_operand(self.axis, code.lane)
+        own_row, own_k = row + lane_row, k + lane_k
 
         def read(further_row: int, further_k: int) -> list[Value]:
             addresses = (
-                self.address(stage, row + lane_row + further_row, k + lane_k + further_k + start)
+                self.address(stage, own_row + further_row, own_k + (further_k + start))
                 for start in range(0, chunk_size(self.product.instruction), per_vector)
             )
             vectors = [Value("load", self.dtype, (x,), lanes=per_vector) for x in addresses]

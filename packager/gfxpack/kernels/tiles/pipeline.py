@@ -45,6 +45,7 @@ def run_pipeline(
         pending = start(step + ahead)
         updated = consume(step, step % stages, state)
         code.place(*updated)
+        code.keep_order()
         if stages == 1:
             code.barrier()
         body.write(pending)

@@ -11,7 +11,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from gfxpack.ir import index as ix
 from gfxpack.ir.index import Size
@@ -25,7 +28,11 @@ from gfxpack.targets import Bit, Layout
 Reader: TypeAlias = Callable[[int, int], Sequence[Value]]
 """A lane's chunk of an operand, by the part of its row and its k that is the same in all lanes."""
 
+OPERAND_REGISTERS = 64
+"""How far a wave reads ahead of its products."""
+
 _FUNCTION = "multiply"
+_Count = TypeVar("_Count", float, NDArray[np.float64])
 
 
 def chunk_size(instruction: Instruction) -> int:
@@ -37,6 +44,16 @@ def chunk_size(instruction: Instruction) -> int:
 def depth_unit(instruction: Instruction) -> int:
     """The k that one chunk in every lane covers. A product's depth is a multiple of it."""
     return chunk_size(instruction) * count(instruction.inner.lane, K)
+
+
+def operand_words(instruction: Instruction, inner: _Count, outer: _Count, depth: _Count) -> _Count:
+    """The 32-bit registers of a lane that the operands of a wave's product fill."""
+    inner_size, outer_size, k = instruction.shape
+    elements = (
+        inner / inner_size * instruction.inner.elements
+        + outer / outer_size * instruction.outer.elements
+    )
+    return elements * depth / k * instruction.operand_type.itemsize / 4
 
 
 @dataclass(frozen=True)
@@ -76,14 +93,22 @@ class WaveProduct:
     def accumulate(
         self, code: Thread, sums: Sequence[Value], inner: Reader, outer: Reader, depth: int
     ) -> list[Value]:
-        sums = list(sums)
-        for k in range(0, depth, depth_unit(self.instruction)):
+        sums, unit = list(sums), depth_unit(self.instruction)
+        words = operand_words(self.instruction, self.inner, self.outer, unit)
+        for k in range(0, depth, unit):
+            if k // unit % max(OPERAND_REGISTERS // int(words), 1) == 0:
+                code.keep_order()
             columns = [self._fragments(code, OUTER, outer, n, k) for n in range(self.repeats[1])]
             rows = [self._fragments(code, INNER, inner, n, k) for n in range(self.repeats[0])]
             for step in range(len(rows[0])):
                 pairs = ((row[step], column[step]) for column in columns for row in rows)
                 sums = [self._multiply(code, *pair, x) for pair, x in zip(pairs, sums, strict=True)]
         return sums
+
+    def settle(self, code: Thread, sums: Sequence[Value]) -> None:
+        """Finish the products while all lanes are still together."""
+        for vector in sums if self.instruction.is_matrix else ():
+            code.effect("settle", vector)
 
     def read_outer(self, code: Thread, outer: Reader, depth: int) -> None:
         """Make the reads that `accumulate` would, for a reader that remembers them."""
@@ -95,12 +120,12 @@ class WaveProduct:
         """A lane's results by outer position, from its first; each list is by register."""
         elements = [x for vector in sums for x in code.unpack(vector)]
         by_outer: dict[int, dict[int, Value]] = {}
-        for (outer, register), x in zip(self._places(), elements, strict=True):
+        for (outer, register), x in zip(self._places, elements, strict=True):
             by_outer.setdefault(outer, {})[register] = x
         return {outer: [row[n] for n in sorted(row)] for outer, row in by_outer.items()}
 
     def from_results(self, code: Thread, results: dict[int, list[Value]]) -> list[Value]:
-        elements = [results[outer][register] for outer, register in self._places()]
+        elements = [results[outer][register] for outer, register in self._places]
         size = self.instruction.accumulator.elements
         return [code.pack(elements[n : n + size]) for n in range(0, len(elements), size)]
 
@@ -110,37 +135,47 @@ class WaveProduct:
             for register in range(0, len(row), self.run):
                 yield self.inner_position(register), outer, row[register : register + self.run]
 
-    def _places(self) -> Iterator[tuple[int, int]]:
+    @cached_property
+    def _places(self) -> list[tuple[int, int]]:
         """The outer position and the register of each element of the sums, in their order."""
-        layout = self.instruction.accumulator
-        for outer in range(0, self.outer, self.instruction.shape[1]):
-            for repeat in range(self.repeats[0]):
-                for element in range(layout.elements):
-                    register = _gathered(
-                        layout.element, INNER, element, lambda b: 1 << _rank(b, layout.element)
-                    )
-                    first = repeat * count(layout.element, INNER)
-                    yield outer + layout.coordinate(OUTER, 0, element), first + ix.low(register)
+        layout, bits = self.instruction.accumulator, self.instruction.accumulator.element
+        in_one = [
+            (
+                layout.coordinate(OUTER, 0, n),
+                _gathered(bits, INNER, n, lambda b: 1 << _rank(b, bits)),
+            )
+            for n in range(layout.elements)
+        ]
+        return [
+            (first + outer, repeat * count(bits, INNER) + ix.low(register))
+            for first in range(0, self.outer, self.instruction.shape[1])
+            for repeat in range(self.repeats[0])
+            for outer, register in in_one
+        ]
 
     def _fragments(self, code: Thread, axis: str, read: Reader, repeat: int, k: int) -> list[Value]:
         """An operand for each of the instructions that one chunk feeds."""
-        layout, per_step = self._operand(axis), count(self._operand(axis).element, K)
         first = repeat * self.instruction.shape[1]
         if axis == INNER:
             first = self.inner_position(repeat * count(self.instruction.accumulator.element, INNER))
-        elements = range(layout.elements)
-        rows = [first + ix.low(self._coordinate(layout.element, axis, n)) for n in elements]
-        chunks = {row: read(row, k) for row in dict.fromkeys(rows)}
-        offsets = [
-            ix.low(_gathered(layout.element, K, n, lambda bit: 1 << _rank(bit, layout.element)))
-            for n in elements
-        ]
-        return [
-            code.pack(
-                [chunks[row][step + offset] for row, offset in zip(rows, offsets, strict=True)]
-            )
-            for step in range(0, chunk_size(self.instruction), per_step)
-        ]
+        places = self._operand_places[axis]
+        chunks = {row: read(first + row, k) for row in dict(places)}
+        steps = range(0, chunk_size(self.instruction), count(self._operand(axis).element, K))
+        return [code.pack([chunks[row][step + at] for row, at in places]) for step in steps]
+
+    @cached_property
+    def _operand_places(self) -> dict[str, list[tuple[int, int]]]:
+        """For each element of a lane's operand, its row and its place in that row's chunk."""
+
+        def place(axis: str, element: int) -> tuple[int, int]:
+            bits = self._operand(axis).element
+            at = _gathered(bits, K, element, lambda bit: 1 << _rank(bit, bits))
+            return ix.low(self._coordinate(bits, axis, element)), ix.low(at)
+
+        return {
+            axis: [place(axis, element) for element in range(self._operand(axis).elements)]
+            for axis in (INNER, OUTER)
+        }
 
     def _multiply(self, code: Thread, inner: Value, outer: Value, addend: Value) -> Value:
         record = self.instruction.record

@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+
+from gfxpack.ir import index as ix
+from gfxpack.ir import ops
+from gfxpack.ir.tensor import apply
+from support.graphs import boolean, f32, graph, sample, softmax
+
+
+def attention(q, k, v, score=lambda x: x, weigh=softmax):
+    scores = ops.matmul(q, k.transpose((0, 2, 1))) * q.shape[2] ** -0.5
+    return ops.matmul(weigh(score(scores)), v)
+
+
+def types(queries, keys, size, heads=2):
+    return f32[heads, queries, size], f32[heads, keys, size], f32[heads, keys, size]
+
+
+def check_one_kernel(executor, subject, *samples, precision="fp16"):
+    (kernel,) = executor.check(subject, *samples, precision=precision).kernels
+    assert kernel.info["spills"] == 0
+    assert kernel.info["matrix"] or precision is None
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "size", "precision"),
+    [
+        (50, 131, 32, "fp16"),
+        (1, 70, 64, "fp16"),
+        (17, 9, 80, "fp16"),
+        (20, 40, 256, "fp16"),
+        (19, 45, 40, None),
+    ],
+)
+def test_any_length_and_head_size(executor, queries, keys, size, precision):
+    check_one_kernel(executor, graph(attention, *types(queries, keys, size)), precision=precision)
+
+
+def test_causal_attention_with_grouped_queries_of_any_length(executor):
+    length = ix.symbol("length", 1, 100)
+
+    def causal(scores):
+        ahead = ops.iota(scores.shape, lambda at: at[2] - at[1])
+        return ops.where(ahead <= 0, scores, -np.inf)
+
+    def shared(x):
+        return x.reshape((2, 1, length, 32)).broadcast((2, 3, length, 32)).reshape((6, length, 32))
+
+    subject = graph(
+        lambda q, k, v: attention(q, shared(k), shared(v), causal),
+        f32[6, length, 32],
+        *types(length, length, 32)[1:],
+    )
+    check_one_kernel(executor, subject, *(sample(subject, length=n) for n in (1, 37, 100)))
+
+
+def zero_for_nan(scores):
+    weights = softmax(scores)
+    return ops.where(apply("ne", weights, weights), 0, weights)
+
+
+@pytest.mark.parametrize(
+    ("hidden", "weigh"), [(-np.inf, softmax), (-np.inf, zero_for_nan), (-3.4e38, softmax)]
+)
+def test_a_fully_masked_row_gives_what_the_graph_gives(executor, hidden, weigh):
+    subject = graph(
+        lambda q, k, v, seen: attention(q, k, v, lambda x: ops.where(seen, x, hidden), weigh),
+        *types(20, 35, 32),
+        boolean[20, 35],
+    )
+    inputs = sample(subject)
+    inputs["x3"][7] = False
+    check_one_kernel(executor, subject, inputs)

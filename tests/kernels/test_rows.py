@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+
+import gfxpack_runtime
+from gfxpack.ir import dtypes, ops
+from gfxpack.ir import index as ix
+from gfxpack.ir.tensor import apply
+from support.graphs import (
+    boolean,
+    f16,
+    f32,
+    f64,
+    graph,
+    i8,
+    i32,
+    i64,
+    layer_norm,
+    relu,
+    sample,
+    softmax,
+    weights,
+)
+from support.networks import conv, dense
+
+
+@pytest.mark.parametrize(
+    ("function", "argument"),
+    [
+        (lambda x: apply("tanh", x * 3 - 1).transpose((1, 0)), f32[13, 7]),
+        (lambda x: ops.pad(ops.narrow(x, 1, 9, 4, -2), [(1, 0), (2, 3)], 5) * 2, i64[3, 11]),
+        (lambda x: ops.concat([x, -x, x * x], 1), f16[5, 12]),
+        (lambda x: (layer_norm(x) * weights(384), x.sum(-1)), f32[9, 384]),
+        (layer_norm, f32[3, 9001]),
+        (lambda x: softmax(x, 1), f16[2, 37, 24]),
+        (lambda x: x.reduce("min", (0, 2)), i8[5, 6, 7]),
+        (lambda x: x.reduce("prod", 0), f64[9, 130]),
+        (lambda x: x.sum(), i32[70_001]),
+        (lambda x: x.cast(dtypes.i32).sum(0) > 2, boolean[7, 3]),
+        (lambda x: dense(x, 50), f32[1, 333]),
+        (lambda x: relu(conv(x, 24, 3, 2, groups=24)), f32[1, 24, 9, 10]),
+    ],
+)
+def test_maps_and_reductions(executor, function, argument):
+    executor.check(graph(function, argument))
+
+
+def test_arg_reductions_over_a_split_axis_settle_ties_either_way(executor):
+    kinds = ("argmax", "argmin", "argmax_last", "argmin_last")
+    subject = graph(
+        lambda x: tuple(x.reshape((1, 48, 48, 17)).reduce(kind, 2) for kind in kinds),
+        f32[1, 2304, 17],
+    )
+    program = executor.check(subject, {"x0": sample(subject)["x0"].round()})
+    assert len(program.steps) == 1
+
+
+def test_rows_and_columns_that_vary(executor):
+    subject = graph(softmax, f32[ix.symbol("rows", 1, 40), ix.symbol("columns", 1, 600)])
+    sizes = [(1, 1), (7, 600), (40, 33)]
+    executor.check(subject, *(sample(subject, rows=m, columns=n) for m, n in sizes))
+
+
+def test_a_gather_counts_from_the_end_and_reports_an_index_out_of_range(executor):
+    def lookup(ids):
+        return ops.gather(weights(10, 16), [ids.reshape((3, 1)), ops.iota((16,), lambda at: at[0])])
+
+    executor.check(graph(lookup, i64[3]), {"x0": np.array([0, -1, 9])})
+    with pytest.raises(gfxpack_runtime.Error, match="out of range"):
+        executor.run({"x0": np.array([0, 10, 9])})
