@@ -1,0 +1,184 @@
+#include "dispatch.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_WORKERS = 256, DEFAULT_INSTRUCTION_LIMIT = 1 << 30 };
+
+// Compilers widen the scalar loads of arguments, which may then reach past the last one.
+enum { KERNARG_PADDING = 64 };
+
+// HSA's hsa_kernel_dispatch_packet_t.
+typedef struct {
+    uint16_t header, dimensions, block[3], reserved;
+    uint32_t threads[3], scratch_bytes, lds_bytes;
+    uint64_t descriptor_address, kernarg_address, more_reserved, completion_signal;
+} Packet;
+
+enum { PACKET_KERNEL_DISPATCH = 2 };
+
+typedef struct {
+    Launch launch;
+    uint64_t group_count;
+    atomic_uint_fast64_t next_group;
+    atomic_uint next_worker;
+    atomic_bool has_faulted;
+    uint64_t faulting_groups[MAX_WORKERS]; // By worker: the group's number plus one, or zero.
+} Job;
+
+DispatchSettings dispatch_settings;
+LaunchRecord *launch_records;
+size_t launch_record_count;
+
+static Worker *workers[MAX_WORKERS];
+
+static uint64_t volume(const uint32_t sizes[3]) {
+    return (uint64_t)sizes[0] * sizes[1] * sizes[2];
+}
+
+Status check_geometry(const Kernel *kernel, const Geometry *geometry) {
+    const KernelMetadata *metadata = kernel->metadata;
+    const uint32_t *grid = geometry->grid, *block = geometry->block;
+    uint32_t max_threads = MIN(metadata->max_threads, MAX_BLOCK_THREADS);
+    for (unsigned axis = 0; axis < 3; axis++) {
+        if (!block[axis] || block[axis] > max_threads || volume(block) > max_threads)
+            return fail(INVALID_CONFIGURATION,
+                        "kernel '%s' takes 1 to %u threads in a block, not %ux%ux%u",
+                        metadata->name, max_threads, block[0], block[1], block[2]);
+        if (metadata->required_block[axis] && metadata->required_block[axis] != block[axis])
+            return fail(INVALID_CONFIGURATION, "kernel '%s' requires blocks of %ux%ux%u threads",
+                        metadata->name, metadata->required_block[0], metadata->required_block[1],
+                        metadata->required_block[2]);
+        if (!grid[axis] || (axis && grid[axis] > MAX_GRID_Y_OR_Z) ||
+            (uint64_t)grid[axis] * block[axis] > UINT32_MAX)
+            return fail(INVALID_CONFIGURATION, "the grid of %ux%ux%u blocks for kernel '%s' is %s",
+                        grid[0], grid[1], grid[2], metadata->name,
+                        grid[axis] ? "too large" : "empty");
+    }
+    const Processor *processor = kernel->owner->processor;
+    uint64_t lds_bytes = (uint64_t)kernel->descriptor.lds_bytes + geometry->dynamic_lds_bytes;
+    if (lds_bytes > processor->lds_bytes)
+        return fail(INVALID_VALUE, "kernel '%s' asks for %" PRIu64 " bytes of LDS, and %s has %u",
+                    metadata->name, lds_bytes, processor->name, processor->lds_bytes);
+    return SUCCESS;
+}
+
+static uint64_t hidden_value(const Argument *argument, const Geometry *geometry) {
+    switch (argument->kind) {
+    case HIDDEN_BLOCK_COUNT: return geometry->grid[argument->axis];
+    case HIDDEN_GROUP_SIZE: return geometry->block[argument->axis];
+    case HIDDEN_GRID_DIMS: return 3; // HIP launches in three dimensions whatever the grid.
+    case HIDDEN_DYNAMIC_LDS_SIZE: return geometry->dynamic_lds_bytes;
+    default: return 0;
+    }
+}
+
+static void write_arguments(const KernelMetadata *metadata, const Geometry *geometry,
+                            const uint8_t *given, uint8_t *segment) {
+    memcpy(segment, given, metadata->kernarg_bytes);
+    for (size_t i = 0; i < metadata->argument_count; i++) {
+        const Argument *argument = &metadata->arguments[i];
+        if (argument->kind == EXPLICIT_ARGUMENT) continue;
+        uint64_t value = hidden_value(argument, geometry);
+        memcpy(segment + argument->offset, &value, MIN(argument->bytes, sizeof value));
+    }
+}
+
+static void write_packet(const Kernel *kernel, const Launch *launch, uint8_t *place) {
+    Packet packet = {.header = PACKET_KERNEL_DISPATCH,
+                     .dimensions = 3,
+                     .scratch_bytes = kernel->descriptor.scratch_bytes,
+                     .lds_bytes = launch->lds_bytes,
+                     .descriptor_address = kernel->descriptor_address,
+                     .kernarg_address = launch->kernarg_address};
+    for (unsigned axis = 0; axis < 3; axis++) {
+        packet.block[axis] = (uint16_t)launch->block[axis];
+        packet.threads[axis] = launch->grid[axis] * launch->block[axis];
+    }
+    memcpy(place, &packet, sizeof packet);
+}
+
+static void run_groups(void *context) {
+    Job *job = context;
+    unsigned index = atomic_fetch_add(&job->next_worker, 1);
+    const uint32_t *grid = job->launch.grid;
+    begin_launch(workers[index], &job->launch);
+    while (!atomic_load(&job->has_faulted)) {
+        uint64_t number = atomic_fetch_add(&job->next_group, 1);
+        if (number >= job->group_count) return;
+        uint32_t group[3] = {(uint32_t)(number % grid[0]), (uint32_t)(number / grid[0] % grid[1]),
+                             (uint32_t)(number / grid[0] / grid[1])};
+        if (run_workgroup(workers[index], group)) continue;
+        job->faulting_groups[index] = number + 1;
+        atomic_store(&job->has_faulted, true);
+    }
+}
+
+// Groups start in order, so the first that faults is the same on any number of cores.
+static Status report_fault(const Job *job) {
+    unsigned first = 0;
+    for (unsigned i = 1; i < job->next_worker; i++)
+        if (job->faulting_groups[i] - 1 < job->faulting_groups[first] - 1) first = i;
+    return fail(LAUNCH_FAILURE, "%s", worker_fault(workers[first]));
+}
+
+static Status record_launch(const Job *job) {
+    size_t name_bytes = strlen(job->launch.kernel_name) + 1;
+    if (!grow_array(&launch_records, launch_record_count, sizeof *launch_records))
+        return out_of_memory();
+    LaunchRecord record = {malloc(name_bytes), volume(job->launch.grid), {0}};
+    if (!record.kernel_name) return out_of_memory();
+    memcpy(record.kernel_name, job->launch.kernel_name, name_bytes);
+    for (unsigned i = 0; i < job->next_worker; i++) {
+#define ADD(name) record.counters.name += worker_counters(workers[i])->name;
+        COUNTERS(ADD)
+    }
+    launch_records[launch_record_count++] = record;
+    return SUCCESS;
+}
+
+void forget_launch_records(void) {
+    while (launch_record_count)
+        free(launch_records[--launch_record_count].kernel_name);
+}
+
+static Status run_job(Job *job) {
+    job->group_count = volume(job->launch.grid);
+    if (dispatch_settings.workgroup_limit)
+        job->group_count = MIN(job->group_count, dispatch_settings.workgroup_limit);
+    unsigned cores = available_cores();
+    unsigned threads = (unsigned)MIN(job->group_count, MIN(cores, MAX_WORKERS));
+    for (unsigned i = 0; i < threads; i++)
+        if (!workers[i] && !(workers[i] = create_worker())) return out_of_memory();
+    run_on_threads(threads, run_groups, job);
+    if (job->has_faulted) return report_fault(job);
+    return job->launch.counting ? record_launch(job) : SUCCESS;
+}
+
+Status dispatch(Kernel *kernel, const Geometry *geometry, const uint8_t *arguments) {
+    TRY(decode_kernel(kernel));
+    Allocation *segment; // The packet, and then the arguments.
+    uint64_t kernarg_bytes =
+        (kernel->metadata->kernarg_bytes / KERNARG_PADDING + 2) * KERNARG_PADDING;
+    TRY(create_allocation(READ_ONLY_MEMORY, sizeof(Packet) + kernarg_bytes, &segment));
+
+    uint64_t limit = dispatch_settings.instruction_limit;
+    Job job = {.launch = {.program = kernel->program,
+                          .kernel_name = kernel->metadata->name,
+                          .dispatch_packet_address = segment->address,
+                          .kernarg_address = segment->address + sizeof(Packet),
+                          .lds_bytes = kernel->descriptor.lds_bytes + geometry->dynamic_lds_bytes,
+                          .instruction_limit = limit ? limit : DEFAULT_INSTRUCTION_LIMIT,
+                          .checking = is_checking,
+                          .counting = dispatch_settings.counting != 0}};
+    memcpy(job.launch.grid, geometry->grid, sizeof geometry->grid);
+    memcpy(job.launch.block, geometry->block, sizeof geometry->block);
+    write_packet(kernel, &job.launch, segment->host);
+    write_arguments(kernel->metadata, geometry, arguments, segment->host + sizeof(Packet));
+
+    Status status = run_job(&job);
+    destroy_allocation(segment);
+    return status;
+}

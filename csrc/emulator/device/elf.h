@@ -1,0 +1,20 @@
+// An AMD GPU code object's ELF file. HIP is given no length, so the file is taken to reach as far
+// as its two tables say; everything else is checked against those.
+#pragma once
+
+#include "../isa/processors.h"
+#include "memory.h"
+
+typedef struct {
+    const uint8_t *file;
+    Allocation *image; // The segments at their places, relocated.
+    uint64_t text_offset, text_bytes;
+    const uint8_t *metadata;
+    size_t metadata_bytes;
+} Elf;
+
+// The caller destroys `elf->image` even after a failure.
+Status load_elf(const void *file, const Processor *processor, Elf *elf);
+
+// Finds a symbol's offset in the image.
+bool find_symbol(const Elf *elf, const char *name, uint64_t *offset);
