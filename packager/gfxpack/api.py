@@ -10,43 +10,64 @@ if TYPE_CHECKING:
     import onnx
     from numpy.typing import ArrayLike
 
+    Model = str | os.PathLike[str] | onnx.ModelProto
+    Extent = int | tuple[int, int]
+
 
 def build(
-    model: str | os.PathLike[str] | onnx.ModelProto,
+    model: Model | Mapping[str, Model],
     *,
     targets: Sequence[str | os.PathLike[str]],
     output: str | os.PathLike[str],
     precision: str | None = None,
-    dims: Mapping[str, int | tuple[int, int] | str] | None = None,
-    shapes: Mapping[str, Sequence[int | tuple[int, int]]] | None = None,
+    dims: Mapping[str, Extent | list[Extent] | str] | None = None,
+    shapes: Mapping[str, Sequence[Extent]] | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
+    max_data_size: int | None = None,
     fast_math: bool = False,
+    tuning: Sequence[str | os.PathLike[str]] = (),
+    meta: Mapping[str, str] | None = None,
     jobs: int | None = None,
     cache: bool = True,
+    scheduler: str | None = None,
     compress: str = "zstd",
 ) -> None:
     """Compile an ONNX model into a bundle, which appears at `output` whole or not at all.
 
     Args:
-        model: The path of an ONNX file, or a loaded model.
+        model: The path of an ONNX file, a loaded model, or several by entry point's name.
         targets: GPU names, product names, or paths of target files.
         output: Where to write the bundle.
         precision: "fp16", or None for the model's own. Inputs and outputs keep their types.
         dims: For each symbolic dimension a size, inclusive (low, high) bounds, or a sum of
-            products of other dimensions, such as "past+sequence".
+            products of other dimensions, such as "past+sequence". `[1, 128, (1, 512)]` adds
+            programs specialised for 1 and 128.
         shapes: By input name, a size or bounds for each axis.
         constants: Values for inputs that must be known now, such as a Reshape's shape.
+        max_data_size: The bound for sizes that only the data decides.
         fast_math: Allow rewrites that change rounding by more than reassociation does.
+        tuning: Records from `gfxpack-runtime tune`, whose fastest kernels are used.
+        meta: Text to keep in the bundle, which `inspect` shows.
         jobs: How many kernels to compile at once; by default, one per core.
         cache: Whether to reuse and keep compiled kernels.
+        scheduler: The address of a Dask scheduler, whose workers then compile the kernels.
         compress: "zstd", or "none" to store weights and code raw and aligned.
 
     Raises:
         gfxpack.Error: If an argument is wrong or the model cannot be compiled.
     """
-    from gfxpack.builder import build_bundle
+    from gfxpack.builder import lower_request, write_program
     from gfxpack.options import Options
-    from gfxpack.request import make_request
+    from gfxpack.request import check_output, make_request, make_subject
 
-    options = Options(precision=precision, fast_math=fast_math, jobs=jobs, cache=cache)
-    build_bundle(make_request(model, targets, output, options, dims, shapes, constants, compress))
+    subject = make_subject(model, dims, shapes, constants, max_data_size)
+    options = Options(
+        precision=precision,
+        fast_math=fast_math,
+        jobs=jobs,
+        cache=cache,
+        scheduler=scheduler,
+    )
+    request = make_request(subject, targets, options, meta, compress, tuning)
+    path = check_output(output, request.inputs)
+    write_program(request, lower_request(request), path)

@@ -1,18 +1,46 @@
 """A whole build: from a checked request, through the compiler, to a bundle's file."""
 
-from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 from gfxpack.bundle import write_bundle
-from gfxpack.compile import compile_graph
-from gfxpack.frontends.onnx import load
+from gfxpack.bundle.tuning import tuning_bundle
+from gfxpack.compile import Entries, Watch, compile_entries, distinct_calls, lower, lower_variant
+from gfxpack.loading import load_entries
 from gfxpack.provenance import provenance
 from gfxpack.request import Request
+from gfxpack.selection import build_problems
+from gfxpack.workers import Progress, no_progress
+
+USUAL_TRIALS = 20
 
 
-def build_bundle(request: Request, progress: Callable[[int, int], None] | None = None) -> None:
-    """`progress` is told how many kernels have been compiled, and of how many."""
-    graph = load(request.model, request.dims, request.shapes, request.constants)
-    bundle = compile_graph(graph, request.targets, request.options, progress)
+def lower_request(request: Request, watch: Watch | None = None) -> Entries:
+    """`watch` sees the general variant of each model."""
+    entries = {}
+    for name, (*variants, graph) in load_entries(request.subject):
+        general = lower(graph, request.options, watch)
+        specialised = (lower_variant(each, general.graph, request.options) for each in variants)
+        entries[name] = [*specialised, general]
+    return entries
+
+
+def write_program(
+    request: Request, entries: Entries, output: Path, progress: Progress = no_progress
+) -> None:
+    bundle = compile_entries(entries, request.targets, request.options, progress)
     bundle = replace(bundle, provenance={**bundle.provenance, **provenance(request)})
-    write_bundle(request.output, bundle, request.compress)
+    write_bundle(output, bundle, request.compress)
+
+
+def write_trials(
+    request: Request,
+    entries: Entries,
+    output: Path,
+    count: int | None = USUAL_TRIALS,
+    progress: Progress = no_progress,
+) -> None:
+    """Write a tuning bundle with `count` candidates for each kernel, or with all."""
+    calls = distinct_calls(entries)
+    problems = build_problems(calls, request.targets, request.options, count, progress)
+    write_bundle(output, tuning_bundle(problems), request.compress)

@@ -1,161 +1,110 @@
-"""The way from a graph to a bundle: passes, fusion, kernels, plan."""
+"""The way from graphs to a bundle: passes, fusion, kernels, plan."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from gfxpack import bundle, plan
-from gfxpack.fusion import Buffer, Fusion, Group, fuse
+from gfxpack import bundle
+from gfxpack.assembly import assemble
+from gfxpack.fusion import Call, Fusion, fuse
+from gfxpack.ir import index as ix
 from gfxpack.ir.graph import Graph
-from gfxpack.ir.index import Size
+from gfxpack.ir.index import Variable
 from gfxpack.ir.tensor import Tensor
-from gfxpack.kernels import generate, source_of
 from gfxpack.options import Options
 from gfxpack.passes import optimise
+from gfxpack.selection import build_kernels, problem_key
 from gfxpack.targets import Target
-from gfxpack.toolchain import Cache, compile_kernel, default_cache
-from gfxpack.tuning import Candidate, rank
-
-Progress = Callable[[int, int], None]
-"""Is told how many kernels are done, and of how many."""
+from gfxpack.workers import Progress, no_progress
 
 
 @dataclass(frozen=True)
-class BuiltKernel:
-    kernel: bundle.Kernel
-    blocks: Size
-    candidate: Candidate
-    spills: int
+class Lowered:
+    """A graph after the passes and fusion, which are the same for every target."""
+
+    graph: Graph
+    fusion: Fusion
+    guards: tuple[bundle.Dimension, ...] = ()
+    """The narrower ranges of sizes that it was specialised for."""
+
+    @cached_property
+    def keys(self) -> list[str]:
+        """The problem that each call solves."""
+        groups = {call.group.signature: call.group for call in self.fusion.calls}
+        keys = {signature: problem_key(group) for signature, group in groups.items()}
+        return [keys[call.group.signature] for call in self.fusion.calls]
 
 
-def compile_graph(
-    graph: Graph, targets: Sequence[Target], options: Options, progress: Progress | None = None
-) -> bundle.Bundle:
+Watch = Callable[[str, Graph], None]
+Entries = Mapping[str, Sequence[Lowered]]
+"""For each entry point its specialised variants, and last the general one."""
+
+
+def compile_graph(graph: Graph, targets: Sequence[Target], options: Options) -> bundle.Bundle:
+    return compile_entries({"main": [lower(graph, options)]}, targets, options, no_progress)
+
+
+def lower(graph: Graph, options: Options, watch: Watch | None = None) -> Lowered:
     graph = optimise(graph, options)
-    fusion = fuse(graph, options)
-    groups = {call.group.signature: call.group for call in fusion.calls}
-    built = _build_all(groups, targets, options, progress or (lambda *_: None))
-    programs = {
-        target.name: (assemble(graph, fusion, built[target], target),) for target in targets
+    return Lowered(graph, fuse(graph, options))
+
+
+def lower_variant(graph: Graph, general: Graph, options: Options) -> Lowered:
+    """`graph` is `general` with narrower ranges of sizes, some of them pinned."""
+    narrowed: dict[Variable, ix.Size] = {}
+    for name, tensor in general.inputs.items():
+        for size, narrower in zip(tensor.shape, graph.inputs[name].shape, strict=True):
+            if isinstance(symbol := ix.as_atom(size), Variable) and size != narrower:
+                narrowed[symbol] = narrower
+    guards = tuple(bundle.Dimension(x.name, ix.low(n), ix.high(n)) for x, n in narrowed.items())
+
+    # Every program of an entry point finds a size at the same place on the device.
+    lowered = lower(graph, options)
+    own = {symbol.name: symbol for symbol in lowered.graph.symbols}
+    symbols = tuple(own.get(symbol.name, symbol) for symbol in general.symbols)
+    calls = (replace(x, group=replace(x.group, symbols=symbols)) for x in lowered.fusion.calls)
+    return Lowered(lowered.graph, replace(lowered.fusion, calls=tuple(calls)), guards)
+
+
+def distinct_calls(entries: Entries) -> dict[str, Call]:
+    """One call for each problem key."""
+    return {
+        key: call
+        for variants in entries.values()
+        for lowered in variants
+        for key, call in zip(lowered.keys, lowered.fusion.calls, strict=True)
     }
-    dimensions = tuple(bundle.Dimension(x.name, x.low, x.high) for x in graph.symbols)
-    entry = bundle.EntryPoint(
-        "main", dimensions, _ports(graph.inputs), _ports(graph.outputs), programs
-    )
-    return bundle.Bundle((entry,))
 
 
-def build_candidate(
-    group: Group, target: Target, candidate: Candidate, cache: Cache | None
-) -> BuiltKernel:
-    generated = generate(group, target, candidate.config)
-    compiled = compile_kernel(source_of(generated, target), generated.name, target, cache)
-    info = {
-        "matrix": generated.uses_matrix_cores,
-        "vgprs": compiled.vgprs,
-        "lds_bytes": compiled.lds_bytes,
-        "spills": compiled.spills,
-        "chosen_by": "modelled",
-        "config": vars(candidate.config),
-    }
-    dynamic_lds = compiled.lds_bytes if target.backend == "nvptx" else 0
-    kernel = bundle.Kernel(
-        generated.name, compiled.code, generated.function.threads, dynamic_lds, info
-    )
-    return BuiltKernel(kernel, generated.blocks, candidate, compiled.spills)
+def compile_entries(
+    entries: Entries, targets: Sequence[Target], options: Options, progress: Progress
+) -> bundle.Bundle:
+    calls = distinct_calls(entries)
+    problems = {(target, key): call.group for target in targets for key, call in calls.items()}
+    built = build_kernels(problems, options, progress)
 
+    def program(lowered: Lowered, target: Target) -> bundle.Program:
+        kernels = [built[target, key] for key in lowered.keys]
+        assembled = assemble(lowered.graph, lowered.fusion, kernels, target)
+        return replace(assembled, guards=lowered.guards)
 
-def _build_best(group: Group, target: Target, cache: Cache | None) -> BuiltKernel:
-    """The best-ranked configuration that does not spill, or else the one that spills least."""
-    attempts = []
-    for candidate in rank(group, target):
-        attempts.append(build_candidate(group, target, candidate, cache))
-        if attempts[-1].spills == 0:
-            break
-    return min(attempts, key=lambda attempt: attempt.spills)
-
-
-def _build_all(
-    groups: Mapping[object, Group], targets: Sequence[Target], options: Options, progress: Progress
-) -> dict[Target, dict[object, BuiltKernel]]:
-    cache = default_cache() if options.cache else None
-    pool = ThreadPoolExecutor(options.jobs or os.cpu_count())  # The work is in subprocesses.
-    try:
-        futures = {
-            (target, key): pool.submit(_build_best, group, target, cache)
-            for target in targets
-            for key, group in groups.items()
-        }
-        progress(0, len(futures))
-        for done, future in enumerate(as_completed(futures.values()), start=1):
-            future.result()
-            progress(done, len(futures))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return {target: {key: futures[target, key].result() for key in groups} for target in targets}
-
-
-def assemble(
-    graph: Graph, fusion: Fusion, built: Mapping[object, BuiltKernel], target: Target
-) -> bundle.Program:
-    """Plan the calls' memory and order, and write them out as steps."""
-    buffers = list(dict.fromkeys(buffer for call in fusion.calls for buffer in call.buffers))
-    number = {buffer: n for n, buffer in enumerate(buffers)}
-    kernels = [built[call.group.signature] for call in fusion.calls]
-    tasks = [
-        plan.Task(
-            tuple(number[buffer] for buffer in call.reads),
-            tuple(number[buffer] for buffer in call.writes),
-            tuple((number[written], number[read]) for written, read in call.overwrites),
-            kernel.candidate.seconds,
-            kernel.candidate.utilisation,
-        )
-        for call, kernel in zip(fusion.calls, kernels, strict=True)
-    ]
-    sizes = {number[buffer]: buffer.slot.max_bytes for buffer in buffers if buffer.in_arena}
-    planned = plan.plan(tasks, sizes, event_seconds=target.launch_ns / 1e9)
-
-    constants = [buffer for buffer in buffers if buffer.values is not None]
-    pointers = {x: bundle.Pointer(bundle.Space.CONSTANT, n) for n, x in enumerate(constants)}
-    inputs, outputs = ({name: n for n, name in enumerate(x)} for x in (graph.inputs, graph.outputs))
-
-    def pointer(buffer: Buffer) -> bundle.Pointer:
-        if buffer.input is not None:
-            return bundle.Pointer(bundle.Space.INPUT, inputs[buffer.input])
-        if buffer.output is not None:
-            return bundle.Pointer(bundle.Space.OUTPUT, outputs[buffer.output])
-        offset = planned.offsets.get(number[buffer], 0)
-        return pointers.get(buffer) or bundle.Pointer(bundle.Space.ARENA, 0, offset)
-
-    kernel_numbers = {key: n for n, key in enumerate(built)}
-
-    def step_of(step: plan.Run | plan.Record | plan.Wait) -> bundle.Step:
-        if not isinstance(step, plan.Run):
-            kind = bundle.Record if isinstance(step, plan.Record) else bundle.Wait
-            return kind(step.event, step.stream)
-        call = fusion.calls[step.task]
-        blocks = kernels[step.task].blocks
-        return bundle.Launch(
-            kernel_numbers[call.group.signature],
-            (blocks, 1, 1),
-            (*map(pointer, call.buffers), bundle.Pointer(bundle.Space.BLOCK)),
-            step.stream,
-            call.sources,
-            call.group.flops,
-            call.group.bytes_moved,
+    def entry_point(name: str, variants: Sequence[Lowered]) -> bundle.EntryPoint:
+        graph = variants[-1].graph
+        return bundle.EntryPoint(
+            name,
+            tuple(bundle.Dimension(x.name, x.low, x.high) for x in graph.symbols),
+            _ports(graph, graph.inputs),
+            _ports(graph, graph.outputs),
+            {target.name: tuple(program(each, target) for each in variants) for target in targets},
         )
 
-    return bundle.Program(
-        tuple(buffer.values for buffer in constants if buffer.values is not None),
-        tuple(each.kernel for each in built.values()),
-        tuple(map(step_of, planned.steps)),
-        planned.arena_bytes,
-        fusion.errors,
+    return bundle.Bundle(tuple(entry_point(name, variants) for name, variants in entries.items()))
+
+
+def _ports(graph: Graph, tensors: Mapping[str, Tensor]) -> tuple[bundle.Tensor, ...]:
+    return tuple(
+        bundle.Tensor(name, graph.encodings.get(name, x.dtype).name, x.shape)
+        for name, x in tensors.items()
     )
-
-
-def _ports(tensors: Mapping[str, Tensor]) -> tuple[bundle.Tensor, ...]:
-    return tuple(bundle.Tensor(name, x.dtype.name, x.shape) for name, x in tensors.items())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 
 PRECISIONS = ("fp16",)
 
@@ -16,3 +17,8 @@ class Options:
     jobs: int | None = None
     """How many kernels to compile at once; by default, one per core."""
     cache: bool = True
+    tuning: tuple[Path, ...] = ()
+    """Records of measurements, which override the cost model."""
+    scheduler: str | None = None
+    """The address of a Dask scheduler, whose workers then build the kernels."""
+    disabled_passes: frozenset[str] = frozenset()

@@ -7,25 +7,40 @@ from typing import Any
 import onnx
 from google.protobuf.message import EncodeError
 
-from gfxpack.request import Request
+from gfxpack.request import ONLY_ENTRY, Request
+from gfxpack.sizes import Dimension
 from gfxpack.toolchain import toolchain_version
 from gfxpack_runtime import __version__
 
+# These cannot change the result, or are paths.
+_UNSAID = ("jobs", "cache", "scheduler", "tuning")
+
 
 def provenance(request: Request) -> dict[str, Any]:
-    """Options that cannot change the result, such as the number of jobs, are left out."""
-    constants = request.constants
+    subject, options = request.subject, request.options
+    hashes = {name: model_sha256(model) for name, model in subject.models.items()}
     return {
-        "model_sha256": model_sha256(request.model),
+        "model_sha256": hashes[ONLY_ENTRY] if list(hashes) == [ONLY_ENTRY] else hashes,
         "options": {
-            "precision": request.options.precision,
-            "fast_math": request.options.fast_math,
-            "dims": dict(sorted(request.dims.items())),
-            "shapes": dict(sorted(request.shapes.items())),
-            "constants": {name: constants[name].tolist() for name in sorted(constants)},
+            **{name: _plain(value) for name, value in vars(options).items() if name not in _UNSAID},
+            "dims": {name: _spell(each) for name, each in subject.dims.items()},
+            "shapes": subject.shapes,
+            "constants": {name: values.tolist() for name, values in subject.constants.items()},
+            "max_data_size": subject.max_data_size,
         },
         "versions": {"gfxpack": __version__, "toolchain": toolchain_version()},
+        "meta": request.meta,
     }
+
+
+def _plain(value: object) -> object:
+    return sorted(value) if isinstance(value, frozenset) else value
+
+
+def _spell(dimension: Dimension) -> str:
+    if isinstance(dimension, str):
+        return dimension
+    return ",".join(str(x) if isinstance(x, int) else f"{x[0]}..{x[1]}" for x in dimension)
 
 
 def model_sha256(model: Path | onnx.ModelProto) -> str | None:

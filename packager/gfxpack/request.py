@@ -1,63 +1,157 @@
 """The arguments of a build, checked before any work starts."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from numbers import Integral
+from difflib import get_close_matches
 from pathlib import Path
+from typing import SupportsInt
 
 import numpy as np
 import onnx
 
+from gfxpack import sizes
 from gfxpack.bundle import CODECS
 from gfxpack.errors import Error, UsageError
 from gfxpack.ir.dtypes import Array
 from gfxpack.options import PRECISIONS, Options
+from gfxpack.passes import Pass, pipeline
+from gfxpack.sizes import MAX_SIZE, Dimension, Extent, is_whole
 from gfxpack.targets import Target, resolve
 
-Extent = int | tuple[int, int]
-"""A size, or inclusive bounds on one."""
+Model = Path | onnx.ModelProto
 
-MAX_SIZE = 2**31 - 1  # Kernels read sizes as 32-bit words.
+ONLY_ENTRY = "main"
+ENTRY_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The models, by entry point, and how to read them."""
+
+    models: Mapping[str, Model]
+    dims: Mapping[str, Dimension]
+    shapes: Mapping[str, tuple[Extent, ...]]
+    constants: Mapping[str, Array]
+    max_data_size: int | None
 
 
 @dataclass(frozen=True)
 class Request:
-    model: Path | onnx.ModelProto
+    subject: Subject
     targets: tuple[Target, ...]
-    output: Path
     options: Options
-    dims: Mapping[str, Extent | str]
-    shapes: Mapping[str, tuple[Extent, ...]]
-    constants: Mapping[str, Array]
+    meta: Mapping[str, str]
     compress: str
+
+    @property
+    def inputs(self) -> list[Path]:
+        """The files that the build reads."""
+        models = (each for each in self.subject.models.values() if isinstance(each, Path))
+        return [*models, *self.options.tuning]
+
+
+def make_subject(
+    model: object,
+    dims: object = None,
+    shapes: object = None,
+    constants: object = None,
+    max_data_size: object = None,
+) -> Subject:
+    """Turn whatever a caller passed into a subject, or say what is wrong with it."""
+    return Subject(
+        _models(model),
+        {name: sizes.dimension(size, name) for name, size in _named(dims, "dims")},
+        {name: sizes.shape(shape, name) for name, shape in _named(shapes, "shapes")},
+        {name: _constant(values, name) for name, values in _named(constants, "constants")},
+        _count(max_data_size, "the bound of sizes that the data decides"),
+    )
 
 
 def make_request(
-    model: object,
+    subject: Subject,
     targets: object,
-    output: object,
     options: Options,
-    dims: object,
-    shapes: object,
-    constants: object,
-    compress: object,
+    meta: object = None,
+    compress: object = "zstd",
+    tuning: object = (),
 ) -> Request:
-    """Turn whatever a caller passed into a request, or say what is wrong with it."""
-    request = Request(
-        model if isinstance(model, onnx.ModelProto) else _path(model, "model"),
+    records = tuple(_path(record, "tuning record") for record in _several(tuning))
+    return Request(
+        subject,
         _targets(targets),
-        _path(output, "output"),
-        _options(options),
-        {name: _dimension(size, name) for name, size in _named(dims, "dims")},
-        {name: _shape(shape, name) for name, shape in _named(shapes, "shapes")},
-        {name: _constant(values, name) for name, values in _named(constants, "constants")},
+        replace(check_options(options), tuning=records),
+        {key: str(value) for key, value in _named(meta, "meta")},
         _choice(compress, CODECS, "compression"),
     )
-    _check_output(request)
-    return request
+
+
+def check_options(options: Options) -> Options:
+    if options.precision is not None:
+        _choice(options.precision, ("fp32", *PRECISIONS), "precision")
+    options = replace(
+        options,
+        precision=None if options.precision == "fp32" else options.precision,
+        fast_math=bool(options.fast_math),
+        jobs=_count(options.jobs, "the number of jobs"),
+    )
+    for name in sorted(options.disabled_passes):
+        check_pass_name(name)
+    return options
+
+
+def every_pass() -> dict[str, Pass]:
+    """The passes that some options run, by name."""
+    settings = (Options(precision, fast_math=True) for precision in (*PRECISIONS, None))
+    return {each.__name__: each for options in settings for each in pipeline(options)}
+
+
+def check_pass_name(name: str) -> None:
+    if name not in (known := every_pass()):
+        hint = "".join(f" did you mean {x!r}?" for x in get_close_matches(name, known, 1))
+        raise UsageError(f"there is no pass named {name!r};{hint} `gfxpack passes` lists them.")
+
+
+def check_output(output: object, inputs: Iterable[Path] = ()) -> Path:
+    """Fail now rather than after the compiler has run."""
+    path = _path(output, "output")
+    try:
+        if path.is_dir():
+            raise Error(f"cannot write '{path}': it is a folder.")
+        tempfile.TemporaryFile(dir=path.parent).close()
+        for each in inputs:
+            if path.exists() and each.exists() and path.samefile(each):
+                raise UsageError(f"the output '{path}' would replace the model or another input.")
+    except FileNotFoundError:
+        raise Error(f"cannot write '{path}': there is no folder '{path.parent}'.") from None
+    except OSError as error:
+        raise Error(f"cannot write '{path}': {error.strerror}.") from None
+    return path
+
+
+def _models(given: object) -> dict[str, Model]:
+    named = _named(given, "the models") if isinstance(given, Mapping) else [(ONLY_ENTRY, given)]
+    if not named:
+        raise UsageError("no model was given.")
+    for name, _ in named:
+        if not ENTRY_NAME.fullmatch(name):
+            raise UsageError(f"{name!r} cannot name an entry point; use letters, digits and _.-")
+    return {name: x if isinstance(x, onnx.ModelProto) else _path(x, "model") for name, x in named}
+
+
+def _several(values: object) -> Iterable[object]:
+    return values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+
+
+def _count(value: object, what: str) -> int | None:
+    if value is None:
+        return None
+    if not isinstance(value, SupportsInt) or not is_whole(value) or not 1 <= int(value) <= MAX_SIZE:
+        raise UsageError(f"{what} must be 1 or more, and at most {MAX_SIZE}, not {value!r}.")
+    return int(value)
 
 
 def _path(value: object, what: str) -> Path:
@@ -70,10 +164,8 @@ def _path(value: object, what: str) -> Path:
 
 
 def _targets(names: object) -> tuple[Target, ...]:
-    if isinstance(names, str | os.PathLike) or not isinstance(names, Iterable):
-        names = [names]
     targets: dict[str, Target] = {}
-    for name in names:
+    for name in _several(names):
         if not isinstance(name, str | os.PathLike):
             raise UsageError(f"a target must be a name or a path, not {name!r}.")
         target = resolve(name)
@@ -82,15 +174,6 @@ def _targets(names: object) -> tuple[Target, ...]:
     if not targets:
         raise UsageError("no target was given; `gfxpack targets` lists them.")
     return tuple(targets.values())
-
-
-def _options(options: Options) -> Options:
-    if options.jobs is not None and not (_is_whole(options.jobs) and options.jobs >= 1):
-        raise UsageError(f"the number of jobs must be 1 or more, not {options.jobs!r}.")
-    if options.precision is not None:
-        _choice(options.precision, ("fp32", *PRECISIONS), "precision")
-    precision = None if options.precision == "fp32" else options.precision
-    return replace(options, precision=precision, fast_math=bool(options.fast_math))
 
 
 def _choice(value: object, choices: tuple[str, ...], what: str) -> str:
@@ -113,49 +196,3 @@ def _constant(values: object, name: str) -> Array:
         if array.dtype.kind in "biuf":
             return array
     raise UsageError(f"the constant {name!r} must be a number or a regular array of numbers.")
-
-
-def _dimension(size: object, name: str) -> Extent | str:
-    return size if isinstance(size, str) else _extent(size, f"dimension {name!r}")
-
-
-def _shape(shape: object, name: str) -> tuple[Extent, ...]:
-    if isinstance(shape, str) or not isinstance(shape, Iterable):
-        raise UsageError(f"the shape of {name!r} must be a list of sizes, not {shape!r}.")
-    return tuple(_extent(size, f"axis {axis} of {name!r}") for axis, size in enumerate(shape))
-
-
-def _extent(value: object, what: str) -> Extent:
-    bounds = value if isinstance(value, tuple | list) else (value, value)
-    if len(bounds) != 2 or not all(map(_is_whole, bounds)):
-        raise UsageError(f"{what} needs a whole number or a pair (low, high), not {value!r}.")
-    low, high = map(int, bounds)
-    if low > high:
-        raise UsageError(f"the range {low}..{high} of {what} is empty; put the lower bound first.")
-    if low < 0 or high > MAX_SIZE:
-        raise UsageError(f"{what} must lie between 0 and {MAX_SIZE}.")
-    return low if low == high else (low, high)
-
-
-def _is_whole(value: object) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
-
-
-def _check_output(request: Request) -> None:
-    """Fail now rather than after the compiler has run."""
-    output, model = request.output, request.model
-    try:
-        if output.is_dir():
-            raise Error(f"cannot write '{output}': it is a folder.")
-        tempfile.TemporaryFile(dir=output.parent).close()
-        if (
-            isinstance(model, Path)
-            and output.exists()
-            and model.exists()
-            and output.samefile(model)
-        ):
-            raise UsageError(f"the output '{output}' would replace the model.")
-    except FileNotFoundError:
-        raise Error(f"cannot write '{output}': there is no folder '{output.parent}'.") from None
-    except OSError as error:
-        raise Error(f"cannot write '{output}': {error.strerror}.") from None

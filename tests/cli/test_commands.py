@@ -36,7 +36,7 @@ def test_inspect_prints_the_promised_json(built):
         assert kernel["vgprs"] > 0
     provenance = summary["provenance"]
     assert provenance["model_sha256"] == hashlib.sha256(Path("model.onnx").read_bytes()).hexdigest()
-    assert provenance["options"]["dims"] == {"rows": [1, 40]}
+    assert provenance["options"]["dims"] == {"rows": "1..40"}
 
 
 def test_inspect_shows_names_as_plain_text():
@@ -107,7 +107,7 @@ def test_an_interrupted_build_says_so(built, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(builder, "compile_graph", interrupt)
+    monkeypatch.setattr(builder, "compile_entries", interrupt)
     assert gfxpack(*built) == (130, "", "error: interrupted.\n")
 
 

@@ -1,16 +1,36 @@
+from pathlib import Path
+
 import pytest
 
-from gfxpack.cli.settings import parse_constants, parse_dims, parse_shapes
+from gfxpack.cli.flags import ModelFlags
+from gfxpack.cli.settings import parse_constants, parse_models
 from gfxpack.errors import UsageError
+from gfxpack.sizes import variants
+
+
+def dims(*settings):
+    return ModelFlags(dim=list(settings)).subject(["m.onnx"]).dims
+
+
+def shapes(*settings):
+    return ModelFlags(shape=list(settings)).subject(["m.onnx"]).shapes
 
 
 def test_dimensions_are_pinned_or_bounded():
-    parsed = parse_dims(["batch=8", "past + 1=0..512", "batch=8"])
-    assert parsed == {"batch": (8, 8), "past + 1": (0, 512)}
+    assert dims("batch=8", "past + 1=0..512", "batch=8") == {"batch": (8,), "past + 1": ((0, 512),)}
 
 
 def test_a_dimension_may_be_tied_to_others():
-    assert parse_dims(["total=past+new", "twice=2*new"]) == {"total": "past+new", "twice": "2*new"}
+    assert dims("total=past+new", "twice=2*new") == {"total": "past+new", "twice": "2*new"}
+
+
+def test_variants_end_with_one_that_covers_the_others():
+    assert dims("n=1..512,128,1") == {"n": (1, 128, (1, 512))}
+    assert list(variants(dims("n=8, 2", "m=n+1"))) == [
+        {"n": size, "m": "n+1"} for size in (2, 8, (2, 8))
+    ]
+    with pytest.raises(UsageError, match="make 81 variants"):
+        list(variants(dims(*(f"{name}=1,2" for name in "abcd"))))
 
 
 def test_constants_are_numbers_lists_or_nested_lists():
@@ -21,22 +41,32 @@ def test_constants_are_numbers_lists_or_nested_lists():
 
 
 def test_shapes_mix_sizes_and_ranges():
-    parsed = parse_shapes(["x:0=1..8x3x224", "a=b=2", "scalar="])
-    assert parsed == {"x:0": [(1, 8), (3, 3), (224, 224)], "a=b": [(2, 2)], "scalar": []}
+    parsed = shapes("x:0=1..8x3x224", "a=b=2", "scalar=")
+    assert parsed == {"x:0": ((1, 8), 3, 224), "a=b": (2,), "scalar": ()}
 
 
-@pytest.mark.parametrize("text", ["n", "=8", "n=", "n=-1", "n=1.5", "n=1..", "n=1..2..3", "n=²"])
+@pytest.mark.parametrize(
+    "text", ["n", "=8", "n=", "n=-1", "n=1.5", "n=1..", "n=1..2..3", "n=²", "n=1,"]
+)
 def test_a_misspelt_dimension_shows_the_right_form(text):
     with pytest.raises(UsageError, match=r"write NAME=8 or NAME=1\.\.512"):
-        parse_dims([text])
+        dims(text)
 
 
 @pytest.mark.parametrize("text", ["1x3", "x=1,3", "x=1x", "x=1xNx3"])
 def test_a_misspelt_shape_shows_the_right_form(text):
     with pytest.raises(UsageError, match="write INPUT=1x3x224x224"):
-        parse_shapes([text])
+        shapes(text)
 
 
 def test_two_values_for_one_name_are_refused():
     with pytest.raises(UsageError, match="'n' twice, as 1 and as 2"):
-        parse_dims(["n=1", "n=2"])
+        dims("n=1", "n=2")
+
+
+def test_a_file_whose_name_has_an_equals_sign_is_no_entry_point():
+    Path("epoch=3.onnx").touch()
+    assert parse_models(["epoch=3.onnx"]) == {"main": Path("epoch=3.onnx")}
+    assert parse_models(["a=epoch=3.onnx", "b=c"]) == {"a": Path("epoch=3.onnx"), "b": Path("c")}
+    with pytest.raises(UsageError, match="name each of several models"):
+        parse_models(["a.onnx", "b.onnx"])

@@ -61,17 +61,17 @@ def test_a_tolerance_for_each_element(built):
 
 
 def test_one_broken_target_fails_the_bundle(built, monkeypatch):
-    compile_graph = builder.compile_graph
+    compile_entries = builder.compile_entries
 
     def without_launches_for_gfx942(*arguments):
-        bundle = compile_graph(*arguments)
+        bundle = compile_entries(*arguments)
         (entry,) = bundle.entries
         idle = tuple(replace(program, steps=()) for program in entry.programs["gfx942"])
         return replace(
             bundle, entries=(replace(entry, programs={**entry.programs, "gfx942": idle}),)
         )
 
-    monkeypatch.setattr(builder, "compile_graph", without_launches_for_gfx942)
+    monkeypatch.setattr(builder, "compile_entries", without_launches_for_gfx942)
     succeed(*built)
     status, _, err = gfxpack(*VERIFY, "--device", "emu")
     assert status == 1

@@ -1,5 +1,6 @@
 """Parses the command line, and turns errors into a sentence and an exit status."""
 
+import logging
 import os
 import signal
 import sys
@@ -30,6 +31,15 @@ COMMANDS: tuple[Callable[..., int | None], ...] = (
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 128 + signal.SIGINT
 
 
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # A progress bar replaces sys.stderr while it shows, so that is looked up each time.
+        print(f"note: {record.getMessage()}", file=sys.stderr)
+
+
+_NOTES = _Notes()
+
+
 def make_app() -> App:
     app = App(
         name="gfxpack",
@@ -48,6 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
     app = make_app()
+    logging.getLogger("gfxpack").addHandler(_NOTES)
     try:
         status = app(arguments, print_error=False, exit_on_error=False)
         sys.stdout.flush()
@@ -66,6 +77,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail("out of memory.", FAILED)
     except KeyboardInterrupt:
         return _fail("interrupted.", INTERRUPTED)
+    finally:
+        logging.getLogger("gfxpack").removeHandler(_NOTES)
     return int(status or 0) if arguments else WRONG_USAGE
 
 

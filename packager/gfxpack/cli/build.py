@@ -5,64 +5,72 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from gfxpack.cli.output import format_bytes, progress_bar
-from gfxpack.cli.settings import parse_constants, parse_dims, parse_shapes
+from gfxpack.cli.flags import NO_MODEL_FLAGS, NO_WORK_FLAGS, ModelFlags, WorkFlags
+from gfxpack.cli.output import progress_bar, report_written
+from gfxpack.cli.settings import assignments, split_commas
+from gfxpack.errors import UsageError
 
 
 def build(
-    model: Path,
-    /,
-    *,
-    target: Annotated[list[str], Parameter(alias="-t")],
-    output: Annotated[Path, Parameter(alias="-o")],
-    precision: str | None = None,
-    dim: list[str] | None = None,
-    shape: list[str] | None = None,
-    constant: list[str] | None = None,
-    fast_math: bool = False,
-    jobs: Annotated[int | None, Parameter(alias="-j")] = None,
-    no_cache: bool = False,
+    *model: str,
+    target: Annotated[list[str] | None, Parameter(alias="-t")] = None,
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    meta: list[str] | None = None,
     compress: str = "zstd",
+    tuning: list[Path] | None = None,
+    tuning_bundle: Path | None = None,
+    exhaustive: bool = False,
+    flags: ModelFlags = NO_MODEL_FLAGS,
+    work: WorkFlags = NO_WORK_FLAGS,
 ) -> None:
-    """Compile an ONNX model into a bundle for one or more GPUs.
+    """Compile a model into a bundle for one or more GPUs.
 
     Example: `gfxpack build model.onnx --target gfx1151,gfx942 --precision fp16 -o model.gfxpack`
 
     Parameters
     ----------
     model
-        An ONNX file.
+        An ONNX file, or several entry points: `encoder=a.onnx decoder=b.onnx`.
     target
         GPU names, product names or target files, separated by commas. See `gfxpack targets`.
     output
         The bundle to write.
-    precision
-        `fp16`; by default, the model's own. Inputs and outputs keep their types.
-    dim
-        Pin, bound or tie a symbolic dimension: `NAME=8`, `NAME=1..512` or `NAME=a+b`. Repeatable.
-    shape
-        The same by input: `INPUT=1x3x224x224`, where a size may be a range. Repeatable.
-    constant
-        Fix the values of an input, such as a shape: `INPUT=2,3,4`. Repeatable.
-    fast_math
-        Allow rewrites that change rounding by more than reassociation does.
-    jobs
-        How many kernels to compile at once; by default, one per core.
-    no_cache
-        Neither read nor write the cache of compiled kernels.
+    meta
+        `KEY=VALUE`, kept in the bundle and shown by `inspect`. Repeatable.
     compress
         `zstd`, or `none` to store weights and code raw and aligned.
+    tuning
+        A record from `gfxpack-runtime tune`, whose fastest kernels are used. Repeatable.
+    tuning_bundle
+        Write rival kernels to this file, for `gfxpack-runtime tune` to time.
+    exhaustive
+        Put every configuration in the tuning bundle, not only the most promising.
     """
-    from gfxpack.builder import build_bundle
-    from gfxpack.options import Options
-    from gfxpack.request import make_request
+    from gfxpack.builder import USUAL_TRIALS, lower_request, write_program, write_trials
+    from gfxpack.request import check_output, make_request
 
-    targets = [name.strip() for names in target for name in names.split(",") if name.strip()]
-    options = Options(precision=precision, fast_math=fast_math, jobs=jobs, cache=not no_cache)
-    dims, shapes = parse_dims(dim or []), parse_shapes(shape or [])
-    constants = parse_constants(constant or [])
-    request = make_request(model, targets, output, options, dims, shapes, constants, compress)
-    with progress_bar("Optimising the graph", "Compiling kernels") as progress:
-        build_bundle(request, progress)
-    names = ", ".join(each.name for each in request.targets)
-    print(f"Wrote {output} ({format_bytes(output.stat().st_size)}) for {names}.")
+    for flag, value in (("--target", target), ("--output", output or tuning_bundle)):
+        if not value:
+            raise UsageError(f"{flag} is missing.\n  See `gfxpack build --help`.")
+    if exhaustive and not tuning_bundle:
+        raise UsageError("--exhaustive needs --tuning-bundle FILE.")
+    if output and tuning_bundle and output.resolve() == tuning_bundle.resolve():
+        raise UsageError("--output and --tuning-bundle name the same file.")
+    request = make_request(
+        flags.subject(model),
+        split_commas(target or []),
+        work.applied_to(flags.options()),
+        assignments(meta or [], "--meta", "KEY=VALUE", in_value=True),
+        compress,
+        tuning or [],
+    )
+    files = [check_output(path, request.inputs) for path in (output, tuning_bundle) if path]
+    with progress_bar("Optimising the graph") as stage:
+        entries = lower_request(request)
+        if output:
+            write_program(request, entries, output, stage("Compiling kernels"))
+        if tuning_bundle:
+            count = None if exhaustive else USUAL_TRIALS
+            write_trials(request, entries, tuning_bundle, count, stage("Compiling candidates"))
+    for path in files:
+        report_written(path, (each.name for each in request.targets))

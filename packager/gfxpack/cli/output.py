@@ -4,10 +4,13 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from rich import box
 from rich.console import Console, RenderableType
 from rich.table import Table
+
+from gfxpack.workers import Progress, no_progress
 
 _UNLIMITED_WIDTH = 10_000
 
@@ -53,17 +56,29 @@ def format_tensor(name: str, dtype: str, shape: Iterable[object]) -> str:
     return f"{printable(name)}: {dtype}[{printable(', '.join(map(str, shape)))}]"
 
 
-@contextmanager
-def progress_bar(first: str, then: str) -> Iterator[Callable[[int, int], None] | None]:
-    """On a terminal, show `first` until the yielded function reports (done, total) of `then`."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+def report_written(path: Path, targets: Iterable[str] = ()) -> None:
+    names = ", ".join(targets)
+    print(f"Wrote {path} ({format_bytes(path.stat().st_size)}){f' for {names}' if names else ''}.")
 
-    columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
-        task = progress.add_task(first, total=None)
-        yield lambda done, total: progress.update(
-            task, description=then, completed=done, total=total
+
+@contextmanager
+def progress_bar(first: str) -> Iterator[Callable[[str], Progress]]:
+    """On a terminal, show `first`. The yielded function begins a stage with a new description."""
+    if not sys.stderr.isatty():
+        yield lambda _: no_progress
+        return
+    from rich import progress
+
+    columns = (
+        "{task.description}",
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(first, total=None)
+        yield (
+            lambda stage: (
+                lambda done, total: bar.update(task, description=stage, completed=done, total=total)
+            )
         )

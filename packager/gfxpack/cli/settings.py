@@ -1,40 +1,31 @@
-"""The spelling of --dim, --shape and --constant."""
+"""The spelling of NAME=VALUE on the command line."""
 
 import json
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from gfxpack.errors import UsageError
 
-_EXTENT = re.compile(r"([0-9]{1,30})(?:\.\.([0-9]{1,30}))?")
-_TIE = re.compile(r"([0-9]+ *[+*] *)*[A-Za-z_].*")  # Such as past+sequence or 2*length.
-_DIM_FORM = "NAME=8 or NAME=1..512"
 _CONSTANT_FORM = "NAME=3, NAME=1,2,3 or NAME=[[1,2],[3,4]]"
-_SHAPE_FORM = "INPUT=1x3x224x224, where a size may be a range such as 1..8"
 
 
-def parse_dims(settings: Iterable[str]) -> dict[str, tuple[int, int] | str]:
-    """Return each dimension's bounds, which are equal if it is pinned, or what it is tied to."""
-    return {
-        name: text if _TIE.fullmatch(text) else _bounds(text, f"--dim {name}={text}", _DIM_FORM)
-        for name, text in _assignments(settings, "--dim", _DIM_FORM)
-    }
-
-
-def parse_shapes(settings: Iterable[str]) -> dict[str, list[tuple[int, int]]]:
-    """Return the bounds of each axis of each input. `INPUT=` is a scalar."""
-    return {
-        name: [
-            _bounds(size, f"--shape {name}={text}", _SHAPE_FORM)
-            for size in (text.split("x") if text else [])
-        ]
-        for name, text in _assignments(settings, "--shape", _SHAPE_FORM)
-    }
+def assignments(
+    settings: Iterable[str], flag: str, form: str, *, in_value: bool = False
+) -> dict[str, str]:
+    """A further "=" belongs to the name, which a model chose, or else `in_value`."""
+    seen: dict[str, str] = {}
+    for setting in settings:
+        name, equals, text = setting.partition("=") if in_value else setting.rpartition("=")
+        if not name or not equals:
+            raise UsageError(f"cannot read '{flag} {setting}'; write {form}.")
+        if seen.setdefault(name, text) != text:
+            raise UsageError(f"{flag} gives {name!r} twice, as {seen[name]} and as {text}.")
+    return seen
 
 
 def parse_constants(settings: Iterable[str]) -> dict[str, object]:
     constants = {}
-    for name, text in _assignments(settings, "--constant", _CONSTANT_FORM):
+    for name, text in assignments(settings, "--constant", _CONSTANT_FORM).items():
         try:
             values = json.loads(f"[{text}]")
         except (ValueError, RecursionError):
@@ -44,19 +35,23 @@ def parse_constants(settings: Iterable[str]) -> dict[str, object]:
     return constants
 
 
-def _assignments(settings: Iterable[str], flag: str, form: str) -> Iterator[tuple[str, str]]:
-    seen: dict[str, str] = {}
-    for setting in settings:
-        name, _, text = setting.rpartition("=")
-        if not name:
-            raise UsageError(f"cannot read '{flag} {setting}'; write {form}.")
-        if seen.setdefault(name, text) != text:
-            raise UsageError(f"{flag} gives {name!r} twice, as {seen[name]} and as {text}.")
-        yield name, text
+def parse_models(words: Sequence[str]) -> dict[str, Path]:
+    """By entry point, from one path or from several of NAME=PATH."""
+    from gfxpack.request import ENTRY_NAME, ONLY_ENTRY
+
+    def is_named(word: str) -> bool:
+        name, equals, _ = word.partition("=")
+        return bool(equals and ENTRY_NAME.fullmatch(name)) and not Path(word).exists()
+
+    if len(words) == 1 and not is_named(words[0]):
+        return {ONLY_ENTRY: Path(words[0])}
+    if not words:
+        raise UsageError("no model was given.")
+    if not all(map(is_named, words)):
+        raise UsageError("name each of several models: encoder=a.onnx decoder=b.onnx.")
+    named = assignments(words, "the list of models", "NAME=FILE", in_value=True)
+    return {name: Path(path) for name, path in named.items()}
 
 
-def _bounds(text: str, setting: str, form: str) -> tuple[int, int]:
-    match = _EXTENT.fullmatch(text)
-    if not match:
-        raise UsageError(f"cannot read '{setting}'; write {form}.")
-    return int(match[1]), int(match[2] or match[1])
+def split_commas(values: Iterable[str]) -> list[str]:
+    return [name.strip() for names in values for name in names.split(",") if name.strip()]

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from gfxpack_runtime._emulator import checking
 from numpy.typing import ArrayLike
 
 import gfxpack_runtime
@@ -21,6 +20,7 @@ from gfxpack.verify.devices import choose_devices, is_emulated
 from gfxpack.verify.reference import Arrays, Reference, narrowest_float
 from gfxpack.verify.samples import Sample, make_sample, size_points
 from gfxpack_runtime._devices import Device
+from gfxpack_runtime._emulator import checking
 from gfxpack_runtime._manifest import evaluate_size, read_manifest
 
 

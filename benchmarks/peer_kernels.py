@@ -1,0 +1,78 @@
+"""Compile single kernels with Triton and IREE, neither of which needs a GPU for that."""
+
+import re
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from gfxpack.targets import resolve
+
+
+@dataclass(frozen=True)
+class PeerKernel:
+    symbol: str
+    code: bytes = field(repr=False)
+    assembly: str = field(repr=False)
+    threads: int
+    dynamic_lds_bytes: int = 0
+    grid: tuple[int, ...] = ()
+    """The grid, if the compiler chose it."""
+
+
+def compile_triton(
+    name: str,
+    processor: str,
+    types: Mapping[str, str],
+    constants: Mapping[str, object],
+    **options: int,
+) -> PeerKernel:
+    """Compile a kernel of triton_kernels.py, such as with types {"x": "*fp16", "rows": "i32"}.
+
+    Pointers are taken to be aligned and to small buffers, as Triton's launcher would find them.
+    Triton adds two pointer arguments of its own, which may be null.
+    """
+    triton = import_module("triton")
+    function = getattr(import_module("benchmarks.triton_kernels"), name)
+    hints = {
+        (function.arg_names.index(argument),): [["tt.divisibility", 16], ["tt.pointer_range", 32]]
+        for argument, kind in types.items()
+        if kind.startswith("*")
+    }
+    signature = {argument: types.get(argument, "constexpr") for argument in function.arg_names}
+    wave_size = resolve(processor).wave_size
+    compiled: Any = triton.compile(
+        triton.compiler.ASTSource(function, signature, dict(constants), hints),
+        target=triton.backends.compiler.GPUTarget("hip", processor, wave_size),
+        options=options,
+    )
+    threads = compiled.metadata.num_warps * wave_size
+    listing = compiled.asm["amdgcn"]
+    return PeerKernel(name, compiled.asm["hsaco"], listing, threads, compiled.metadata.shared)
+
+
+def compile_iree(function: str, processor: str, *flags: str) -> PeerKernel:
+    """Compile an MLIR function that becomes one dispatch, whose arguments are its tensors."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        import_module("iree.compiler.tools").compile_str(
+            function,
+            extra_args=[
+                "--iree-hal-target-device=hip",
+                f"--iree-rocm-target={processor}",
+                "--iree-opt-level=O3",
+                f"--iree-hal-dump-executable-files-to={folder}",
+                f"--dump-compilation-phases-to={folder}",
+                *flags,
+            ],
+        )
+        (code,) = (path.read_bytes() for path in folder.glob("*.hsaco"))
+        (listing,) = (path.read_text() for path in folder.glob("*.rocmasm"))
+        (lowered,) = (path.read_text() for path in folder.glob("*.executable-targets.mlir"))
+    (symbol,) = re.findall(r"\.amdhsa_kernel (\S+)", listing)
+    (threads,) = re.findall(r"\.max_flat_workgroup_size: (\d+)", listing)
+    (counts,) = re.findall(r"hal\.return (%c\d+\S*, %c\d+\S*, %c\d+\S*) : index", lowered)
+    grid = tuple(int(count) for count in re.findall(r"%c(\d+)", counts))
+    return PeerKernel(symbol, code, listing, int(threads), grid=grid)

@@ -1,0 +1,58 @@
+"""One configuration of one group, compiled."""
+
+from dataclasses import dataclass
+
+from gfxpack import bundle
+from gfxpack.fusion import Group
+from gfxpack.ir import dtypes
+from gfxpack.ir.index import Size
+from gfxpack.kernels.tiles.instruction import instruction_for
+from gfxpack.selection.jobs import Job
+from gfxpack.selection.problem import config_fields
+from gfxpack.selection.sources import Source
+from gfxpack.targets import Target
+from gfxpack.toolchain import compile_kernel
+from gfxpack.tuning import Candidate
+
+
+@dataclass(frozen=True)
+class BuiltKernel:
+    kernel: bundle.Kernel
+    blocks: Size
+    candidate: Candidate
+    spills: int
+
+
+def build_kernel(job: Job, candidate: Candidate, source: Source, **notes: object) -> BuiltKernel:
+    """`notes` join what `inspect` shows of the kernel."""
+    target = job.target
+    compiled = compile_kernel(source.text, source.name, target, job.cache)
+    info = {
+        "matrix": source.uses_matrix_cores,
+        "types": list(dict.fromkeys(slot.dtype.name for slot in job.group.slots)),
+        "vgprs": compiled.vgprs,
+        "lds_bytes": compiled.lds_bytes,
+        "spills": compiled.spills,
+        "occupancy": _occupancy(target, source.threads, compiled.vgprs, compiled.lds_bytes),
+        "config": config_fields(candidate.config),
+        "peak_flops": _peak_flops(job.group, target),
+        "peak_bytes": target.bandwidth_gbps * 1e9,
+        **notes,
+    }
+    dynamic_lds = compiled.lds_bytes if target.backend == "nvptx" else 0
+    kernel = bundle.Kernel(source.name, compiled.code, source.threads, dynamic_lds, info)
+    return BuiltKernel(kernel, source.blocks, candidate, compiled.spills)
+
+
+def _occupancy(target: Target, threads: int, registers: int, lds_bytes: int) -> float:
+    """The share of a compute unit's places for waves that registers and LDS let a kernel fill."""
+    waves = -(-threads // target.wave_size)
+    by_registers = target.waves_per_simd(registers) * target.simds_per_unit // waves
+    blocks = min(by_registers, target.lds_bytes_per_unit // max(lds_bytes, 1))
+    return round(blocks * waves / (target.max_waves_per_simd * target.simds_per_unit), 3)
+
+
+def _peak_flops(group: Group, target: Target) -> float:
+    operand_type = getattr(group.anchor and group.anchor.op, "operand_type", dtypes.f32)
+    rate = instruction_for(target, operand_type).rate
+    return 2 * rate * target.compute_units * target.clock_mhz * 1e6

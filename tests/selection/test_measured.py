@@ -1,0 +1,92 @@
+"""A tuning bundle's candidates, and what a build makes of their measurements."""
+
+import json
+
+import onnx
+import pytest
+
+from gfxpack_runtime._manifest import read_manifest
+from gfxpack_runtime._record import Measurement, add_measurements
+from support.command import gfxpack, succeed
+from support.models import normal, parse_model
+
+TARGET = "gfx1151"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tuning")
+    text = "(float[n, 16] x) => (float[n, 16] y) { y = Add(x, b) }"
+    onnx.save(parse_model(text, b=normal(16)), folder / "model.onnx")
+    succeed(*command(folder), "--tuning-bundle", folder / "trials.gfxpack")
+    return folder
+
+
+def command(folder):
+    return "build", folder / "model.onnx", "--target", TARGET, "--dim", "n=1..64"
+
+
+@pytest.fixture
+def trials(folder):
+    """A row for each candidate, the later the faster."""
+    ((key, problem),) = read_manifest(folder / "trials.gfxpack")["provenance"]["tuning"].items()
+    return [
+        Measurement(key, TARGET, each["source"], each["config"], "a GPU", 1 / (1 + number))
+        for number, each in enumerate(problem["trials"][TARGET])
+    ]
+
+
+@pytest.fixture
+def choice(folder, tmp_path):
+    def build(*records):
+        flags = []
+        for number, rows in enumerate(records):
+            add_measurements(tmp_path / f"{number}.sqlite", rows)
+            flags += ["--tuning", tmp_path / f"{number}.sqlite"]
+        status, _, notes = gfxpack(*command(folder), "-o", tmp_path / "out", *flags)
+        assert status == 0, notes
+        summary = json.loads(succeed("inspect", tmp_path / "out", "--json"))
+        (kernel,) = summary["targets"][TARGET]["kernels"]
+        return kernel["chosen_by"], kernel["config"], notes
+
+    return build
+
+
+def test_the_first_candidate_is_the_cost_models_choice(trials, choice):
+    assert len({row.source for row in trials}) > 2
+    assert choice() == ("modelled", trials[0].config, "")
+
+
+def test_the_fastest_of_all_records_wins(trials, choice):
+    assert choice(trials[:1], trials[2:], trials[1:2]) == ("measured", trials[-1].config, "")
+
+
+def test_stale_rows_are_passed_over_with_a_note(trials, choice):
+    changed = trials[-1]._replace(source="0" * 64)
+    withdrawn = trials[-1]._replace(config={"tile": "any"})
+    chosen_by, config, notes = choice([trials[1], changed, withdrawn])
+    assert (chosen_by, config) == ("measured", trials[1].config)
+    assert notes.startswith("note: ignored 2 stale measurements")
+
+
+def test_another_targets_rows_are_not_used(trials, choice):
+    chosen_by, _, notes = choice([row._replace(target="gfx942") for row in trials])
+    assert chosen_by == "modelled"
+    assert "1 of 1 kernels have no measurement" in notes
+
+
+def test_a_kernel_that_failed_on_any_device_is_not_used(trials, choice):
+    failed = trials[-1]._replace(device="another", seconds=None, failure="it disagrees")
+    assert choice(trials, [failed])[1] not in (trials[-1].config, trials[0].config)
+
+
+def test_times_of_different_devices_are_not_compared(trials, choice):
+    quick = trials[0]._replace(device="a far quicker GPU", seconds=1e-9)
+    assert choice(trials, [quick])[1] == trials[-1].config
+
+
+def test_a_file_that_is_no_record_is_named(folder, tmp_path):
+    model = folder / "model.onnx"
+    status, _, err = gfxpack(*command(folder), "-o", tmp_path / "out", "--tuning", model)
+    assert (status, "model.onnx" in err, "tuning record" in err) == (1, True, True)
+    assert not list(tmp_path.iterdir())
