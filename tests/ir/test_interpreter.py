@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gfxpack.errors import Error
-from gfxpack.ir import dtypes, interpreter, ops
+from gfxpack.ir import arithmetic, dtypes, ops
 from gfxpack.ir import index as ix
 from gfxpack.ir.graph import Graph
 from gfxpack.ir.interpreter import interpret
@@ -19,7 +19,7 @@ def run(function, *arrays):
 
 
 def test_every_function_has_a_meaning():
-    assert {*interpreter._FUNCTIONS, "cast", "bitcast"} == FUNCTIONS
+    assert {*arithmetic._FUNCTIONS, "cast", "bitcast"} == FUNCTIONS
 
 
 @pytest.mark.parametrize("dtype", [dtypes.f32, dtypes.bf16, dtypes.boolean])
