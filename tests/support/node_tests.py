@@ -11,6 +11,7 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 from gfxpack.frontends import onnx as frontend
+from gfxpack.frontends.onnx import small_types
 from gfxpack.frontends.onnx.known import RunTimeValueError
 from gfxpack.ir import dtypes
 
@@ -51,8 +52,12 @@ class NodeTest:
         while True:
             shapes = {name: shape for name, shape in self.shapes.items() if name not in constants}
             try:
-                return frontend.load(self.model, shapes=shapes, constants=constants), constants
+                return frontend.load(
+                    self.model, shapes=shapes, constants=constants, max_data_size=None
+                ), constants
             except RunTimeValueError as error:
+                if not error.inputs or not self.inputs.keys() >= {*error.inputs}:
+                    raise
                 constants |= {name: self.inputs[name] for name in error.inputs}
 
     def check(self, outputs):
@@ -68,6 +73,9 @@ class NodeTest:
                 wide = actual.astype(np.float64), expected.astype(np.float64)
                 least = 2**-6 if expected.dtype == dtypes.bf16 else 0  # As in onnx's own runner.
                 np.testing.assert_allclose(*wide, max(rtol, least), atol, err_msg=name)
+            elif expected.dtype in small_types.FLOATS:
+                wide = actual.astype(np.float32), expected.astype(np.float32)
+                np.testing.assert_array_equal(*wide, err_msg=name)
             else:
                 np.testing.assert_array_equal(actual, expected, err_msg=name)
 

@@ -124,20 +124,28 @@ def _evaluate(node: Tensor, operands: Sequence[Array], sizes: Sizes) -> Any:
 
 
 def _bind_symbols(graph: Graph, inputs: Mapping[str, Array]) -> Sizes:
+    if missing := [name for name in graph.inputs if name not in inputs]:
+        raise Error(f"input '{missing[0]}' is missing")
+    given = {name: np.asarray(inputs[name]) for name in graph.inputs}
+    pairs = [
+        pair
+        for name, tensor in graph.inputs.items()
+        for pair in zip(tensor.shape, given[name].shape, strict=False)
+    ]
     sizes: dict[Variable, int] = {}
+    for _ in graph.symbols:  # Each round solves the sizes that have one unknown left.
+        for size, actual in pairs:
+            rest = ix.substitute(size, sizes)
+            if len(unknown := list(ix.variables(rest))) == 1:
+                symbol = unknown[0]
+                start, one = (ix.high(ix.substitute(rest, {symbol: n})) for n in (0, 1))
+                solved = (actual - start) // ((one - start) or 1)
+                sizes[symbol] = min(max(solved, symbol.low), symbol.high)
     for name, tensor in graph.inputs.items():
-        if name not in inputs:
-            raise Error(f"input '{name}' is missing")
-        given = np.asarray(inputs[name])
-        for size, actual in zip(tensor.shape, given.shape, strict=False):
-            symbol = ix.as_atom(size)
-            if isinstance(symbol, Variable):
-                sizes.setdefault(symbol, min(max(actual, symbol.low), symbol.high))
-    for name, tensor in graph.inputs.items():
-        given = np.asarray(inputs[name])
         expected = tuple(ix.substitute(size, sizes) for size in tensor.shape)
-        if (given.shape, given.dtype) != (expected, tensor.dtype):
-            raise Error(f"input '{name}' is {given.dtype}{list(given.shape)}, not {tensor}")
+        if (given[name].shape, given[name].dtype) != (expected, tensor.dtype):
+            found = f"{given[name].dtype}{list(given[name].shape)}"
+            raise Error(f"input '{name}' is {found}, not {tensor}")
     return sizes
 
 

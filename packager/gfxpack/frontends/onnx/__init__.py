@@ -13,7 +13,11 @@ from gfxpack.frontends.onnx import operators as operators  # Importing them regi
 from gfxpack.frontends.onnx.files import read_model
 from gfxpack.frontends.onnx.importer import Importer
 from gfxpack.frontends.onnx.interface import Extent, bind_constants, check_outputs, declare_inputs
+from gfxpack.frontends.onnx.limits import FloorsTooLowError
+from gfxpack.frontends.onnx.run_time import SizeTable
+from gfxpack.frontends.onnx.small_types import SMALL, to_bytes
 from gfxpack.ir.graph import Graph
+from gfxpack.ir.tensor import Tensor
 
 __all__ = ["load"]
 
@@ -23,14 +27,28 @@ def load(
     dims: Mapping[str, Extent | str] | None = None,
     shapes: Mapping[str, Sequence[Extent]] | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
+    max_data_size: int | None = None,
 ) -> Graph:
     """The graph of a model.
 
     `dims` pins a named dimension, bounds it, or ties it to others ("past+sequence"). `shapes` pins
     or bounds by input. The inputs in `constants` take those values and are inputs no longer.
+    `max_data_size` bounds the sizes that are read from data.
     """
     proto, path = (model, None) if isinstance(model, onnx.ModelProto) else read_model(Path(model))
-    importer = Importer(proto, path)
     bound = bind_constants(proto.graph, constants or {})
     inputs = declare_inputs(proto.graph, dims or {}, shapes or {}, bound)
-    return Graph(inputs, check_outputs(importer.run({**inputs, **bound})))
+    floors: dict[str, int] = {}
+    while True:
+        table = SizeTable(max_data_size, floors)
+        try:
+            outputs = check_outputs(Importer(proto, path, table).run({**inputs, **bound}))
+        except FloorsTooLowError as error:
+            floors |= error.floors
+            continue
+        encodings = {name: x.dtype for name, x in (inputs | outputs).items() if x.dtype in SMALL}
+        return Graph(_as_bytes(inputs), _as_bytes(outputs), tuple(table.nodes), encodings)
+
+
+def _as_bytes(ports: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: to_bytes(x) if x.dtype in SMALL else x for name, x in ports.items()}

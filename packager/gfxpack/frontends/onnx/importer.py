@@ -12,19 +12,20 @@ from typing import Any
 import onnx
 
 from gfxpack.errors import Error
-from gfxpack.frontends.onnx import files, functions, known, registry, specification
+from gfxpack.frontends.onnx import files, functions, known, registry, small_types, specification
+from gfxpack.frontends.onnx.fitting import aligned
 from gfxpack.frontends.onnx.functions import domain_of
+from gfxpack.frontends.onnx.limits import check_shape
 from gfxpack.frontends.onnx.ordering import needed_nodes, node_name, reads, subgraphs
 from gfxpack.frontends.onnx.refusals import AlreadyRefusedError, Refusals
 from gfxpack.frontends.onnx.registry import Call, Operator, UnsupportedError, Value
+from gfxpack.frontends.onnx.run_time import RunTime, SizeTable
 from gfxpack.ir import dtypes
-from gfxpack.ir import index as ix
 from gfxpack.ir.graph import attribute
 from gfxpack.ir.tensor import Tensor, constant
 
 OLDEST_OPSET = 7
 MOST_NESTING = 32
-MOST_AXES = 32
 MOST_SUBGRAPHS = 16384
 
 # What Python raises when an operator meets lists of the wrong length, or values of the wrong kind.
@@ -48,11 +49,12 @@ class _Scope:
 
 
 class Importer:
-    def __init__(self, model: onnx.ModelProto, path: Path | None) -> None:
+    def __init__(self, model: onnx.ModelProto, path: Path | None, table: SizeTable) -> None:
         self._model, self._path = _in_supported_opset(model), path
         self._functions = functions.local_functions(self._model)
         self._refusals = Refusals()
         self._subgraphs_run = 0
+        self._table = table
 
     def run(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
         graph = self._model.graph
@@ -109,9 +111,8 @@ class Importer:
                 elif not registry.find(domain, kind, opset) and not specification.has_body(
                     specification.schema(domain, kind, opset)
                 ):
-                    reason = "only on constants" if kind in specification.FOLDED_ONLY else ""
                     inner = name if node is skipped else f"{name}/{node.name or kind}"
-                    self._refusals.note(node, inner, UnsupportedError(reason))
+                    self._refusals.note(node, inner, UnsupportedError(""))
 
     def _import_node(self, node: onnx.NodeProto, name: str, scope: _Scope) -> dict[str, Value]:
         inputs = [scope.values[each] if each else None for each in node.input]
@@ -120,7 +121,7 @@ class Importer:
             raise UnsupportedError(f"with more than {len(results)} output(s)")
         outputs = {key: result for key, result in zip(node.output, results, strict=False) if key}
         for result in _tensors(outputs.values()):
-            _check_shape(result)
+            check_shape(result, self._table)
         if all(map(known.is_settled, inputs)) and not any(True for _ in subgraphs(node)):
             outputs = {key: known.settle(result) for key, result in outputs.items()}
         attribute(_tensors(outputs.values()), (name,))
@@ -138,7 +139,12 @@ class Importer:
         if operator := registry.find(domain, kind, opset):
             _check_element_types(operator, inputs)
             attributes = {each.name: self._attribute(each) for each in node.attribute}
-            call = Call(name, len(node.output), partial(self._run_subgraph, name, scope))
+            run_time = RunTime(self._table, name)
+            outer = _tensors(scope.values[each] for each in reads(node))
+            run = partial(self._run_subgraph, name, scope)
+            call = Call(name, len(node.output), run, run_time, outer)
+            if operator.broadcasts and len(outer) == len(inputs):
+                inputs = aligned(run_time, outer)
             results = operator(inputs, attributes, call)
             _check_element_types(operator, results)
             return results
@@ -146,8 +152,6 @@ class Importer:
         if definition and specification.has_body(definition):
             body = specification.body(definition, node, opset, inputs)
             return self._expand(body, node, name, inputs, scope, is_opaque=True)
-        if definition and kind in specification.FOLDED_ONLY:
-            return specification.fold(node, scope.opsets, inputs)
         raise UnsupportedError(f"its definition needs {kind}" if scope.is_opaque else "")
 
     def _expand(
@@ -220,22 +224,10 @@ def _tensors(values: Iterable[Value]) -> list[Tensor]:
     return [tensor for group in groups for tensor in group]
 
 
-def _check_shape(x: Tensor) -> None:
-    if x.rank > MOST_AXES:
-        raise Error(f"it would give a tensor of more than {MOST_AXES} axes")
-    for size in x.shape:
-        least = {symbol: symbol.low for symbol in ix.variables(size)}
-        if ix.high(ix.substitute(size, least)) < 0:
-            where = f" at {least}; raise those lower bounds with --dim" if least else ""
-            raise Error(
-                f"it would give a tensor of shape {list(x.shape)}, which is negative{where}"
-            )
-
-
 def _check_element_types(operator: Operator, values: Iterable[Value]) -> None:
     for value in values:
         if isinstance(value, Tensor) and value.dtype not in dtypes.SUPPORTED:
             if value.dtype.kind == "O":
                 raise UnsupportedError("on strings")
-            if not operator.small_types or value.dtype.kind == "c":
+            if not operator.small_types or value.dtype not in small_types.SMALL:
                 raise UnsupportedError(f"on {value.dtype.name}")

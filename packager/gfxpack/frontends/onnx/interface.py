@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from gfxpack.errors import Error, UsageError
 from gfxpack.frontends.onnx.files import element_type
 from gfxpack.frontends.onnx.registry import Value
+from gfxpack.frontends.onnx.small_types import SMALL, from_bytes
 from gfxpack.ir import dtypes
 from gfxpack.ir import index as ix
 from gfxpack.ir.dtypes import DType
@@ -36,7 +37,9 @@ def declare_inputs(
     types = {name: _input_type(info) for name, info in infos.items()}
     declared = {name: _declared_shape(info, shapes.get(name)) for name, info in infos.items()}
     free = dict.fromkeys(d for shape in declared.values() for d in shape if isinstance(d, str))
-    _check_names("--dim", dims, "free dimension", free)
+    # A tie may bring in a dimension of its own, as in height=32*rows.
+    tied_to = {word for text in dims.values() if isinstance(text, str) for word in _words(text)}
+    _check_names("--dim", (name for name in dims if name not in tied_to), "free dimension", free)
 
     sizes = {name: _size(name, given) for name, given in dims.items() if not isinstance(given, str)}
     for name, given in shapes.items():
@@ -47,7 +50,9 @@ def declare_inputs(
         name: _tie(name, text, untied) for name, text in dims.items() if isinstance(text, str)
     }
     return {
-        name: placeholder(name, [sizes[d] if isinstance(d, str) else d for d in shape], types[name])
+        name: _placeholder(
+            name, [sizes[d] if isinstance(d, str) else d for d in shape], types[name]
+        )
         for name, shape in declared.items()
     }
 
@@ -70,6 +75,12 @@ def check_outputs(outputs: Mapping[str, Value]) -> dict[str, Tensor]:
     return tensors
 
 
+def _placeholder(name: str, shape: Sequence[Size], dtype: DType) -> Tensor:
+    if dtype in SMALL:
+        return from_bytes(placeholder(name, shape, dtypes.u8), dtype)
+    return placeholder(name, shape, dtype)
+
+
 def _inputs(graph: onnx.GraphProto) -> dict[str, onnx.ValueInfoProto]:
     """Old exporters list the weights among the inputs; they are not."""
     weights = {tensor.name for tensor in graph.initializer}
@@ -86,7 +97,7 @@ def _input_type(info: onnx.ValueInfoProto) -> DType:
 
 
 def _check_type(subject: str, dtype: DType) -> None:
-    if dtype not in dtypes.SUPPORTED:
+    if dtype not in (*dtypes.SUPPORTED, *SMALL):
         name = "string" if dtype.kind == "O" else dtype.name
         raise Error(f"{subject} has the element type {name}, which is not supported")
 
@@ -137,6 +148,10 @@ def _size(name: str, extent: Extent) -> Size:
         spelt = low if low == high else f"{low}..{high}"
         raise UsageError(f"'{name}' needs a size from 0 up, or a rising range of them, not {spelt}")
     return ix.symbol(name, int(low), int(high))
+
+
+def _words(tie: str) -> list[str]:
+    return [word.strip() for term in tie.split("+") for word in term.split("*")]
 
 
 def _tie(name: str, text: str, sizes: Mapping[str, Size]) -> Size:

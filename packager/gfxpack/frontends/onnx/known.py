@@ -20,10 +20,10 @@ from gfxpack.ir.dtypes import Array
 from gfxpack.ir.graph import ancestors
 from gfxpack.ir.index import Size
 from gfxpack.ir.interpreter import evaluate
-from gfxpack.ir.primitives import Concat, Constant, Input, Iota
+from gfxpack.ir.primitives import Concat, Constant, If, Input, Iota, Loop
 from gfxpack.ir.tensor import Tensor, constant
 
-_SMALL = 64
+SMALL = 64
 _MOST_ELEMENTS = 2**28
 
 
@@ -35,18 +35,23 @@ class RunTimeValueError(Error):
         self.inputs = inputs
 
 
+def needs_data(x: Tensor, subject: str, advice: str = "") -> RunTimeValueError:
+    inputs = [node.op.name for node in ancestors([x]) if isinstance(node.op, Input)]
+    listed = ", ".join(f"'{name}'" for name in inputs)
+    cause, remedy = f"the data of {listed}", "fix it with --constant NAME=VALUE"
+    if not inputs:
+        cause, remedy = "a varying size", "pin it with --dim"
+    sentences = [f"{subject} depends on {cause}.", advice, f"If that never changes, {remedy}."]
+    return RunTimeValueError(" ".join(filter(None, sentences)), inputs)
+
+
 def value(x: Tensor) -> Array:
     """The elements of `x`. If some depend on symbolic sizes, the array holds objects."""
     if isinstance(x.op, Constant):
         return x.op.array
     nodes = ancestors([x])
-    if inputs := [node.op.name for node in nodes if isinstance(node.op, Input)]:
-        listed = ", ".join(f"'{name}'" for name in inputs)
-        raise RunTimeValueError(
-            f"it needs a value at build time that depends on the data of input {listed}. "
-            "If that never changes, fix it with --constant NAME=VALUE.",
-            inputs,
-        )
+    if any(isinstance(node.op, Input | If | Loop) for node in nodes):
+        raise needs_data(x, "a value that it needs at build time")
     values: dict[Tensor, Array] = {}
     for node in nodes:
         operands = [values[operand] for operand in node.inputs]
@@ -136,4 +141,4 @@ def settle(x: Value) -> Value:
 
 
 def _is_small(x: Tensor) -> bool:
-    return all(isinstance(size, int) for size in x.shape) and ix.high(x.size) <= _SMALL
+    return all(isinstance(size, int) for size in x.shape) and ix.high(x.size) <= SMALL

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from onnx import defs
 
-from gfxpack.frontends.onnx import importer, specification
+from gfxpack.frontends.onnx import importer, limits, specification
 from gfxpack.frontends.onnx.functions import MOST_NODES
 from gfxpack.frontends.onnx.registry import MICROSOFT, NEWEST_OPSET, OPERATORS
 
@@ -37,12 +37,6 @@ These are expanded from the function bodies in the specification, as a model's o
 The conditions of the operators in the body apply.
 
 {expanded}
-
-## Only on constants
-
-These are evaluated at build time, and refused if an input depends on the model's inputs.
-
-{folded}
 
 ## Not supported
 
@@ -94,19 +88,18 @@ def page() -> str:
         plain=_paragraph(name for name, conditions in own.items() if not conditions),
         conditional=_table({name: conditions for name, conditions in own.items() if conditions}),
         expanded=_paragraph(expanded),
-        folded=_paragraph(specification.FOLDED_ONLY),
-        missing=_paragraph(others - expanded - specification.FOLDED_ONLY),
+        missing=_paragraph(others - expanded),
         microsoft=_table(fused),
         nodes=MOST_NODES,
         subgraphs=importer.MOST_SUBGRAPHS,
         nesting=importer.MOST_NESTING,
-        axes=importer.MOST_AXES,
+        axes=limits.MOST_AXES,
     )
 
 
 def _conditions(domain: str, name: str) -> str:
     newest, oldest = OPERATORS[domain, name][0], OPERATORS[domain, name][-1]
-    needed = ", ".join(f"`{parameter}`" for parameter in newest.readers)
+    needed = ", ".join(f"`{parameter}`" for parameter in newest.build_time)
     sentences = [
         f"From opset {oldest.since}." if oldest.since > importer.OLDEST_OPSET else "",
         f"Needed at build time: {needed}." if needed else "",

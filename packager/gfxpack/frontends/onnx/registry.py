@@ -2,7 +2,7 @@
 
 Inputs fill the positional parameters, and attributes go by name. An attribute may also fill a
 positional parameter, since many became inputs in later opsets. A parameter whose annotation is one
-of `known`'s receives the tensor's value, and one named `call` receives the `Call`.
+of `known`'s or `run_time`'s receives the tensor's value, and one named `call` receives the `Call`.
 """
 
 from __future__ import annotations
@@ -12,12 +12,15 @@ import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import onnx
 
 from gfxpack.errors import Error
 from gfxpack.ir.tensor import Tensor
+
+if TYPE_CHECKING:
+    from gfxpack.frontends.onnx.run_time import RunTime
 
 MICROSOFT = "com.microsoft"
 NEWEST_OPSET = 29
@@ -37,6 +40,9 @@ class Call:
     output_count: int
     run: Callable[[onnx.GraphProto, Sequence[Value]], tuple[Value, ...]]
     """Imports a subgraph on the given inputs, in the scope of the node."""
+    run_time: RunTime
+    outer: Sequence[Tensor]
+    """The node's inputs, and what its subgraphs take from outside."""
 
 
 class UnsupportedError(Error):
@@ -50,7 +56,9 @@ class Operator:
     limits: str
     """What it refuses, or does in a way of its own, for the manual."""
     small_types: bool
-    """Whether it takes weights of 4-bit and 8-bit float types, which the IR does not have."""
+    """Whether it takes or gives the types of `small_types`."""
+    broadcasts: bool
+    """Whether its inputs broadcast together, so that their varying sizes must be made to agree."""
 
     def __call__(
         self, inputs: Sequence[Value], attributes: Mapping[str, Any], call: Call
@@ -60,7 +68,7 @@ class Operator:
             raise UnsupportedError(f"its attribute '{min(unknown)}' is not known")
         named = {**attributes, "call": call} if "call" in self._parameters else dict(attributes)
         arguments = [
-            self._argument(parameter, inputs[n] if n < len(inputs) else None, named)
+            self._argument(parameter, inputs[n] if n < len(inputs) else None, named, call)
             for n, parameter in enumerate(self._positional)
         ]
         rest = inputs[len(arguments) :]
@@ -74,8 +82,8 @@ class Operator:
         return results if isinstance(results, tuple) else (results,)
 
     @cached_property
-    def readers(self) -> dict[str, Callable[[Tensor], Any]]:
-        """For each input that must be known at build time, what gives its value."""
+    def readers(self) -> dict[str, Callable[..., Any]]:
+        """For each input that arrives as its value, what gives that."""
         hints = inspect.get_annotations(self.function, eval_str=True)
         return {
             name: option.__metadata__[0]
@@ -84,7 +92,9 @@ class Operator:
             if typing.get_origin(option) is typing.Annotated
         }
 
-    def _argument(self, parameter: inspect.Parameter, value: Value, named: dict[str, Any]) -> Any:
+    def _argument(
+        self, parameter: inspect.Parameter, value: Value, named: dict[str, Any], call: Call
+    ) -> Any:
         if value is None:
             value = named.pop(parameter.name, parameter.default)
             if value is not parameter.empty:
@@ -92,8 +102,18 @@ class Operator:
             if str(parameter.annotation).endswith("| None"):
                 return None
             raise Error(f"its input '{parameter.name}' is missing")
-        reader = self.readers.get(parameter.name)
-        return reader(value) if reader and isinstance(value, Tensor) else value
+        if parameter.name not in self.readers or not isinstance(value, Tensor):
+            return value
+        reader = self.readers[parameter.name]
+        return reader(value) if parameter.name in self.build_time else reader(value, call.run_time)
+
+    @cached_property
+    def build_time(self) -> list[str]:
+        """The inputs whose readers take no `RunTime`, and so need the value at build time."""
+        takes = {
+            name: inspect.signature(reader).parameters for name, reader in self.readers.items()
+        }
+        return [name for name, parameters in takes.items() if len(parameters) == 1]
 
     @cached_property
     def _parameters(self) -> Mapping[str, inspect.Parameter]:
@@ -117,13 +137,19 @@ OPERATORS: dict[tuple[str, str], list[Operator]] = {}
 
 
 def operator(
-    name: str, *, since: int = 1, domain: str = "", limits: str = "", small_types: bool = False
+    name: str,
+    *,
+    since: int = 1,
+    domain: str = "",
+    limits: str = "",
+    small_types: bool = False,
+    broadcasts: bool = False,
 ) -> Callable[[_Function], _Function]:
     """Register a function as the operator `name`, from opset `since` up to the next version."""
 
     def register(function: _Function) -> _Function:
         versions = OPERATORS.setdefault((domain, name), [])
-        versions.insert(0, Operator(function, since, limits, small_types))
+        versions.insert(0, Operator(function, since, limits, small_types, broadcasts))
         versions.sort(key=lambda version: -version.since)
         return function
 

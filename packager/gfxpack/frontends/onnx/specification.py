@@ -1,26 +1,19 @@
-"""What the `onnx` package knows of an operator: its types, its function body, its evaluator."""
+"""What the `onnx` package knows of an operator: its types and its function body."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx import defs, helper
 
 from gfxpack.errors import Error
-from gfxpack.frontends.onnx import known
 from gfxpack.frontends.onnx.registry import NEWEST_OPSET, UnsupportedError, Value
 from gfxpack.ir import index as ix
 from gfxpack.ir.dtypes import DType
-from gfxpack.ir.tensor import Tensor, constant
-
-FOLDED_ONLY = frozenset(
-    ["MaxUnpool", "MelWeightMatrix", "NonMaxSuppression", "NonZero", "TopK", "Unique"]
-)
-"""Operators that the primitives cannot express. On constants, the reference evaluates them."""
+from gfxpack.ir.tensor import Tensor
 
 
 @cache
@@ -73,20 +66,6 @@ def body(
     defaults = (attribute.default_value for attribute in definition.attributes.values())
     function.attribute_proto.extend(default for default in defaults if default.type)
     return function
-
-
-def fold(node: onnx.NodeProto, opsets: Mapping[str, int], inputs: Sequence[Value]) -> list[Value]:
-    from onnx.reference import ReferenceEvaluator  # Slow to import, and seldom needed.
-
-    feeds = {
-        name: known.maybe_array(value)
-        for name, value in zip(node.input, inputs, strict=True)
-        if isinstance(value, Tensor)
-    }
-    if any(array is None for array in feeds.values()):
-        raise UnsupportedError("only on constants")
-    results = ReferenceEvaluator(node, opsets=dict(opsets)).run(None, feeds)
-    return [constant(np.asarray(result)) for result in results]
 
 
 @cache

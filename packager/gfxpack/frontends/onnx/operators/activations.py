@@ -39,7 +39,7 @@ def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
     return where(x < 0, x * alpha, x)
 
 
-@operator("PRelu")
+@operator("PRelu", broadcasts=True)
 def prelu(x: Tensor, slope: Tensor) -> Tensor:
     return where(x < 0, x * slope, x)
 

@@ -1,4 +1,4 @@
-"""Control flow whose course is known at build time: branches are chosen and loops unrolled."""
+"""Control flow. What is known at build time is chosen or written out, and the rest is nested."""
 
 from __future__ import annotations
 
@@ -7,38 +7,61 @@ from collections.abc import Sequence
 import onnx
 
 from gfxpack.errors import Error
-from gfxpack.frontends.onnx import known
-from gfxpack.frontends.onnx.operators.formulas import pick, stack
+from gfxpack.frontends.onnx import known, nesting
+from gfxpack.frontends.onnx.fitting import fit_axis, simplest
+from gfxpack.frontends.onnx.nesting import MOST_UNROLLED, DissimilarError
+from gfxpack.frontends.onnx.operators.formulas import clamp, flip, move_axis, pick, stack
 from gfxpack.frontends.onnx.registry import Call, UnsupportedError, Value, operator
-from gfxpack.ir import dtypes
+from gfxpack.frontends.onnx.run_time import LARGEST_SIZE
+from gfxpack.ir import dtypes, ops
 from gfxpack.ir.index import Size
-from gfxpack.ir.tensor import Tensor, constant
+from gfxpack.ir.tensor import Tensor, as_tensor, constant
 
-_MOST_STEPS = 256
-UNROLLED = f"Unrolled: the number of steps must be known at build time, from 1 to {_MOST_STEPS}."
-
-
-def step_count(length: Size) -> int:
-    (steps,) = known.fixed(length)
-    if not 0 < steps <= _MOST_STEPS:
-        raise UnsupportedError(f"over {steps} steps, where 1 to {_MOST_STEPS} are possible")
-    return steps
+_MOST_STEPS_WITH_SEQUENCES = 1024
+_TRUE = constant(True)
 
 
-def _decided(x: Value, what: str) -> int:
-    if not isinstance(x, Tensor) or (values := known.maybe_array(x)) is None:
-        raise UnsupportedError(f"with a {what} that is only known at run time")
-    return int(values.item())
-
-
-@operator("If", limits="The condition must be known at build time.")
+@operator("If", limits="If the condition varies, the branches must agree in ranks.")
 def if_(
     condition: Tensor, *, then_branch: onnx.GraphProto, else_branch: onnx.GraphProto, call: Call
 ) -> tuple[Value, ...]:
-    return call.run(then_branch if _decided(condition, "condition") else else_branch, [])
+    if (decided := _decided(condition)) is not None:
+        return call.run(then_branch if decided else else_branch, [])
+    layouts: list[Sequence[Value]] = []
+
+    def run(branch: onnx.GraphProto) -> list[Tensor]:
+        layouts.append(call.run(branch, []))
+        if list(map(_kind, layouts[0])) != list(map(_kind, layouts[-1])):
+            raise DissimilarError
+        return [
+            x for each in layouts[-1] for x in ([each] if isinstance(each, Tensor) else each or [])
+        ]
+
+    try:
+        branches = (lambda: run(then_branch), lambda: run(else_branch))
+        results = iter(nesting.choose(call.run_time, condition, branches, call.outer))
+    except DissimilarError:
+        raise known.needs_data(condition, "the rank or the length of an output") from None
+    return tuple(
+        [next(results) for _ in value] if isinstance(value, list) else value and next(results)
+        for value in layouts[0]
+    )
 
 
-@operator("Loop", limits=UNROLLED)
+def _kind(value: Value) -> object:
+    return len(value) if isinstance(value, list) else type(value)
+
+
+def _decided(x: Value) -> int | None:
+    values = known.maybe_array(x) if isinstance(x, Tensor) else None
+    return None if values is None else int(values.item())
+
+
+@operator(
+    "Loop",
+    limits=f"One that carries a sequence needs a known course of {_MOST_STEPS_WITH_SEQUENCES} "
+    "steps at most.",
+)
 def loop(
     trips: Tensor | None,
     condition: Tensor | None,
@@ -46,21 +69,94 @@ def loop(
     body: onnx.GraphProto,
     call: Call,
 ) -> tuple[Value, ...]:
-    limit = _decided(trips, "trip count") if trips else None
-    going: Value = condition or constant(True)
-    state, rows = list(initial), list[Sequence[Value]]()
-    while (limit is None or len(rows) < limit) and _decided(going, "condition"):
-        if len(rows) == _MOST_STEPS:
-            raise UnsupportedError(f"over more than {_MOST_STEPS} steps")
-        going, *results = call.run(body, [constant(len(rows), dtypes.i64), going, *state])
-        state, row = results[: len(state)], results[len(state) :]
-        rows.append(row)
-    if not rows and call.output_count > len(state):
-        raise UnsupportedError("with no steps to give its outputs a shape")
-    return *state, *(_stacked(column, 0) for column in zip(*rows, strict=True))
+    tensors = [x for x in initial if isinstance(x, Tensor)]
+    is_plain = len(tensors) == len(initial)
+    most = MOST_UNROLLED if is_plain else _MOST_STEPS_WITH_SEQUENCES
+    with call.run_time.table.nested() as reads:
+        results = _unrolled(trips, condition or _TRUE, initial, body, call, most)
+    if results is not None:
+        call.run_time.table.nodes += reads
+        return results
+    if is_plain:
+        return _rolled(trips, condition or _TRUE, tensors, body, call)
+    if open_ones := [x for x in (trips, condition) if x and _decided(x) is None]:
+        raise known.needs_data(open_ones[0], "the length of a sequence")
+    raise UnsupportedError("with a sequence, and a course that is long or decided by the data")
 
 
-@operator("Scan", since=9, limits=UNROLLED)
+def _unrolled(
+    trips: Tensor | None,
+    going: Value,
+    state: Sequence[Value],
+    body: onnx.GraphProto,
+    call: Call,
+    most: int,
+) -> tuple[Value, ...] | None:
+    """None if the course is not known, is too long, or has no step to shape the stacked outputs."""
+    limit, rows = _decided(trips) if trips else most + 1, list[Sequence[Value]]()
+    while limit is not None and len(rows) < limit and _decided(going) != 0:
+        if _decided(going) is None or len(rows) == most:
+            return None
+        going, *results = call.run(body, [constant(len(rows), dtypes.i64), _TRUE, *state])
+        state = results[: len(state)]
+        rows.append(results[len(state) :])
+    if limit is None or (not rows and call.output_count > len(state)):
+        return None
+    return *state, *(stack(_tensors(column), 0) for column in zip(*rows, strict=True))
+
+
+def _rolled(
+    trips: Tensor | None,
+    condition: Tensor,
+    initial: Sequence[Tensor],
+    body: onnx.GraphProto,
+    call: Call,
+) -> tuple[Tensor, ...]:
+    run_time, stacks = call.run_time, len(body.output) > 1 + len(initial)
+    wanted = as_tensor(trips or LARGEST_SIZE, dtypes.i64).reshape(())
+    condition = condition.reshape(())
+    if _never_stops(body):
+        count = wanted if _decided(condition) else ops.where(condition, wanted, 0)
+        count = clamp(count, 0, LARGEST_SIZE)
+        limit = run_time.read(count) if stacks else run_time.within(count, LARGEST_SIZE)
+
+        def counted(number: Size, state: Sequence[Tensor]) -> list[Tensor]:
+            return _tensors(call.run(body, [_number(number), _TRUE, *state])[1:])
+
+        return tuple(nesting.iterate(run_time, counted, initial, limit, call.outer))
+
+    def step(number: Size, state: Sequence[Tensor]) -> list[Tensor]:
+        going, *results = _tensors(call.run(body, [_number(number), _TRUE, *state[2:]]))
+        taken = _number(number + 1)
+        return [going.reshape(()) & (taken < wanted), taken, *results]
+
+    most = min(run_time.interval(wanted)[1], LARGEST_SIZE)
+    limit = run_time.bound(most, trips or condition) if stacks else int(max(most, 0))
+    first = [condition & (wanted > 0), _number(0), *initial]
+    outer = [*call.outer, wanted]
+    going, taken, *results = nesting.iterate(run_time, step, first, limit, outer, conditional=True)
+    if stacks:
+        run_time.require(
+            ~going, f"it needs over {limit} steps; build with a larger --max-data-size"
+        )
+    rows = (ops.narrow(x, 0, 0, run_time.within(taken, limit)) for x in results[len(initial) :])
+    return *results[: len(initial)], *rows
+
+
+def _never_stops(body: onnx.GraphProto) -> bool:
+    """Whether the body only passes on its condition."""
+    copies = {node.output[0]: node.input[0] for node in body.node if node.op_type == "Identity"}
+    name = body.output[0].name
+    while name in copies:
+        name = copies.pop(name)
+    return bool(name == body.input[1].name)
+
+
+def _number(step: Size) -> Tensor:
+    return known.from_sizes([step]).reshape(())
+
+
+@operator("Scan", since=9)
 def scan(
     *inputs: Tensor,
     body: onnx.GraphProto,
@@ -70,34 +166,57 @@ def scan(
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
     call: Call,
-) -> tuple[Value, ...]:
+) -> tuple[Tensor, ...]:
     def entry(values: Sequence[int], n: int) -> int:
         return values[n] if values else 0
 
-    state: Sequence[Value] = inputs[:-num_scan_inputs]
-    scanned = [(x, x.axis(entry(scan_input_axes, n))) for n, x in enumerate(inputs[len(state) :])]
-    lengths = {x.shape[axis] for x, axis in scanned}
-    if len(lengths) != 1:
-        raise Error("its inputs differ in length")
-    steps, rows = step_count(lengths.pop()), []
-    for step in range(steps):
-        slices = (
-            pick(x, axis, steps - 1 - step if entry(scan_input_directions, n) else step)
-            for n, (x, axis) in enumerate(scanned)
-        )
-        results = call.run(body, [*state, *slices])
-        state = results[: len(state)]
-        rows.append(results[len(state) :])
-    return *state, *(
-        _stacked(
-            column[:: -1 if entry(scan_output_directions, n) else 1], entry(scan_output_axes, n)
-        )
-        for n, column in enumerate(zip(*rows, strict=True))
+    def directed(x: Tensor, directions: Sequence[int], n: int) -> Tensor:
+        return flip(x, 0) if entry(directions, n) else x
+
+    initial = inputs[:-num_scan_inputs]
+    scanned = [
+        directed(move_axis(x, entry(scan_input_axes, n), 0), scan_input_directions, n)
+        for n, x in enumerate(inputs[len(initial) :])
+    ]
+    length = simplest(x.shape[0] for x in scanned)
+    scanned = [fit_axis(call.run_time, x, 0, length) for x in scanned]
+
+    def step(number: Size, state: Sequence[Tensor]) -> list[Tensor]:
+        return _tensors(call.run(body, [*state, *(pick(x, 0, number) for x in scanned)]))
+
+    results = nesting.repeat_steps(call.run_time, step, initial, length, call.outer)
+    return *results[: len(initial)], *(
+        move_axis(directed(x, scan_output_directions, n), 0, entry(scan_output_axes, n))
+        for n, x in enumerate(results[len(initial) :])
     )
 
 
-def _stacked(column: Sequence[Value], axis: int) -> Tensor:
-    tensors = [x for x in column if isinstance(x, Tensor)]
-    if len(tensors) != len(column):
-        raise Error("its body must give a tensor at every step")
-    return stack(tensors, axis)
+@operator("Scan", limits="In opset 8, without `sequence_lens`.")
+def scan_each_of_a_batch(
+    lengths: Tensor | None,
+    *inputs: Tensor,
+    body: onnx.GraphProto,
+    num_scan_inputs: int,
+    directions: Sequence[int] = (),
+    call: Call,
+) -> tuple[Tensor, ...]:
+    if lengths is not None:
+        raise UnsupportedError("with sequence_lens")
+
+    def step(number: Size, _: Sequence[Tensor]) -> Sequence[Tensor]:
+        return scan(
+            *(pick(x, 0, number) for x in inputs),
+            body=body,
+            num_scan_inputs=num_scan_inputs,
+            scan_input_directions=directions,
+            call=call,
+        )
+
+    return tuple(nesting.repeat_steps(call.run_time, step, [], inputs[0].shape[0], call.outer))
+
+
+def _tensors(values: Sequence[Value]) -> list[Tensor]:
+    tensors = [x for x in values if isinstance(x, Tensor)]
+    if len(tensors) != len(values):
+        raise Error("its body must give tensors")
+    return tensors

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from gfxpack.errors import Error
 from gfxpack.frontends.onnx import known
-from gfxpack.frontends.onnx.known import Ints, Sizes
+from gfxpack.frontends.onnx.known import Ints
 from gfxpack.frontends.onnx.operators.formulas import along, plus
 from gfxpack.frontends.onnx.operators.windowing import Window, halves
 from gfxpack.frontends.onnx.registry import operator
+from gfxpack.frontends.onnx.run_time import Extents
 from gfxpack.ir import index as ix
 from gfxpack.ir import ops
 from gfxpack.ir.index import Size
@@ -127,7 +128,7 @@ def _by_phases(
 @operator("Col2Im")
 def col2im(
     columns: Tensor,
-    image_shape: Sizes,
+    image_shape: Extents,
     block_shape: Ints,
     *,
     dilations: Sequence[int] = (),

@@ -19,11 +19,12 @@ from gfxpack.frontends.onnx.operators.formulas import (
     remainder,
     supported_type,
     tanh,
-    unpacked,
     widening,
 )
 from gfxpack.frontends.onnx.registry import check_choice, operator
+from gfxpack.frontends.onnx.small_types import SMALL, decode, encode
 from gfxpack.ir import dtypes, ops
+from gfxpack.ir.dtypes import DType
 from gfxpack.ir.ops import where
 from gfxpack.ir.primitives import Constant
 from gfxpack.ir.tensor import Tensor, apply, as_tensor, broadcast_shape
@@ -48,10 +49,12 @@ def _register_primitives() -> None:
         operator(name)(lambda x: apply(function, x))
 
     def binary(name: str, function: str) -> None:
-        operator(name)(lambda a, b: apply(function, a, b))
+        operator(name, broadcasts=True)(lambda a, b: apply(function, a, b))
 
     def variadic(name: str, function: str) -> None:
-        operator(name)(lambda first, *rest: reduce(lambda a, b: apply(function, a, b), rest, first))
+        operator(name, broadcasts=True)(
+            lambda first, *rest: reduce(lambda a, b: apply(function, a, b), rest, first)
+        )
 
     for register, table in ((unary, _UNARY), (binary, _BINARY), (variadic, _VARIADIC)):
         for name, function in table.items():
@@ -61,22 +64,22 @@ def _register_primitives() -> None:
 _register_primitives()
 
 
-@operator("Greater")
+@operator("Greater", broadcasts=True)
 def greater(a: Tensor, b: Tensor) -> Tensor:
     return a > b
 
 
-@operator("GreaterOrEqual")
+@operator("GreaterOrEqual", broadcasts=True)
 def greater_or_equal(a: Tensor, b: Tensor) -> Tensor:
     return a >= b
 
 
-@operator("Where")
+@operator("Where", broadcasts=True)
 def where_(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return where(condition, x, y)
 
 
-@operator("Mean")
+@operator("Mean", broadcasts=True)
 @widening
 def mean(first: Tensor, *rest: Tensor) -> Tensor:
     return sum(rest, first) / (1 + len(rest))
@@ -97,7 +100,7 @@ def sign(x: Tensor) -> Tensor:
     return where(x > 0, 1, x if x.dtype.kind == "u" else where(x < 0, -1, x))
 
 
-@operator("Pow")
+@operator("Pow", broadcasts=True)
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     if isinstance(exponent.op, Constant) and exponent.size == 1:
         times = exponent.op.array.item()
@@ -111,7 +114,7 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
     return apply("pow", base.cast(common), exponent.cast(common)).cast(base.dtype)
 
 
-@operator("Mod")
+@operator("Mod", broadcasts=True)
 def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     rest = remainder(a, b)
     if fmod or a.dtype.kind == "u":
@@ -122,7 +125,7 @@ def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     return where(equal(rest, 0), where(b < 0, as_tensor(-0.0, a.dtype), 0), floored)
 
 
-@operator("BitShift")
+@operator("BitShift", broadcasts=True)
 def bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
     check_choice("direction", direction, ("LEFT", "RIGHT"))
     return apply("shl" if direction == "LEFT" else "shr", x, amount)
@@ -161,17 +164,21 @@ def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> 
     return negative | (equal(x, math.inf) & bool(detect_positive))
 
 
-_NO_SMALL_TYPES = "Floats of 8 bits or fewer and integers of 4 or fewer only as weights."
+def convert(x: Tensor, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    """A cast, from and to small types as well."""
+    if x.dtype == dtype or dtype not in SMALL:
+        return x if x.dtype == dtype else decode(x).cast(dtype)
+    return encode(decode(x), dtype, bool(saturate), round_mode)
 
 
-@operator("Cast", small_types=True, limits=_NO_SMALL_TYPES)
+@operator("Cast", small_types=True)
 def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return unpacked(x).cast(supported_type(to))
+    return convert(x, supported_type(to, SMALL), saturate, round_mode)
 
 
-@operator("CastLike")
+@operator("CastLike", small_types=True)
 def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return x.cast(like.dtype)
+    return convert(x, like.dtype, saturate, round_mode)
 
 
 @operator("BitCast")

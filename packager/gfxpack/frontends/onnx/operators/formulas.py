@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
-import numpy as np
-
 from gfxpack.errors import Error
 from gfxpack.frontends.onnx.files import element_type
 from gfxpack.frontends.onnx.registry import UnsupportedError
@@ -15,8 +13,7 @@ from gfxpack.ir import dtypes, ops
 from gfxpack.ir import index as ix
 from gfxpack.ir.dtypes import DType
 from gfxpack.ir.index import Size
-from gfxpack.ir.primitives import Constant
-from gfxpack.ir.tensor import Axes, Operand, Tensor, apply, as_tensor, constant
+from gfxpack.ir.tensor import Axes, Operand, Tensor, apply, as_tensor
 
 _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
@@ -39,9 +36,9 @@ sqrt = partial(apply, "sqrt")
 tanh = partial(apply, "tanh")
 
 
-def supported_type(code: int) -> DType:
+def supported_type(code: int, others: Sequence[DType] = ()) -> DType:
     dtype = element_type(code)
-    if dtype not in dtypes.SUPPORTED:
+    if dtype not in (*dtypes.SUPPORTED, *others):
         raise UnsupportedError(f"to {'strings' if dtype.kind == 'O' else dtype.name}")
     return dtype
 
@@ -70,15 +67,6 @@ def as_float(x: Tensor) -> Tensor:
     if dtypes.is_float(x.dtype):
         return x
     return x.cast(dtypes.f32 if x.dtype.itemsize <= 2 else dtypes.f64)
-
-
-def unpacked(x: Tensor) -> Tensor:
-    """A weight of a type that the IR lacks, in the smallest of its types that holds it exactly."""
-    if x.dtype in dtypes.SUPPORTED:
-        return x
-    assert isinstance(x.op, Constant)
-    is_integer = x.dtype.name.startswith(("int", "uint"))
-    return constant(x.op.array.astype(np.int8 if is_integer else np.float32))
 
 
 def clamp(x: Tensor, low: Operand, high: Operand) -> Tensor:

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from gfxpack.errors import Error
 from gfxpack.frontends.onnx import known
-from gfxpack.frontends.onnx.known import Sizes
 from gfxpack.frontends.onnx.operators.formulas import (
+    absolute,
     arange,
+    ceil,
     coordinates,
     equal,
+    maximum,
     supported_type,
     widen,
 )
-from gfxpack.frontends.onnx.registry import UnsupportedError, operator
+from gfxpack.frontends.onnx.registry import Call, UnsupportedError, operator
+from gfxpack.frontends.onnx.run_time import Extents
 from gfxpack.ir import dtypes, ops
 from gfxpack.ir import index as ix
 from gfxpack.ir.dtypes import Array
@@ -50,7 +52,7 @@ def constant_(
 
 
 @operator("ConstantOfShape")
-def constant_of_shape(shape: Sizes, *, value: Array | None = None) -> Tensor:
+def constant_of_shape(shape: Extents, *, value: Array | None = None) -> Tensor:
     return constant(np.float32(0) if value is None else value.reshape(())).broadcast(shape)
 
 
@@ -60,25 +62,38 @@ def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
     return equal(rows + k, columns).cast(x.dtype if dtype is None else supported_type(dtype))
 
 
-@operator("Range", limits="Its length must be known at build time.")
-def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
-    (step,) = known.array(delta).ravel().tolist()
-    if step == 0:
-        raise Error("its delta is 0")
-    (first,), (end,) = (known.value(x).ravel().tolist() for x in (start, limit))
-    if isinstance(first, float) and isinstance(end, float):
-        count = max(math.ceil((end - first) / step), 0)
-        steps = arange(count).cast(dtypes.widened(start.dtype))
-        return (widen(start).reshape(()) + steps * float(step)).cast(start.dtype)
-    first, end, (step,) = _whole(first), _whole(end), known.fixed(_whole(step))
-    span = end - first if step > 0 else first - end
-    length = ix.maximum(ix.ceil_div(span, abs(step)), 0)
-    return ops.iota([length], lambda at: first + at[0] * step).cast(start.dtype)
+@operator("Range")
+def range_(
+    start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1, call: Call
+) -> Tensor:
+    dtype, (start, limit, delta) = start.dtype, (x.reshape(()) for x in (start, limit, delta))
+    call.run_time.require(~equal(delta, 0), "its delta is 0")
+    first, end, step = (_whole(call, x) for x in (start, limit, delta))
+    if (first, step, end) == (0, 1, None) and not dtypes.is_float(dtype):
+        # Then the same number, used as a size elsewhere, has the same symbol.
+        end = call.run_time.read(limit) if call.run_time.interval(limit)[0] >= 0 else None
+    if first is not None and end is not None and isinstance(step, int):
+        span = end - first if step > 0 else first - end
+        length = ix.maximum(ix.ceil_div(span, abs(step)), 0)
+        return ops.iota([length], lambda at: first + at[0] * step).cast(dtype)
+    if dtypes.is_float(dtype):
+        wide = [x.cast(dtypes.f64) for x in (start, limit, delta)]
+        count = maximum(ceil((wide[1] - wide[0]) / wide[2]), 0)
+    else:
+        start, limit, delta = (x.cast(dtypes.i64) for x in (start, limit, delta))
+        distance = ops.where(delta < 0, start - limit, limit - start)
+        stride = maximum(absolute(delta), 1)
+        count = (maximum(distance, 0) + stride - 1) / stride
+    steps = arange(call.run_time.read(count)).cast(dtypes.widened(start.dtype))
+    return (widen(start) + steps * widen(delta)).cast(dtype)
 
 
-def _whole(number: object) -> ix.Size:
+def _whole(call: Call, x: Tensor) -> ix.Size | None:
+    """A scalar as a size, if it is known and has no fraction."""
+    try:
+        number = known.value(x).item() if dtypes.is_float(x.dtype) else call.run_time.elements(x)[0]
+    except (known.RunTimeValueError, UnsupportedError):
+        return None
     if isinstance(number, float) and number.is_integer():
         return int(number)
-    if not isinstance(number, int | ix.Expr):
-        raise UnsupportedError("with fractions and a length that varies; pin that with --dim")
-    return number
+    return number if isinstance(number, int | ix.Expr) else None

@@ -16,14 +16,14 @@ from gfxpack.frontends.onnx.operators.formulas import (
     replaced,
     with_axis,
 )
-from gfxpack.frontends.onnx.registry import UnsupportedError, operator
+from gfxpack.frontends.onnx.registry import Call, operator
 from gfxpack.ir import dtypes, ops
 from gfxpack.ir import index as ix
 from gfxpack.ir.index import Size
 from gfxpack.ir.indexmap import axes, bind
 from gfxpack.ir.ops import where
 from gfxpack.ir.primitives import Constant, Iota
-from gfxpack.ir.tensor import Tensor, constant
+from gfxpack.ir.tensor import Tensor
 
 
 @operator("Gather")
@@ -81,17 +81,11 @@ def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     return ops.gather(data, [*plain[:batch_dims], *chosen, *plain[len(listed) :]])
 
 
-@operator("Compress", limits="The condition must be known at build time.")
-def compress(data: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
-    if (flags := known.maybe_array(condition)) is None:
-        raise UnsupportedError("with a condition that is only known at run time")
-    chosen = constant(np.flatnonzero(flags), dtypes.i64)
-    return gather(data.reshape([-1]), chosen) if axis is None else gather(data, chosen, axis=axis)
-
-
 @operator("OneHot")
-def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
-    (count,) = known.sizes(depth.cast(dtypes.i64))
+def one_hot(
+    indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1, call: Call
+) -> Tensor:
+    count = call.run_time.read(depth)
     indices = with_axis(indices.cast(dtypes.i64), axis)
     indices = where(indices < 0, indices + count, indices)
     is_hot = equal(indices, along(arange(count), axis, indices.rank))

@@ -8,6 +8,7 @@ from string import ascii_letters
 
 from gfxpack.errors import Error
 from gfxpack.frontends.onnx import known
+from gfxpack.frontends.onnx.fitting import common_shape, fit_axis, simplest, toward
 from gfxpack.frontends.onnx.operators.formulas import (
     absolute,
     along,
@@ -17,7 +18,8 @@ from gfxpack.frontends.onnx.operators.formulas import (
     move_axis,
     widening,
 )
-from gfxpack.frontends.onnx.registry import UnsupportedError, operator
+from gfxpack.frontends.onnx.registry import Call, UnsupportedError, operator
+from gfxpack.frontends.onnx.run_time import RunTime
 from gfxpack.ir import index as ix
 from gfxpack.ir import ops
 from gfxpack.ir.index import Size
@@ -28,8 +30,18 @@ _Labelled = tuple[Tensor, list[str]]
 
 
 @operator("MatMul")
-def matmul(a: Tensor, b: Tensor) -> Tensor:
+def matmul(a: Tensor, b: Tensor, *, call: Call) -> Tensor:
+    if a.rank and b.rank and not all(isinstance(size, int) for size in a.shape + b.shape):
+        a, b = _fitted(call.run_time, a, b)
     return ops.matmul(a, b)
+
+
+def _fitted(run_time: RunTime, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    inner = max(-2, -b.rank)
+    depth, batch = simplest([a.shape[-1], b.shape[inner]]), common_shape(a.shape[:-2], b.shape[:-2])
+    a, b = fit_axis(run_time, a, -1, depth), fit_axis(run_time, b, inner, depth)
+    a, b = (toward(run_time, x, [*batch, *x.shape[-2:]]) for x in (a, b))
+    return a, b
 
 
 @operator("Gemm")

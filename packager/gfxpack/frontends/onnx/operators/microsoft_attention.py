@@ -20,6 +20,7 @@ from gfxpack.frontends.onnx.operators.attention import (
 from gfxpack.frontends.onnx.operators.formulas import (
     along,
     arange,
+    equal,
     maximum,
     pick,
     pieces,
@@ -28,11 +29,17 @@ from gfxpack.frontends.onnx.operators.formulas import (
 )
 from gfxpack.frontends.onnx.operators.indexing import gather
 from gfxpack.frontends.onnx.operators.scatter import overwrite
-from gfxpack.frontends.onnx.registry import MICROSOFT, UnsupportedError, check_choice, operator
+from gfxpack.frontends.onnx.registry import (
+    MICROSOFT,
+    Call,
+    UnsupportedError,
+    check_choice,
+    operator,
+)
 from gfxpack.ir import dtypes, ops
 from gfxpack.ir import index as ix
 from gfxpack.ir.index import Size
-from gfxpack.ir.tensor import Tensor, as_tensor
+from gfxpack.ir.tensor import Operand, Tensor, as_tensor
 
 _MASKED = -10000.0
 
@@ -140,7 +147,8 @@ def multi_head_attention(
 @operator(
     "GroupQueryAttention",
     domain=MICROSOFT,
-    limits="The cache grows by the new tokens: no shared buffer, sinks or quantised cache.",
+    limits="The cache grows by the new tokens, unless the total length is known to fit in it. "
+    "No sinks or quantised cache.",
 )
 def group_query_attention(
     query: Tensor,
@@ -163,6 +171,7 @@ def group_query_attention(
     scale: float = 0.0,
     smooth_softmax: int = 0,
     softcap: float = 0.0,
+    call: Call,
 ) -> tuple[Tensor, Tensor, Tensor]:
     if any(more) or smooth_softmax == 1:
         raise UnsupportedError("with sinks, a smooth softmax or a quantised cache")
@@ -174,19 +183,33 @@ def group_query_attention(
         k, v = split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
     # Each sequence of the batch has a past of its own length; a padded prompt has none.
     length, ends = q.shape[2], last_positions.cast(dtypes.i64).reshape([-1]) + 1
-    starts = maximum(ends - length, 0)
+    past = past_key.shape[2] if past_key else 0
+    (total,) = call.run_time.elements(total_length)
+    is_shared = past != 0 and not isinstance(total, Tensor) and ix.at_most(total, past)
+    # One sequence fills its cache, so that is a plain concatenation, which can be done in place.
+    appends = past == 0 or (q.shape[0] == 1 and not is_shared)
+    starts: Operand = past if appends else along(maximum(ends - length, 0), 0, 4)
+    if past != 0 and not is_shared:
+        holds = equal(total_length.cast(dtypes.i64).reshape(()), past + length)
+        if appends:
+            holds &= equal(ends, past + length) | equal(as_tensor(past, dtypes.i64), 0)
+        call.run_time.require(holds, "its lengths are not those of its past and its new tokens")
     if do_rotary and cosines and sines:
-        places = positions or along(starts, 0, 2) + arange(length)
-        angles = gather(cosines, places), gather(sines, places)
+        if isinstance(starts, Tensor):
+            places = starts.reshape((-1, 1)) + arange(length)
+        else:
+            places = ops.iota((1, length), lambda at: past + at[1])
+        angles = gather(cosines, positions or places), gather(sines, positions or places)
         q, k = (rotate(x, *angles, rotary_interleaved) for x in (q, k))
-    if past_key and past_value:
-        room = [(0, 0), (0, 0), (0, length), (0, 0)]
+    if isinstance(starts, Tensor) and past_key and past_value:
+        room = [(0, 0), (0, 0), (0, 0 if is_shared else length), (0, 0)]
         k = overwrite(ops.pad(past_key, room), k, starts, 2)
         v = overwrite(ops.pad(past_value, room), v, starts, 2)
+    else:
+        k, v = after(past_key, k), after(past_value, v)
     scores = plus(capped(scaled_scores(q, k, scale or None), softcap), attention_bias)
-    behind = lags(scores, along(starts, 0, 4))
-    allowed = [behind >= 0, arange(k.shape[2]) < along(ends, 0, 4)]
-    allowed += [behind < local_window_size] if local_window_size >= 0 else []
+    behind = lags(scores, starts)
+    allowed = [behind >= 0, *([behind < local_window_size] if local_window_size >= 0 else [])]
     return merge_heads(weigh(softmax(masked(scores, allowed)), v)), k, v
 
 

@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+import ml_dtypes
+
 from gfxpack.errors import Error
-from gfxpack.frontends.onnx.operators.convolution import conv
+from gfxpack.frontends.onnx import known, small_types
 from gfxpack.frontends.onnx.operators.formulas import (
     along,
     clamp,
     equal,
+    full,
     maximum,
     minimum,
     plus,
     repeat,
     rounded,
     supported_type,
-    unpacked,
     widen,
 )
-from gfxpack.frontends.onnx.registry import MICROSOFT, UnsupportedError, operator
+from gfxpack.frontends.onnx.operators.windowing import Window
+from gfxpack.frontends.onnx.registry import MICROSOFT, operator
+from gfxpack.frontends.onnx.small_types import SMALL, decode, encode
 from gfxpack.ir import dtypes, ops
 from gfxpack.ir.dtypes import DType
-from gfxpack.ir.tensor import Tensor
+from gfxpack.ir.primitives import Contract
+from gfxpack.ir.tensor import Tensor, apply, as_tensor
 
 
 def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -39,21 +45,19 @@ def _spread(parameter: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Ten
     return repeat(parameter, axis, block_size, x.shape[axis])
 
 
-def _saturate(scaled: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
+def saturated(scaled: Tensor, zero: Tensor | None, dtype: DType, saturate: int = 1) -> Tensor:
     """Round ties to even, add the zero point, and clamp, in a type that holds the bounds."""
-    if dtype.kind not in "iu":
-        raise UnsupportedError(f"to {dtype.name}")
     scaled = widen(scaled) if dtype.itemsize <= 2 else scaled.cast(dtypes.f64)
-    shifted = plus(rounded(scaled), zero and zero.cast(scaled.dtype))
-    return clamp(shifted, *dtypes.extremes(dtype)).cast(dtype)
+    zero = zero and zero.cast(scaled.dtype)
+    if dtype in small_types.FLOATS:
+        return encode(plus(scaled, zero), dtype, bool(saturate))
+    info = ml_dtypes.iinfo(dtype)
+    whole = clamp(plus(rounded(scaled), zero), int(info.min), int(info.max))
+    return encode(whole, dtype) if dtype in SMALL else whole.cast(dtype)
 
 
-def centred(x: Tensor, zero: Tensor | None) -> Tensor:
-    return x.cast(dtypes.i32) if zero is None else x.cast(dtypes.i32) - zero.cast(dtypes.i32)
-
-
-@operator("QuantizeLinear", limits="To integers of 8 bits or more.")
-@operator("QuantizeLinear", domain=MICROSOFT, limits="To integers of 8 bits or more.")
+@operator("QuantizeLinear", small_types=True)
+@operator("QuantizeLinear", domain=MICROSOFT, small_types=True)
 def quantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -65,18 +69,17 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Tensor:
-    dtype = zero.dtype if zero else supported_type(output_dtype) if output_dtype else dtypes.u8
+    declared = supported_type(output_dtype, SMALL) if output_dtype else dtypes.u8
+    scale = decode(scale)
     working = supported_type(precision) if precision else scale.dtype
     working = working if dtypes.is_float(working) else dtypes.f64
     scaled = x.cast(working) / _spread(scale.cast(working), x, axis, block_size)
-    return _saturate(scaled, zero and _spread(zero, x, axis, block_size), dtype)
+    offset = zero and _spread(decode(zero), x, axis, block_size)
+    return saturated(scaled, offset, zero.dtype if zero else declared, saturate)
 
 
-_SMALL_WEIGHTS = "Types of fewer than 8 bits, and 8-bit floats, only as weights."
-
-
-@operator("DequantizeLinear", small_types=True, limits=_SMALL_WEIGHTS)
-@operator("DequantizeLinear", domain=MICROSOFT, small_types=True, limits=_SMALL_WEIGHTS)
+@operator("DequantizeLinear", small_types=True)
+@operator("DequantizeLinear", domain=MICROSOFT, small_types=True)
 def dequantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -86,10 +89,10 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Tensor:
-    x, scale = unpacked(x), unpacked(scale)
+    x, scale = decode(x), decode(scale)
     values = x.cast(dtypes.f32)
     if zero is not None:
-        values -= _spread(unpacked(zero).cast(dtypes.f32), x, axis, block_size)
+        values -= _spread(decode(zero).cast(dtypes.f32), x, axis, block_size)
     values *= _spread(scale.cast(dtypes.f32), x, axis, block_size)
     return values.cast(supported_type(output_dtype) if output_dtype else scale.dtype)
 
@@ -98,22 +101,70 @@ def dequantize_linear(
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     least, greatest = minimum(x.reduce("min"), 0), maximum(x.max(), 0)
     scale = ops.where(equal(least, greatest), 1, (greatest - least) / 255)
-    zero = _saturate(-least / scale, None, dtypes.u8)
-    return _saturate(x / scale, zero, dtypes.u8), scale, zero
+    zero = saturated(-least / scale, None, dtypes.u8)
+    return saturated(x / scale, zero, dtypes.u8), scale, zero
+
+
+def _signed(x: Tensor, zero: Tensor | None) -> tuple[Tensor, Tensor]:
+    """As int8, with an int32 zero point that keeps their difference."""
+    offset = as_tensor(0, dtypes.i32) if zero is None else zero.cast(dtypes.i32)
+    if x.dtype == dtypes.i8:
+        return x, offset
+    if x.dtype != dtypes.u8:
+        raise Error(f"it needs integers of 8 bits, not {x.dtype.name}")
+    return ops.bitcast(apply("xor", x, 128), dtypes.i8), offset - 128
+
+
+def _centred_product(product: Tensor, a_zero: Tensor, b_zero: Tensor) -> Tensor:
+    """The view of an int8 contraction as int32, as if its operands had lost their zero points.
+
+    `sum((a - p)(b - q)) = sum(ab) - q sum(a - p) - p sum(b)`: the product stays on 8 bits.
+    """
+    views = []
+    while not isinstance(product.op, Contract):
+        views.append(product.mapping)
+        product = product.base
+    (a, b), (groups, rows, columns) = product.inputs, product.shape
+
+    def placed(x: Tensor) -> Tensor:
+        x = x.broadcast(product.shape)
+        for mapping in reversed(views):
+            x = x.view(mapping)
+        return x
+
+    result = placed(Tensor(product.op, product.inputs, product.shape, dtypes.i32))
+    if not _is_zero(b_zero):
+        row_sums = placed(a.cast(dtypes.i32).sum(2).reshape((groups, rows, 1)))
+        result -= b_zero * (row_sums - a_zero * a.shape[2])
+    if not _is_zero(a_zero):
+        result -= a_zero * placed(b.cast(dtypes.i32).sum(2).reshape((groups, 1, columns)))
+    return result
+
+
+def _is_zero(x: Tensor) -> bool:
+    values = known.maybe_array(x)
+    return values is not None and not values.any()
 
 
 def _per_row(parameter: Tensor) -> Tensor:
-    return parameter.reshape((-1, 1)) if parameter.rank == 1 and parameter.size != 1 else parameter
+    if parameter.size == 1:
+        return parameter.reshape(())
+    return parameter.reshape((-1, 1)) if parameter.rank == 1 else parameter
+
+
+def _per_column(parameter: Tensor) -> Tensor:
+    return parameter.reshape(()) if parameter.size == 1 else parameter
 
 
 @operator("MatMulInteger")
 def matmul_integer(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Tensor:
-    return ops.matmul(centred(a, a_zero and _per_row(a_zero)), centred(b, b_zero))
+    (a, a_offset), (b, b_offset) = _signed(a, a_zero), _signed(b, b_zero)
+    return _centred_product(ops.matmul(a, b), _per_row(a_offset), _per_column(b_offset))
 
 
-@operator("QLinearMatMul", limits="On integers.")
+@operator("QLinearMatMul", small_types=True)
 def qlinear_matmul(
     a: Tensor,
     a_scale: Tensor,
@@ -124,9 +175,13 @@ def qlinear_matmul(
     scale: Tensor,
     zero: Tensor,
 ) -> Tensor:
-    factor = widen(_per_row(a_scale)) * widen(b_scale) / widen(_per_row(scale))
-    products = matmul_integer(a, b, a_zero, b_zero).cast(factor.dtype)
-    return _saturate(products * factor, _per_row(zero), zero.dtype)
+    factor = widen(_per_row(a_scale)) * widen(_per_column(b_scale)) / widen(_per_row(scale))
+    if a.dtype in SMALL or b.dtype in SMALL:
+        a, a_zero, b, b_zero = (decode(x).cast(factor.dtype) for x in (a, a_zero, b, b_zero))
+        products = ops.matmul(a - _per_row(a_zero), b - _per_column(b_zero))
+    else:
+        products = matmul_integer(a, b, a_zero, b_zero).cast(factor.dtype)
+    return saturated(products * factor, _per_row(decode(zero)), zero.dtype)
 
 
 @operator("ConvInteger")
@@ -135,10 +190,26 @@ def conv_integer(
     filters: Tensor,
     x_zero: Tensor | None = None,
     filter_zero: Tensor | None = None,
-    **window: Any,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    group: int = 1,
+    kernel_shape: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
 ) -> Tensor:
-    filters = centred(filters, filter_zero and _spread(filter_zero, filters, 0))
-    return conv(centred(x, x_zero and x_zero.reshape(())), filters, **window)
+    (x, x_offset), (filters, offsets) = _signed(x, x_zero), _signed(filters, filter_zero)
+    window = Window.of(x.shape[2:], filters.shape[2:], strides, dilations, pads, auto_pad)
+    # The padding stands for real zeros, so it holds the zero point.
+    widths, x_offset = [(0, 0), (0, 0), *window.pads], x_offset.reshape(())
+    if (fill := known.maybe_array(x_offset)) is not None:
+        x = ops.pad(x, widths, int(fill))
+    elif any(width != (0, 0) for width in widths):
+        is_inside = ops.pad(full(x.shape, True, dtypes.boolean), widths, False)
+        x = ops.where(is_inside, ops.pad(x, widths), x_offset.cast(dtypes.i8))
+    no_pads = [(0, 0)] * len(window.pads)
+    product = ops.conv(x, filters, window.strides, window.dilations, no_pads, group)
+    return _centred_product(product, x_offset, along(offsets, 1, x.rank))
 
 
 @operator("QLinearConv")
@@ -158,4 +229,4 @@ def qlinear_conv(
         conv_integer(x, filters, x_zero, filter_zero, **window), bias and along(bias, 1, x.rank)
     )
     factor = x_scale.reshape(()) * along(filter_scale, 1, x.rank) / scale.reshape(())
-    return _saturate(sums.cast(factor.dtype) * factor, zero.reshape(()), zero.dtype)
+    return saturated(sums.cast(factor.dtype) * factor, zero.reshape(()), zero.dtype)

@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM, unrolled over a sequence of fixed length."""
+"""RNN, GRU and LSTM."""
 
 from __future__ import annotations
 
@@ -9,11 +9,13 @@ from functools import partial
 from typing import Any
 
 from gfxpack.errors import Error
+from gfxpack.frontends.onnx.fitting import fit
+from gfxpack.frontends.onnx.nesting import repeat_steps
 from gfxpack.frontends.onnx.operators import activations as act
-from gfxpack.frontends.onnx.operators.control import UNROLLED, step_count
 from gfxpack.frontends.onnx.operators.formulas import (
     along,
     clamp,
+    flip,
     full,
     pick,
     pieces,
@@ -22,9 +24,10 @@ from gfxpack.frontends.onnx.operators.formulas import (
     stack,
     tanh,
 )
-from gfxpack.frontends.onnx.registry import check_choice, operator
+from gfxpack.frontends.onnx.registry import Call, check_choice, operator
 from gfxpack.ir import ops
-from gfxpack.ir.tensor import Tensor
+from gfxpack.ir.index import Size
+from gfxpack.ir.tensor import Tensor, as_tensor
 
 
 def _affine(x: Tensor, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
@@ -75,7 +78,7 @@ class _Direction:
 _Cell = Callable[[_Direction, Tensor, Sequence[Tensor]], Sequence[Tensor]]
 
 
-@operator("RNN", limits=UNROLLED)
+@operator("RNN")
 def rnn(
     x: Tensor,
     w: Tensor,
@@ -83,15 +86,17 @@ def rnn(
     bias: Tensor | None = None,
     lengths: Tensor | None = None,
     hidden: Tensor | None = None,
+    *,
+    call: Call,
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
     def cell(way: _Direction, drive: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
         return [way.activate(0, drive + way.recur(state[0], 0, 1))]
 
-    return _unroll(cell, ["tanh"], x, w, r, bias, lengths, [hidden], **attributes)
+    return _recur(call, cell, ["tanh"], x, w, r, bias, lengths, [hidden], **attributes)
 
 
-@operator("GRU", limits=UNROLLED)
+@operator("GRU")
 def gru(
     x: Tensor,
     w: Tensor,
@@ -101,6 +106,7 @@ def gru(
     hidden: Tensor | None = None,
     *,
     linear_before_reset: int = 0,
+    call: Call,
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
     def cell(way: _Direction, drive: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
@@ -112,10 +118,10 @@ def gru(
         )
         return [(1 - keep) * way.activate(1, proposal + memory) + keep * old]
 
-    return _unroll(cell, ["sigmoid", "tanh"], x, w, r, bias, lengths, [hidden], **attributes)
+    return _recur(call, cell, ["sigmoid", "tanh"], x, w, r, bias, lengths, [hidden], **attributes)
 
 
-@operator("LSTM", limits=UNROLLED)
+@operator("LSTM")
 def lstm(
     x: Tensor,
     w: Tensor,
@@ -127,6 +133,7 @@ def lstm(
     peepholes: Tensor | None = None,
     *,
     input_forget: int = 0,
+    call: Call,
     **attributes: Any,
 ) -> tuple[Tensor, ...]:
     def cell(way: _Direction, drive: Tensor, state: Sequence[Tensor]) -> list[Tensor]:
@@ -146,10 +153,11 @@ def lstm(
         return [gate(1, new) * way.functions[2](new), new]
 
     defaults = ["sigmoid", "tanh", "tanh"]
-    return _unroll(cell, defaults, x, w, r, bias, lengths, [hidden, memory], **attributes)
+    return _recur(call, cell, defaults, x, w, r, bias, lengths, [hidden, memory], **attributes)
 
 
-def _unroll(
+def _recur(
+    call: Call,
     cell: _Cell,
     defaults: list[str],
     x: Tensor,
@@ -174,7 +182,7 @@ def _unroll(
     if w.shape[0] != count or hidden_size not in (0, size):
         raise Error(f"weights of shape {list(r.shape)} do not fit its direction and hidden_size")
     x = x.transpose((1, 0, 2)) if layout else x
-    steps, batch = step_count(x.shape[0]), x.shape[1]
+    batch = x.shape[1]
     functions = _functions(activations or defaults * count, activation_alpha, activation_beta)
     biases = (bias or full((count, 2 * w.shape[1]), 0, x.dtype)).reshape((count, 2, w.shape[1]))
     zeros = full((batch, size), 0, x.dtype)
@@ -184,22 +192,40 @@ def _unroll(
         input_bias, own_bias = (pick(pick(biases, 0, n), 0, half) for half in range(2))
         way = _Direction(n, pick(r, 0, n), own_bias, functions[n * len(defaults) :], clip)
         drives = ops.matmul(x, pick(w, 0, n).transpose((1, 0))) + input_bias
-        state: Sequence[Tensor] = [
-            pick(part, int(layout), n) if part else zeros for part in initial
+        first = [
+            fit(call.run_time, pick(part, int(layout), n), zeros.shape) if part else zeros
+            for part in initial
         ]
-        history = []
-        for step in range(steps)[::order]:
-            new = cell(way, pick(drives, 0, step), state)
-            history.append(_while_within(lengths, step, new[0], zeros))
-            state = [_while_within(lengths, step, *pair) for pair in zip(new, state, strict=True)]
-        histories.append(stack(history[::order], 0))
+        *state, history = _one_way(call, partial(cell, way), drives, first, lengths, order < 0)
+        histories.append(history)
         finals.append([_while_within(lengths, 0, part, zeros) for part in state])
     outputs = stack(histories, 1)
     lasts = (stack(parts, int(layout)) for parts in zip(*finals, strict=True))
     return outputs.transpose((2, 0, 1, 3)) if layout else outputs, *lasts
 
 
-def _while_within(lengths: Tensor | None, step: int, then: Tensor, otherwise: Tensor) -> Tensor:
+def _one_way(
+    call: Call,
+    cell: Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor]],
+    drives: Tensor,
+    first: Sequence[Tensor],
+    lengths: Tensor | None,
+    backwards: bool,
+) -> list[Tensor]:
+    """The parts of the last state, and then the hidden state at every step."""
+    count = drives.shape[0]
+
+    def step(number: Size, state: Sequence[Tensor]) -> list[Tensor]:
+        time = count - 1 - number if backwards else number
+        new = cell(pick(drives, 0, time), state)
+        kept = (_while_within(lengths, time, *pair) for pair in zip(new, state, strict=True))
+        return [*kept, _while_within(lengths, time, new[0], as_tensor(0, drives.dtype))]
+
+    *state, history = repeat_steps(call.run_time, step, first, count, [*call.outer, drives])
+    return [*state, flip(history, 0) if backwards else history]
+
+
+def _while_within(lengths: Tensor | None, step: Size, then: Tensor, otherwise: Tensor) -> Tensor:
     return then if lengths is None else ops.where(along(lengths, 0, 2) > step, then, otherwise)
 
 

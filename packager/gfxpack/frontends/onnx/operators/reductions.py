@@ -8,21 +8,25 @@ from functools import partial
 
 from gfxpack.errors import Error
 from gfxpack.frontends.onnx.known import Int, Ints
+from gfxpack.frontends.onnx.operators.elementwise import log1p
 from gfxpack.frontends.onnx.operators.formulas import (
     absolute,
     as_float,
     exp,
     flip,
     log,
+    maximum,
     mean,
-    replaced,
+    minimum,
+    move_axis,
     sqrt,
     widen,
 )
 from gfxpack.frontends.onnx.registry import operator
-from gfxpack.ir import dtypes, ops
-from gfxpack.ir.dtypes import Number
-from gfxpack.ir.primitives import ReduceKind
+from gfxpack.ir import index as ix
+from gfxpack.ir import ops
+from gfxpack.ir.ordered import scan
+from gfxpack.ir.primitives import CombineKind, ReduceKind
 from gfxpack.ir.tensor import Tensor
 
 _Formula = Callable[[Tensor, Sequence[int], bool], Tensor]
@@ -83,38 +87,33 @@ def _search(first: ReduceKind, last: ReduceKind) -> Callable[..., Tensor]:
     return search
 
 
-def _prefixes(x: Tensor, axis: int, fill: Number, exclusive: int = 0) -> Tensor:
-    """A new last axis holds the elements up to each position, and `fill` beyond."""
-    return ops.reindex(
-        x,
-        (*x.shape, x.shape[axis]),
-        lambda at: replaced(at[:-1], axis, at[-1]),
-        fill,
-        lambda at: [at[axis] - at[-1] - exclusive],
-    )
-
-
-def _running(kind: ReduceKind, neutral: int) -> Callable[..., Tensor]:
+def _running(kind: CombineKind, neutral: int) -> Callable[..., Tensor]:
     def running(x: Tensor, axis: Int, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
         if reverse:
             return flip(running(flip(x, axis), axis, exclusive=exclusive), axis)
-        return _prefixes(x, x.axis(axis), neutral, int(bool(exclusive))).reduce(kind, -1)
+        rows = move_axis(x, axis, -1)
+        if exclusive:
+            rows = ops.pad(rows, [*[(0, 0)] * (x.rank - 1), (1, -1)], neutral)
+        return move_axis(scan(rows, kind), -1, axis)
 
     return running
 
 
-_QUADRATIC = "Its work grows with the square of the axis."
-
-
-@operator("LogCumSumExp", limits=_QUADRATIC)
+@operator("LogCumSumExp")
 def log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
-    prefixes = _prefixes(x, x.axis(axis), dtypes.extremes(x.dtype)[0])
-    return _log_sum_exp(prefixes, [-1], False).cast(x.dtype)
+    """Each round doubles the number of elements that a result covers."""
+    rows, reach = move_axis(widen(x), axis, -1), 1
+    while reach < ix.high(rows.shape[-1]):
+        earlier = ops.pad(rows, [*[(0, 0)] * (x.rank - 1), (reach, -reach)], -math.inf)
+        peak, other = maximum(rows, earlier), minimum(rows, earlier)
+        rows = ops.where(absolute(peak) < math.inf, peak + log1p(exp(other - peak)), peak)
+        reach *= 2
+    return move_axis(rows, -1, axis).cast(x.dtype)
 
 
 for _name, _formula in _REDUCTIONS.items():
     operator(_name)(_reduction(_formula))
 operator("ArgMax")(_search("argmax", "argmax_last"))
 operator("ArgMin")(_search("argmin", "argmin_last"))
-operator("CumSum", limits=_QUADRATIC)(_running("sum", 0))
-operator("CumProd", limits=_QUADRATIC)(_running("prod", 1))
+operator("CumSum")(_running("sum", 0))
+operator("CumProd")(_running("prod", 1))

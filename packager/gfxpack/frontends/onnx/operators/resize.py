@@ -10,7 +10,7 @@ import numpy as np
 
 from gfxpack.errors import Error
 from gfxpack.frontends.onnx import known
-from gfxpack.frontends.onnx.known import Floats, Sizes
+from gfxpack.frontends.onnx.known import Floats
 from gfxpack.frontends.onnx.operators.formulas import (
     absolute,
     along,
@@ -24,6 +24,7 @@ from gfxpack.frontends.onnx.operators.formulas import (
     widen,
 )
 from gfxpack.frontends.onnx.registry import check_choice, operator
+from gfxpack.frontends.onnx.run_time import Extents
 from gfxpack.ir import dtypes, ops
 from gfxpack.ir import index as ix
 from gfxpack.ir.index import Size
@@ -71,7 +72,7 @@ def resize(
     x: Tensor,
     roi: Tensor | None = None,
     scales: Floats = (),
-    sizes: Sizes = (),
+    sizes: Extents = (),
     *,
     antialias: int = 0,
     axes: Sequence[int] = (),

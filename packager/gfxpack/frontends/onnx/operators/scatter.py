@@ -1,77 +1,159 @@
-"""Scatters whose targets are known at build time, each as the gather that goes the other way."""
+"""Scatters. One whose targets are known at build time is the gather that goes the other way."""
 
 from __future__ import annotations
 
-import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
 from gfxpack.errors import Error
 from gfxpack.frontends.onnx import known
-from gfxpack.frontends.onnx.operators.formulas import along, clamp, coordinates, remainder
-from gfxpack.frontends.onnx.operators.indexing import gather, gather_elements
-from gfxpack.frontends.onnx.registry import UnsupportedError, check_choice, operator
-from gfxpack.ir import dtypes
-from gfxpack.ir import index as ix
-from gfxpack.ir.dtypes import Array
-from gfxpack.ir.ops import where
-from gfxpack.ir.tensor import Tensor, apply, constant
-
-_MOST_COLLISIONS = 64
-_KNOWN_TARGETS = (
-    "The indices must be known at build time. "
-    f"A reduction, which cannot be `mean`, may hit an element {_MOST_COLLISIONS} times."
+from gfxpack.frontends.onnx.fitting import fit, reshaped
+from gfxpack.frontends.onnx.operators.elementwise import modulo
+from gfxpack.frontends.onnx.operators.formulas import (
+    along,
+    clamp,
+    coordinates,
+    full,
+    move_axis,
+    pick,
+    remainder,
 )
+from gfxpack.frontends.onnx.operators.indexing import gather_elements
+from gfxpack.frontends.onnx.operators.windowing import Window
+from gfxpack.frontends.onnx.registry import Call, check_choice, operator
+from gfxpack.frontends.onnx.run_time import Extents
+from gfxpack.ir import dtypes, ops
+from gfxpack.ir import index as ix
+from gfxpack.ir.index import Size
+from gfxpack.ir.indexmap import ravel
+from gfxpack.ir.ops import where
+from gfxpack.ir.ordered import scatter
+from gfxpack.ir.primitives import CombineKind
+from gfxpack.ir.tensor import Tensor, constant
+
+_KINDS: dict[str, Literal["set"] | CombineKind] = {
+    "none": "set",
+    "add": "sum",
+    "mean": "sum",
+    "mul": "prod",
+    "min": "min",
+    "max": "max",
+}
 
 
-@operator("Scatter", limits=_KNOWN_TARGETS)
-@operator("ScatterElements", limits=_KNOWN_TARGETS)
+@operator("Scatter")
+@operator("ScatterElements")
 def scatter_elements(
-    data: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
+    data: Tensor,
+    indices: Tensor,
+    updates: Tensor,
+    *,
+    axis: int = 0,
+    reduction: str = "none",
+    call: Call,
 ) -> Tensor:
-    chosen = _known_indices(indices)
-    index: list[Any] = list(np.indices(chosen.shape))
-    index[data.axis(axis)] = chosen
-    return _scatter(data, index, updates, reduction)
+    updates = fit(call.run_time, updates, indices.shape)
+    if indices.shape != updates.shape or indices.rank != data.rank:
+        raise Error(f"indices {list(indices.shape)} do not fit {list(updates.shape)}")
+    data, indices, updates = (move_axis(x, axis, -1) for x in (data, indices, updates))
+    lines, length = data.shape[:-1], data.shape[-1]
+    for own, size in zip(indices.shape, lines, strict=False):
+        call.run_time.require_zero(ix.maximum(own - size, 0), "its indices outgrow its data")
+    # Lines that the indices do not reach get rows of -1, which are skipped.
+    shape = (*lines, indices.shape[-1])
+    rows = ops.reindex(_positions([length], [indices]), shape, lambda at: at, -1)
+    updates = ops.reindex(updates, shape, lambda at: at, 0)
+    groups, count = ix.product(lines), shape[-1]
+    result = _scatter(
+        data.reshape((groups, length, 1)),
+        rows.reshape((groups, count)),
+        updates.reshape((groups, count, 1)),
+        reduction,
+    )
+    return move_axis(result.reshape(data.shape), -1, axis)
 
 
-@operator("ScatterND", limits=_KNOWN_TARGETS)
+@operator("ScatterND")
 def scatter_nd(
-    data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none"
+    data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none", call: Call
 ) -> Tensor:
-    return _scatter(data, list(np.moveaxis(_known_indices(indices), -1, 0)), updates, reduction)
-
-
-def _known_indices(indices: Tensor) -> Array:
-    if (values := known.maybe_array(indices)) is None:
-        raise UnsupportedError("with indices that are only known at run time")
-    return values.astype(np.int64)
-
-
-def _scatter(data: Tensor, index: list[Array], updates: Tensor, reduction: str) -> Tensor:
-    """`data[*index] = updates`. Updates of one element are applied in rounds, in their order."""
-    check_choice("reduction", reduction, ("none", "add", "mul", "min", "max"))
-    extents, sliced = known.fixed(*data.shape[: len(index)]), data.shape[len(index) :]
-    if any(np.any((i < -n) | (i >= n)) for i, n in zip(index, extents, strict=True)):
-        raise Error(f"an index is out of range for {list(data.shape)}")
-    if not index[0].size:
-        return data
-    targets = np.ravel_multi_index(tuple(index), extents, mode="wrap").ravel()
-    updates = updates.reshape((targets.size, *sliced))
-    result = data.reshape((math.prod(extents), *sliced))
-    if reduction != "none" and np.bincount(targets).max() > _MOST_COLLISIONS:
-        raise UnsupportedError(f"with over {_MOST_COLLISIONS} updates of one element")
-    waiting = np.arange(targets.size)[:: -1 if reduction == "none" else 1]
-    while waiting.size:
-        hit, first = np.unique(targets[waiting], return_index=True)
-        sources = np.full(math.prod(extents), -1, np.int32)
-        sources[hit] = waiting[first]
-        new = gather(updates, constant(np.maximum(sources, 0)))
-        new = new if reduction == "none" else apply(reduction, result, new)
-        result = where(along(constant(sources >= 0), 0, result.rank), new, result)
-        waiting = waiting[:0] if reduction == "none" else np.delete(waiting, first)
+    (depth,), listed = known.fixed(indices.shape[-1]), indices.shape[:-1]
+    indexed, sliced = data.shape[:depth], data.shape[depth:]
+    rows = _positions(indexed, [pick(indices, -1, n) for n in range(depth)])
+    count, width = ix.product(listed), ix.product(sliced)
+    result = _scatter(
+        data.reshape((1, ix.product(indexed), width)),
+        rows.reshape((1, count)),
+        reshaped(call.run_time, updates, (1, count, width)),
+        reduction,
+    )
     return result.reshape(data.shape)
+
+
+@operator("MaxUnpool")
+def max_unpool(
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Extents = (),
+    *,
+    kernel_shape: Sequence[int],
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+    call: Call,
+) -> Tensor:
+    window = Window.of(x.shape[2:], kernel_shape, strides, (), pads)
+    each = zip(x.shape[2:], window.strides, window.kernel, window.pads, strict=True)
+    spatial = ((size - 1) * stride + kernel - sum(pad) for size, stride, kernel, pad in each)
+    shape = output_shape or (*x.shape[:2], *spatial)
+    size, indices = ix.product(shape), fit(call.run_time, indices, x.shape)
+    rows = _positions([size], [indices.reshape((1, x.size))])
+    # Windows that overlap can share their peak, so the rows are not distinct.
+    return scatter(full((1, size, 1), 0, x.dtype), rows, x.reshape((1, x.size, 1))).reshape(shape)
+
+
+def _positions(shape: Sequence[Size], index: Sequence[Tensor]) -> Tensor:
+    """Row-major. The gather counts negative indices from the end and fails those out of range."""
+    if all(isinstance(size, int) for size in shape) and ix.high(ix.product(shape)) >= 2**31:
+        raise Error(f"{list(shape)} has too many places to scatter to")
+    return ops.gather(ops.iota(shape, lambda at: ravel(at, shape)).cast(dtypes.i32), index)
+
+
+def _scatter(data: Tensor, rows: Tensor, updates: Tensor, reduction: str) -> Tensor:
+    check_choice("reduction", reduction, _KINDS)
+    if reduction == "mean":
+        return _mean(data, rows, updates)
+    if reduction == "none" and (result := _as_gather(data, rows, updates)):
+        return result
+    if data.dtype == dtypes.boolean:
+        reduction = {"add": "max", "mul": "min"}.get(reduction, reduction)
+        wide = scatter(data.cast(dtypes.u8), rows, updates.cast(dtypes.u8), _KINDS[reduction])
+        return wide.cast(dtypes.boolean)
+    return scatter(data, rows, updates, _KINDS[reduction])
+
+
+def _mean(data: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
+    """Integers round down."""
+    is_float = dtypes.is_float(data.dtype)
+    wide = dtypes.f64 if is_float else dtypes.u64 if data.dtype.kind == "u" else dtypes.i64
+    total = scatter(data.cast(wide), rows, updates.cast(wide), "sum")
+    ones = (full((*x.shape[:2], 1), 1, dtypes.i32) for x in (data, updates))
+    count = scatter(next(ones), rows, next(ones), "sum").cast(wide)
+    return ((total if is_float else total - modulo(total, count)) / count).cast(data.dtype)
+
+
+def _as_gather(data: Tensor, rows: Tensor, updates: Tensor) -> Tensor | None:
+    groups, length, _ = data.shape
+    if not isinstance(length, int) or (targets := known.maybe_array(rows)) is None:
+        return None
+    group, number = np.nonzero(targets >= 0)
+    if not group.size:
+        return data
+    sources = np.full((ix.high(groups), length, 1), -1, np.int32)
+    sources[group, targets[group, number], 0] = number
+    chosen = constant(np.maximum(sources, 0)).broadcast(data.shape)
+    return where(constant(sources >= 0), gather_elements(updates, chosen, axis=1), data)
 
 
 @operator("TensorScatter")

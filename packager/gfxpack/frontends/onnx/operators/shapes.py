@@ -3,18 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 from gfxpack.errors import Error
 from gfxpack.frontends.onnx import known
-from gfxpack.frontends.onnx.known import Int, Ints, Sizes
-from gfxpack.frontends.onnx.operators.formulas import distinct_axes, full, pieces, with_axis
+from gfxpack.frontends.onnx.fitting import common_shape, fit, fit_axis, reshaped, simplest, toward
+from gfxpack.frontends.onnx.known import Int, Ints
+from gfxpack.frontends.onnx.operators.formulas import (
+    clamp,
+    distinct_axes,
+    equal,
+    full,
+    maximum,
+    pieces,
+    replaced,
+    with_axis,
+)
 from gfxpack.frontends.onnx.registry import Call, UnsupportedError, Value, check_choice, operator
+from gfxpack.frontends.onnx.run_time import Elements, Extents, RunTime
 from gfxpack.frontends.onnx.symbolic import is_less
 from gfxpack.ir import dtypes, ops
 from gfxpack.ir import index as ix
 from gfxpack.ir.index import Size
 from gfxpack.ir.primitives import Constant
-from gfxpack.ir.tensor import Tensor, broadcast_shape
+from gfxpack.ir.tensor import Tensor, as_tensor
 
 
 @operator("Identity", small_types=True)
@@ -45,21 +57,46 @@ def size_of(x: Tensor) -> Tensor:
     return known.from_sizes([x.size]).reshape(())
 
 
-@operator("Reshape")
-def reshape(x: Tensor, shape: Sizes, *, allowzero: int = 0) -> Tensor:
+@operator("Reshape", small_types=True)
+def reshape(x: Tensor, shape: Elements, *, allowzero: int = 0, call: Call) -> Tensor:
     if list(shape).count(-1) > 1 or (not allowzero and 0 in shape[x.rank :]):
         raise Error(f"cannot reshape {list(x.shape)} to {list(shape)}")
-    return x.reshape([x.shape[a] if n == 0 and not allowzero else n for a, n in enumerate(shape)])
+    wanted = list(shape)
+    for axis, size in enumerate(shape[: 0 if allowzero else x.rank]):
+        if isinstance(size, Tensor) and call.run_time.interval(size)[0] <= 0:
+            wanted[axis] = ops.where(equal(size, 0), x.shape[axis], size)
+        elif size == 0:
+            wanted[axis] = x.shape[axis]
+    return reshaped(call.run_time, x, _read_shape(call.run_time, wanted, x.size))
 
 
-@operator("Flatten")
+def _read_shape(run_time: RunTime, wanted: Sequence[Size | Tensor], total: Size) -> list[Size]:
+    """Any of the scalars may turn out to be -1. A lone one follows from the total."""
+    sizes = [size for size in wanted if not isinstance(size, Tensor)]
+    scalars = [size for size in wanted if isinstance(size, Tensor)]
+    given = ix.product(sizes)
+    if len(scalars) == 1 and -1 not in sizes and ix.low(given) > 0:
+        fits = equal(scalars[0], -1) | equal(scalars[0], total // given)
+        run_time.require(fits, "its shape does not fit its input")
+        return [-1 if isinstance(size, Tensor) else size for size in wanted]
+
+    def read(size: Tensor) -> Size:
+        if -1 not in sizes and run_time.interval(size)[0] < 0:
+            rest = total / maximum(-reduce(Tensor.__mul__, scalars) * given, 1)
+            size = ops.where(equal(size, -1), rest, size)
+        return run_time.read(size, total if ix.low(total) > 0 else None)
+
+    return [read(size) if isinstance(size, Tensor) else size for size in wanted]
+
+
+@operator("Flatten", small_types=True)
 def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
     axis = axis if axis == x.rank else x.axis(axis)
     return x.reshape((ix.product(x.shape[:axis]), ix.product(x.shape[axis:])))
 
 
-@operator("Squeeze")
-def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
+@operator("Squeeze", small_types=True)
+def squeeze(x: Tensor, axes: Ints | None = None, *, call: Call) -> Tensor:
     if not axes:
         if any(ix.low(size) <= 1 < ix.high(size) for size in x.shape):
             raise UnsupportedError(
@@ -67,30 +104,33 @@ def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
             )
         axes = [axis for axis, size in enumerate(x.shape) if size == 1]
     dropped = distinct_axes(axes, x.rank)
-    if any(x.shape[axis] != 1 for axis in dropped):
+    if not all(ix.low(x.shape[axis]) <= 1 <= ix.high(x.shape[axis]) for axis in dropped):
         raise Error(f"axes {list(axes)} of {list(x.shape)} are not all of size 1")
+    x = fit(call.run_time, x, [1 if axis in dropped else size for axis, size in enumerate(x.shape)])
     return x.reshape([size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
-@operator("Unsqueeze")
+@operator("Unsqueeze", small_types=True)
 def unsqueeze(x: Tensor, axes: Ints) -> Tensor:
     for axis in sorted(distinct_axes(axes, x.rank + len(axes))):
         x = with_axis(x, axis)
     return x
 
 
-@operator("Transpose")
+@operator("Transpose", small_types=True)
 def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
     return x.transpose(range(x.rank)[::-1] if perm is None else perm)
 
 
 @operator("Expand")
-def expand(x: Tensor, shape: Sizes) -> Tensor:
-    return x.broadcast(broadcast_shape(x.shape, shape))
+def expand(x: Tensor, shape: Extents, *, call: Call) -> Tensor:
+    common = common_shape(x.shape, shape)
+    toward(call.run_time, full(shape, 0, x.dtype), common)  # For its checks.
+    return toward(call.run_time, x, common).broadcast(common)
 
 
 @operator("Tile")
-def tile(x: Tensor, repeats: Sizes) -> Tensor:
+def tile(x: Tensor, repeats: Extents) -> Tensor:
     shape = [size * times for size, times in zip(x.shape, repeats, strict=True)]
     if 0 in shape:
         return full(shape, 0, x.dtype)
@@ -98,39 +138,55 @@ def tile(x: Tensor, repeats: Sizes) -> Tensor:
 
 
 @operator("Concat")
-def concat(first: Tensor, *rest: Tensor, axis: int) -> Tensor:
-    return ops.concat([first, *rest], axis)
+def concat(first: Tensor, *rest: Tensor, axis: int, call: Call) -> Tensor:
+    parts, axis = [first, *rest], first.axis(axis)
+    if all(x.rank == first.rank for x in rest):
+        shape = [simplest(sizes) for sizes in zip(*(x.shape for x in parts), strict=True)]
+        parts = [fit(call.run_time, x, replaced(shape, axis, x.shape[axis])) for x in parts]
+    return ops.concat(parts, axis)
 
 
 @operator("Split")
 def split(
-    x: Tensor, split: Sizes = (), *, axis: int = 0, num_outputs: int = 0, call: Call
+    x: Tensor, split: Extents = (), *, axis: int = 0, num_outputs: int = 0, call: Call
 ) -> tuple[Tensor, ...]:
     if not split:
         length, count = x.shape[x.axis(axis)], call.output_count
         each = ix.ceil_div(length, count)
         split = [ix.minimum(each, ix.maximum(length - each * n, 0)) for n in range(count - 1)]
         split.append(length - ix.total(split))
-    return tuple(pieces(x, axis, split))
+    return tuple(pieces(fit_axis(call.run_time, x, axis, ix.total(split)), axis, split))
 
 
 @operator("Slice")
-def slice_(x: Tensor, starts: Sizes, ends: Sizes, axes: Ints = (), steps: Ints = ()) -> Tensor:
+def slice_(
+    x: Tensor, starts: Elements, ends: Elements, axes: Ints = (), steps: Ints = (), *, call: Call
+) -> Tensor:
     axes = distinct_axes(axes or range(len(starts)), x.rank)
     for start, end, axis, step in zip(starts, ends, axes, steps or [1] * len(axes), strict=True):
         size = x.shape[axis]
         if step == 0:
             raise Error("a step is 0")
-        start, end = (position + size * is_less(position, 0) for position in (start, end))
-        if step > 0:
-            start, end = _clamp(start, 0, size), _clamp(end, 0, size)
-        else:
-            start, end = _clamp(start, 0, size - 1), _clamp(end, -1, size - 1)
-        span = ix.maximum(end - start if step > 0 else start - end, 0)
         # A step that is longer than the axis is never taken, and need not widen the index.
-        stride = min(abs(step), max(ix.high(size), 1))
-        x = ops.narrow(x, axis, start, ix.ceil_div(span, stride), stride if step > 0 else -stride)
+        step = min(abs(step), max(ix.high(size), 1)) * (1 if step > 0 else -1)
+        start, end = _position(start, size, step, 0), _position(end, size, step, -1)
+        if isinstance(start, Tensor) or isinstance(end, Tensor):
+            span = (as_tensor(end, dtypes.i64) - start) * (1 if step > 0 else -1)
+            count = (maximum(span, 0) + abs(step) - 1) / abs(step)
+            length = call.run_time.within(count, ix.ceil_div(size, abs(step)))
+            start = call.run_time.within(maximum(as_tensor(start, dtypes.i64), 0), size)
+        else:
+            length = ix.ceil_div(ix.maximum(end - start if step > 0 else start - end, 0), abs(step))
+        x = ops.narrow(x, axis, start, length, step)
     return x
+
+
+def _position(given: Size | Tensor, size: Size, step: int, least_backwards: int) -> Size | Tensor:
+    """Counted from the front, and clamped."""
+    low, high = (0, size) if step > 0 else (least_backwards, size - 1)
+    if isinstance(given, Tensor):
+        return clamp(ops.where(given < 0, given + size, given), low, high)
+    return _clamp(given + size * is_less(given, 0), low, high)
 
 
 def _clamp(position: Size, low: Size, high: Size) -> Size:
@@ -152,17 +208,21 @@ _BORDERS: dict[str, Callable[[Size, Size], Size]] = {
 @operator("Pad")
 def pad(
     x: Tensor,
-    pads: Sizes,
+    pads: Elements,
     value: Tensor | float = 0,
     axes: Ints | None = None,
     *,
     mode: str = "constant",
+    call: Call,
 ) -> Tensor:
     check_choice("mode", mode, ("constant", *_BORDERS))
     axes = range(x.rank) if axes is None else distinct_axes(axes, x.rank)
     if len(pads) != 2 * len(axes):
         raise Error(f"it has {len(pads)} pads for {len(axes)} axes")
-    given = {axis: (pads[n], pads[len(axes) + n]) for n, axis in enumerate(axes)}
+    given = {
+        axis: _widths(call.run_time, x.shape[axis], pads[n], pads[len(axes) + n])
+        for n, axis in enumerate(axes)
+    }
     widths = [given.get(axis, (0, 0)) for axis in range(x.rank)]
     if mode != "constant":
         return _pad_from_inside(x, widths, _BORDERS[mode])
@@ -172,6 +232,17 @@ def pad(
         return ops.pad(x, widths, value.op.array.item() if value.size else 0)
     is_inside = ops.pad(full(x.shape, True, dtypes.boolean), widths, False)
     return ops.where(is_inside, ops.pad(x, widths), value.reshape(()))
+
+
+def _widths(
+    run_time: RunTime, size: Size, before: Size | Tensor, after: Size | Tensor
+) -> tuple[Size, Size]:
+    if not isinstance(before, Tensor) and not isinstance(after, Tensor):
+        return before, after
+    length = run_time.read(as_tensor(before, dtypes.i64) + after + size)
+    if isinstance(before, Tensor):
+        before = run_time.read(before, length + size, least=-ix.high(size))
+    return before, length - size - before
 
 
 def _pad_from_inside(

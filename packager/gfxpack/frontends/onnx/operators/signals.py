@@ -1,4 +1,4 @@
-"""Fourier transforms, as products with the transform's matrix."""
+"""Fourier transforms, as products with the transform's matrix, and the mel scale."""
 
 from __future__ import annotations
 
@@ -9,9 +9,19 @@ import numpy as np
 from gfxpack.errors import Error
 from gfxpack.frontends.onnx import known
 from gfxpack.frontends.onnx.known import Int
-from gfxpack.frontends.onnx.operators.formulas import along, move_axis, widen
-from gfxpack.frontends.onnx.registry import UnsupportedError, operator
-from gfxpack.ir import ops
+from gfxpack.frontends.onnx.operators.formulas import (
+    along,
+    arange,
+    equal,
+    exp,
+    floor,
+    log,
+    move_axis,
+    supported_type,
+    widen,
+)
+from gfxpack.frontends.onnx.registry import Call, UnsupportedError, operator
+from gfxpack.ir import dtypes, ops
 from gfxpack.ir.tensor import Tensor, constant
 
 _LONGEST = 4096
@@ -69,3 +79,26 @@ def stft(
     span = length if length is not None else window.shape[0] if window else signal.shape[1]
     frames = move_axis(ops.windows(move_axis(signal, 1, 2), [span], [step], [1], [(0, 0)]), 1, 3)
     return dft(frames * along(window, 2, 4) if window else frames, onesided=onesided)
+
+
+@operator("MelWeightMatrix")
+def mel_weight_matrix(
+    bands: Tensor,
+    length: Tensor,
+    rate: Tensor,
+    lowest: Tensor,
+    highest: Tensor,
+    *,
+    output_datatype: int = 1,
+    call: Call,
+) -> Tensor:
+    """Triangles whose corners are evenly spaced in mels."""
+    count, bins = call.run_time.read(bands), call.run_time.read(length / 2 + 1)
+    low, high = (log(1 + x.cast(dtypes.f64) / 700) for x in (lowest, highest))
+    hertz = 700 * (exp(low + arange(count + 2).cast(dtypes.f64) * (high - low) / (count + 2)) - 1)
+    corners = floor((length.cast(dtypes.f64) + 1) * hertz / rate.cast(dtypes.f64))
+    left, peak, right = (ops.narrow(corners, 0, n, count) for n in range(3))
+    at = along(arange(bins), 0, 2).cast(dtypes.f64)
+    slope = ops.where(at < peak, (at - left) / (peak - left), (right - at) / (right - peak))
+    weights = ops.where(equal(at, peak), 1, ops.where((at > left) & (at < right), slope, 0))
+    return weights.cast(supported_type(output_datatype))
