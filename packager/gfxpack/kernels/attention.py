@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, partial, reduce
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from gfxpack.kernels.generated import Generated
 from gfxpack.kernels.tiles.instruction import INNER, OUTER, Instruction, instruction_for
 from gfxpack.kernels.tiles.lds import LdsTile
 from gfxpack.kernels.tiles.pipeline import run_pipeline
-from gfxpack.kernels.tiles.product import Reader, WaveProduct, chunk_size, depth_unit
+from gfxpack.kernels.tiles.product import Reader, WaveProduct, chunk_size, depth_run, depth_unit
 from gfxpack.kernels.tiles.supply import Supply
 from gfxpack.targets import Target
 
@@ -92,6 +92,7 @@ def generate_attention(group: Group, target: Target, config: AttentionConfig) ->
         first_row = top + code.wave * rows + lane_row
         queries = list(mixing.results(code, mixing.zeros(code)))
         read_q = q_tile.reader(0, code.wave * rows)
+        read_q = cache(read_q) if config.hold_queries else read_q
 
         def attend(step: Size, stage: Size, state: list[Value]) -> list[Value]:
             peaks, totals, sums = _unflatten(state, queries)
@@ -115,11 +116,7 @@ def generate_attention(group: Group, target: Target, config: AttentionConfig) ->
             return [*peaks.values(), *totals.values(), *sums]
 
         copying = target.async_copy
-        body.write(Supply(body, q, q_tile, lambda _: (g, top, 0), False).start(0, 0))
-        if config.hold_queries:
-            code.barrier()
-            read_q = cache(read_q)
-            scoring.read_outer(code, read_q, depth)
+        arriving = Supply(body, q, q_tile, lambda _: (g, top, 0), copying).start(0, 0)
         supplies = [
             Supply(body, k, k_tile, lambda step: (g, step * config.keys, 0), copying),
             Supply(body, v, v_tile, lambda step: (g, left, step * config.keys), copying),
@@ -128,7 +125,16 @@ def generate_attention(group: Group, target: Target, config: AttentionConfig) ->
         state = [code.literal(x, dtypes.f32) for x in (_LOWEST, 0) for _ in queries]
         steps = ix.ceil_div(k.shape[1], config.keys)
         state = run_pipeline(
-            body, supplies, steps, config.stages, state + mixing.zeros(code), attend
+            body,
+            supplies,
+            steps,
+            config.stages,
+            state + mixing.zeros(code),
+            attend,
+            while_filling=partial(body.write, arriving),
+            once_filled=partial(scoring.read_outer, code, read_q, depth)
+            if config.hold_queries
+            else None,
         )
 
         _, totals, sums = _unflatten(state, queries)
@@ -158,8 +164,8 @@ def _repeated_lane_bits(instruction: Instruction) -> list[int]:
 
 
 def _key_run(instruction: Instruction) -> int:
-    """As many neighbouring keys as make a chunk of the second product, once lanes have shared."""
-    return max(chunk_size(instruction) >> len(_repeated_lane_bits(instruction)), 1)
+    """As many neighbouring keys as the second product wants in a lane, once lanes have shared."""
+    return max(depth_run(instruction) >> len(_repeated_lane_bits(instruction)), 1)
 
 
 def _extras(
@@ -240,7 +246,8 @@ def _as_operand(code: Thread, scoring: WaveProduct, weights: Rows) -> Reader:
                 words = [code.select(upper, theirs, mine) for mine, theirs in pairs]
                 words += [code.select(upper, mine, theirs) for mine, theirs in pairs]
             rows[query] += code.unpack(code.bitcast(code.pack(words), dtype))
-    return lambda query, key: rows[query][key // depth_unit(instruction) * chunk :][:chunk]
+    unit = depth_unit(instruction)
+    return lambda queries, key: [rows[query][key // unit * chunk :][:chunk] for query in queries]
 
 
 def _normalised(code: Thread, op: Attention, row: list[Value], total: Value) -> list[Value]:

@@ -1,8 +1,8 @@
-"""Hands the results of a matrix kernel to the group's store functions."""
+"""Hands a kernel's results to the group's store functions."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from gfxpack.ir import index as ix
@@ -11,6 +11,7 @@ from gfxpack.ir.indexmap import Mask, inside, simplify_mask
 from gfxpack.kernels.body import Body, PendingStore, lanes
 from gfxpack.kernels.body.arithmetic import cast
 from gfxpack.kernels.code.ir import Value
+from gfxpack.kernels.tiles.product import WORD_BYTES
 
 PREFETCH_REGISTERS = 32
 """The most that operands of the epilogue may hold during the main loop."""
@@ -38,13 +39,19 @@ def store_runs(body: Body, runs: Sequence[Run]) -> None:
 
 def prefetch_operands(body: Body, runs: Sequence[Run]) -> None:
     """Start the loads that `store_runs` will need for runs in these places, if they are few."""
-    if len(runs) * len(runs[0].values) > _VALUES_IN_FLIGHT:
+    if len(runs) * len(runs[0].values) <= _VALUES_IN_FLIGHT:
+        prefetch(body, lambda: [x for run in runs for x in _stores(body, run)], PREFETCH_REGISTERS)
+
+
+def prefetch(body: Body, rehearse: Callable[[], list[PendingStore]], registers: int) -> None:
+    """Start the loads behind some stores, worked out on stand-ins for results yet to come."""
+    if body.group.error_codes:  # A gather would check an index made of the stand-ins.
         return
-    registers = 0
-    for load in body.code.loads_behind(x.value for run in runs for x in _stores(body, run)):
-        registers += -(-load.lanes * load.type.itemsize // 4)
-        if registers <= PREFETCH_REGISTERS:
+    for load in body.code.loads_behind(store.value for store in rehearse()):
+        registers -= max(load.lanes * load.type.itemsize // WORD_BYTES, 1)
+        if registers >= 0:
             body.code.place(load)
+    body.code.effect("send_loads")
 
 
 def _stores(body: Body, run: Run) -> list[PendingStore]:

@@ -7,9 +7,9 @@ the builder's sharing of values keeps them in registers from one reduction to th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby
 
 from gfxpack.fusion import Group, Store
 from gfxpack.ir import index as ix
@@ -20,9 +20,12 @@ from gfxpack.kernels.body import Body, PendingStore, arithmetic, lanes
 from gfxpack.kernels.body.evaluator import in_step
 from gfxpack.kernels.code.ir import Value
 from gfxpack.kernels.code.thread import Thread
+from gfxpack.kernels.epilogue import prefetch
 from gfxpack.kernels.generated import Generated
 from gfxpack.kernels.reductions import Reducer, State, chosen
 from gfxpack.targets import Target
+
+_PREFETCH_REGISTERS = 64
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,25 @@ class RowsConfig:
     along_rows: bool
     """Whether neighbours in memory, and so those elements and adjacent threads, differ in row."""
     unroll: int
+    repeats: int = 1
+    """How many neighbouring rows a thread takes in turn, to share the loads of sliding windows."""
 
     def extents(self, group: Group) -> tuple[Size, Size]:
-        """Rows and columns, one of them counted in vectors."""
+        """Rows and columns, counted in what a thread takes at once."""
         rows, columns = map(ix.product, split_space(group))
-        return (rows // self.width, columns) if self.along_rows else (rows, columns // self.width)
+        if self.along_rows:
+            return rows // (self.width * self.repeats), columns
+        return rows, columns // self.width
+
+    def row_index(self, group: Group, number: Size, repeat: int) -> Index:
+        """Where a thread's rows lie: lanes go along the last axis, repeats along the one before."""
+        shape = split_space(group)[0]
+        if not self.along_rows:
+            return unravel(number, shape)
+        if self.repeats > 1:
+            vectors = last_axes(shape)[-1] // self.width
+            number = (number // vectors * self.repeats + repeat) * vectors + number % vectors
+        return unravel(number * self.width + lanes(self.width), shape)
 
     def blocks(self, group: Group) -> Size:
         return ix.ceil_div(self.extents(group)[0], self.threads // self.sharers)
@@ -48,6 +65,11 @@ class RowsConfig:
 def split_space(group: Group) -> tuple[Shape, Shape]:
     kept = len(group.space) - group.depth
     return group.space[:kept], group.space[kept:]
+
+
+def last_axes(shape: Shape) -> Shape:
+    """The last two sizes that are not 1."""
+    return (1, 1, *(size for size in shape if size != 1))[-2:]
 
 
 @dataclass(frozen=True)
@@ -63,14 +85,15 @@ def generate_rows(group: Group, target: Target, config: RowsConfig) -> Generated
     code = Thread(config.threads, target.wave_size, group.symbols)
     body = Body(code, group)
     with code.each_block(config.blocks(group)) as block:
-        _Rows(body, config, block).generate()
+        rounds = [_Rows(body, config, block, n).generate() for n in range(config.repeats)]
+        body.write([store for stores in rounds for store in stores])
     rows, columns = (ix.high(ix.product(shape)) for shape in split_space(group))
     name = f"reduce_{rows}x{columns}" if group.depth else f"map_{rows}"
     return Generated(name, body.finish(), config.blocks(group))
 
 
 class _Rows:
-    def __init__(self, body: Body, config: RowsConfig, block: Size) -> None:
+    def __init__(self, body: Body, config: RowsConfig, block: Size, repeat: int) -> None:
         self.body, self.code, self.config = body, body.code, config
         self.row_shape, self.column_shape = split_space(body.group)
         rows, self.columns = config.extents(body.group)
@@ -78,64 +101,73 @@ class _Rows:
         # Threads that are `spacing` apart share a row.
         self.spacing = self.rows_per_block if config.along_rows else 1
         self.sharer = self.code.id // self.spacing % config.sharers
-        self.local_row = self.code.id % self.spacing + self.code.id // (
-            self.spacing * config.sharers
-        )
+        span = self.spacing * config.sharers
+        self.local_row = self.code.id % self.spacing + self.code.id // span
         row = block * self.rows_per_block + self.local_row
         self.real_row = inside(row, rows)
         self.results_per_thread = config.width if config.along_rows else 1
-        row = self.code.clamped(row, rows) * self.results_per_thread
-        self.row_index = unravel(row + lanes(self.results_per_thread), self.row_shape)
+        self.row_index = config.row_index(body.group, self.code.clamped(row, rows), repeat)
+        self.steps = ix.ceil_div(self.columns, config.sharers * config.unroll)
+        if ix.high(self.steps) == 1 and ix.low(self.columns) > 0:
+            self.steps = 1
 
-    def generate(self) -> None:
+    def generate(self) -> list[PendingStore]:
+        """All but the stores of one value for each row, which are returned."""
         body, group = self.body, self.body.group
-        nodes = sorted((x for x in group.nodes if isinstance(x.op, Reduce)), key=lambda x: x.stage)
-        for _, independent in groupby(nodes, key=lambda node: node.stage):
-            self._reduce([Reducer(self.code, node) for node in independent])
-
         per_row = [store for store in group.stores if self._is_per_row(store)]
         per_column = [store for store in group.stores if store not in per_row]
-        first_column = self.row_index + (0,) * group.depth
-        only = (*self.real_row, -self.sharer)
-        once = body.stores(per_row, first_column, self.results_per_thread, only=only)
-        self.code.start_loads(store.value for store in once)
+        nodes = sorted((x for x in group.nodes if isinstance(x.op, Reduce)), key=lambda x: x.stage)
+        reducers = [Reducer(self.code, node) for node in nodes]
+
+        def rehearse() -> list[PendingStore]:
+            for reducer in reducers:
+                body.provide(reducer.node, [reducer.result(reducer.initial())])
+            points = self._points(0) if self.steps == 1 else ()
+            return self._row_stores(per_row) + self._stores(per_column, points)
 
         def write(points: Sequence[_Point], state: list[Value]) -> list[Value]:
-            body.write([store for point in points for store in self._stores(per_column, point)])
+            body.write(self._stores(per_column, points))
             return state
 
+        if reducers:
+            prefetch(body, rehearse, _PREFETCH_REGISTERS)
+        for _, independent in groupby(reducers, key=lambda reducer: reducer.node.stage):
+            self._reduce(list(independent))
+        once = self._row_stores(per_row)
+        self.code.start_loads(store.value for store in once)
         if per_column:
             self._sweep([], write)
-        body.write(once)
+        return once
 
     def _is_per_row(self, store: Store) -> bool:
         columns = range(len(self.row_shape), len(self.body.group.space))
         return not any(map(store.position.reads, columns))
 
-    def _stores(self, stores: list[Store], point: _Point) -> list[PendingStore]:
-        return self.body.stores(
-            stores, point.at, self.config.width, only=self.real_row + point.real
-        )
+    def _row_stores(self, stores: list[Store]) -> list[PendingStore]:
+        at, only = self.row_index + (0,) * len(self.column_shape), (*self.real_row, -self.sharer)
+        return self.body.stores(stores, at, self.results_per_thread, only=only)
+
+    def _stores(self, stores: list[Store], points: Sequence[_Point]) -> list[PendingStore]:
+        body, width = self.body, self.config.width
+        each = (body.stores(stores, x.at, width, only=self.real_row + x.real) for x in points)
+        return list(chain.from_iterable(each))
+
+    def _points(self, step: Size) -> list[_Point]:
+        config, points = self.config, []
+        width = 1 if config.along_rows else config.width
+        for number in range(config.unroll):
+            vector = (step * config.unroll + number) * config.sharers + self.sharer
+            if (real := inside(vector, self.columns)) != (-1,):
+                column = self.code.clamped(vector, self.columns) * width
+                at = self.row_index + unravel(column + lanes(width), self.column_shape)
+                points.append(_Point(at, column, real))
+        return points
 
     def _sweep(
         self, state: list[Value], visit: Callable[[Sequence[_Point], list[Value]], list[Value]]
     ) -> list[Value]:
         """Visit this thread's share of the row, `unroll` points at a time."""
-        config = self.config
-        width = 1 if config.along_rows else config.width
-
-        def points(step: Size) -> Iterator[_Point]:
-            for number in range(config.unroll):
-                vector = (step * config.unroll + number) * config.sharers + self.sharer
-                if (real := inside(vector, self.columns)) != (-1,):
-                    column = self.code.clamped(vector, self.columns) * width
-                    at = self.row_index + unravel(column + lanes(width), self.column_shape)
-                    yield _Point(at, column, real)
-
-        steps = ix.ceil_div(self.columns, config.sharers * config.unroll)
-        if ix.high(steps) == 1 and ix.low(self.columns) > 0:
-            steps = 1
-        return self.code.repeat(steps, state, lambda step, old: visit(list(points(step)), old))
+        return self.code.repeat(self.steps, state, lambda step, old: visit(self._points(step), old))
 
     def _reduce(self, reducers: list[Reducer]) -> None:
         """Run reductions that do not depend on each other in one sweep."""

@@ -15,6 +15,7 @@ FEATURES = {
     "packed_fp16": "two fp16 operations in one instruction",
     "packed_fp32": "two fp32 operations in one instruction",
     "direct_to_lds": "loads from global memory into LDS that bypass the registers",
+    "lds_matrix_load": "LDS reads that deal rows of 16 bytes out to four lanes each",
     "atomic_add_fp32": "atomic fp32 addition in global memory",
     "atomic_add_fp64": "atomic fp64 addition in global memory",
     "atomic_add_packed_fp16": "atomic addition of fp16 pairs in global memory",

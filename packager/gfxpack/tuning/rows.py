@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -10,10 +12,10 @@ import numpy as np
 from gfxpack.fusion import Group
 from gfxpack.ir import index as ix
 from gfxpack.ir.index import Size
-from gfxpack.ir.indexmap import IndexMap
+from gfxpack.ir.indexmap import IndexMap, ravel, unravel
 from gfxpack.ir.primitives import Input, Reduce
 from gfxpack.kernels.body import VECTOR_BYTES
-from gfxpack.kernels.rows import RowsConfig, split_space
+from gfxpack.kernels.rows import RowsConfig, last_axes, split_space
 from gfxpack.targets import Target
 from gfxpack.tuning.machine import (
     Candidate,
@@ -28,99 +30,144 @@ from gfxpack.tuning.machine import (
 _WIDEST = 8
 _MOST_UNROLLED = 9
 _MOST_UNROLLED_OPERATIONS = 4000
+_REPEATS = (2, 4, 7)
 _SECTOR_BYTES = 32  # The least that the cache fetches.
 _MOST_PARTS = 32  # Of a row, that meet in LDS.
 _EXCHANGE_CLOCKS = 30
 
 
+@dataclass(frozen=True)
+class _Read:
+    """An array that the kernel reads, and where for each point of the space."""
+
+    position: IndexMap
+    size: int
+    itemsize: int
+
+
 def rank_rows(group: Group, target: Target, count: int | None) -> list[Candidate]:
-    along_rows, itemsize = _main_read(group)
-    row_shape, column_shape = split_space(group)
-    rows, columns = (ix.high(ix.product(shape)) for shape in (row_shape, column_shape))
-    sizes = [size for size in (row_shape if along_rows else column_shape) if size != 1]
-    widest = min(_power_of_two_in(ix.product(sizes[-1:] if group.depth else sizes)), _WIDEST)
+    reads = _reads(group)
+    along_rows = _runs_along_rows(group, reads)
+    rows, columns = (ix.high(ix.product(shape)) for shape in split_space(group))
     reductions = [node for node in group.nodes if isinstance(node.op, Reduce)]
     sweeps = max(len({node.stage for node in reductions}) + _writes_columns(group), 1)
     work = 1 + operations(group.nodes) + len(reductions)
-    reads = max(sum(isinstance(x.op, Input) and x.max_size > 1 for x in group.nodes), 1)
+    configs = list(_all_configs(group, target, along_rows, work))
+    table = np.array([[*vars(config).values()] for config in configs], np.float64)
+    threads, sharers, width, _, unroll, repeats = table.T
+    fresh = {n: _fresh_share(group, reads, n) for n in {config.repeats for config in configs}}
+    loaded = np.array([fresh[config.repeats] for config in configs])
 
-    configs = []
-    for threads, sharers, width in product(
-        (64, 128, 256, 512, 1024), _powers(1024), _powers(widest)
-    ):
-        vectors = columns if along_rows else columns // width
-        parts = sharers // max(
-            target.wave_size * sharers // threads if along_rows else target.wave_size, 1
-        )
-        if sharers <= threads and sharers < 2 * max(vectors, 1) and parts <= _MOST_PARTS:
-            limit = min(max(_MOST_UNROLLED_OPERATIONS // (work * width), 1), _MOST_UNROLLED)
-            unroll = _unroll(max(-(-vectors // sharers), 1), limit)
-            configs.append(RowsConfig(threads, sharers, width, along_rows, unroll))
-    threads, sharers, width, _, unroll = np.array([[*vars(x).values()] for x in configs], float).T
-
-    per_thread = width if along_rows else 1
+    per_thread = width * repeats if along_rows else 1
     blocks = np.ceil(rows / per_thread / (threads / sharers))
-    vectors = np.ceil(columns * per_thread / width / sharers)
+    vectors = np.ceil(columns / (1 if along_rows else width) / sharers)
     steps, waves = np.ceil(vectors / unroll), threads / target.wave_size
-    passes = np.where(steps > 1, sweeps, 1)
+    passes, vectors = np.where(steps > 1, sweeps, 1), vectors * repeats
+    itemsize = reads[0].itemsize if reads else 4
     adjacent = (threads / sharers if along_rows else sharers) * width * itemsize
-    fetched = threads * vectors * width * itemsize * np.maximum(_SECTOR_BYTES * 2 / adjacent, 1)
-    loads = load_clocks(target, fetched * passes, blocks)
-    accesses = reads * np.ceil(width * itemsize / VECTOR_BYTES) * passes
-    exchanges = np.log2(sharers) * len(reductions) * per_thread
-    through_lds = (sharers * (threads / sharers if along_rows else 1) > target.wave_size) & (
-        sharers > 1
-    )
-    exchanges = exchanges + through_lds * len(reductions) * per_thread * np.minimum(sharers, waves)
-    instructions = (
-        30 + vectors * (width * (work + reads) + 6 * accesses) + 3 * exchanges
-    ) * target.costs.vector
-    simd_share = waves / target.simds_per_unit
-    busy = overlapped(simd_share * instructions, loads)
-    waiting = (steps * passes + 1) * latency(target) + (
-        np.log2(sharers) + 3 * through_lds
-    ) * _EXCHANGE_CLOCKS * sweeps
+    asked = threads * vectors * width * itemsize * np.maximum(_SECTOR_BYTES * 2 / adjacent, 1)
+    # What neighbours read again, as they do of windows, mostly comes from the unit's own cache.
+    distinct = min(2 * reads[0].size / max(rows * columns, 1), 1) if reads else 0
+    loads = load_clocks(target, asked * passes * distinct, blocks)
+    nearby = asked * passes * loaded / target.lds_bytes_per_clock
+    accesses = loaded * np.ceil(width * itemsize / VECTOR_BYTES) * passes
+    span = sharers * (threads / sharers if along_rows else 1)
+    through_lds = (span > target.wave_size) & (sharers > 1)
+    exchanges = np.log2(sharers) + through_lds * np.minimum(sharers, waves)
+    instructions = 30 + vectors * (width * (work + loaded) + 6 * accesses)
+    instructions = instructions + 3 * exchanges * len(reductions) * per_thread
+    clocks = instructions * target.costs.vector
+    busy = overlapped(waves / target.simds_per_unit * clocks, loads, nearby)
+    meeting = (np.log2(sharers) + 3 * through_lds) * _EXCHANGE_CLOCKS * sweeps
+    held = unroll * repeats * width * np.minimum(loaded, 3) * (1 if sweeps > 1 else 0.5)
     demand = Demand(
         blocks,
         waves,
-        registers=24 + np.minimum(unroll * width * min(reads, 3) * (1 if sweeps > 1 else 0.5), 160),
+        registers=24 + np.minimum(held, 160),
         lds_bytes=through_lds * waves * threads / sharers * per_thread * 8 * len(reductions),
         busy=busy + _EXCHANGE_CLOCKS,
-        alone=np.maximum(busy, 2 * instructions) + waiting,
+        alone=np.maximum(busy, 2 * clocks) + (steps * passes + 1) * latency(target) + meeting,
     )
     return best(group, target, demand, configs.__getitem__, count)
 
 
-def _main_read(group: Group) -> tuple[bool, int]:
-    """Whether the largest array read is laid out along the rows, and the size of its elements."""
+def _all_configs(group: Group, target: Target, along_rows: bool, work: int) -> Iterator[RowsConfig]:
+    row_shape, column_shape = split_space(group)
+    columns = ix.high(ix.product(column_shape))
+    before, last = last_axes(row_shape if along_rows else column_shape)
+    widest = math.gcd(_content(last if group.depth else ix.product(row_shape)), _WIDEST)
+    for threads, sharers, width in product(_powers(1024)[6:], _powers(1024), _powers(widest)):
+        vectors = max(columns if along_rows else columns // width, 1)
+        in_a_wave = target.wave_size * sharers // threads if along_rows else target.wave_size
+        if (
+            sharers > threads
+            or sharers >= 2 * vectors
+            or sharers // max(in_a_wave, 1) > _MOST_PARTS
+        ):
+            continue
+        limit = min(max(_MOST_UNROLLED_OPERATIONS // (work * width), 1), _MOST_UNROLLED)
+        config = RowsConfig(
+            threads, sharers, width, along_rows, _unroll(-(-vectors // sharers), limit)
+        )
+        yield config
+        if along_rows and sharers == 1 < config.unroll == vectors and not _writes_columns(group):
+            fitting = (
+                n for n in _REPEATS if n * width * work * vectors < _MOST_UNROLLED_OPERATIONS
+            )
+            yield from (replace(config, repeats=n) for n in fitting if _content(before) % n == 0)
+
+
+def _reads(group: Group) -> list[_Read]:
+    """What the reductions read, or else the stores; the largest array first."""
     whole = IndexMap.identity(group.space)
     pending = [(node.inputs[0], whole) for node in group.nodes if isinstance(node.op, Reduce)]
     pending = pending or [(store.value, store.position) for store in group.stores]
-    seen, largest, strides, itemsize = set(), 0, (0.0,) * len(group.space), 4
+    seen, reads = set(), []
     for node, position in pending:
-        if isinstance(node.op, Input) and node.max_size > largest:
-            largest, strides = node.max_size, position.strides()
+        if node in seen:
+            continue
+        seen.add(node)
+        if isinstance(node.op, Input) and node.max_size > 1:
             itemsize = group.slots[group.slot_of(node)].dtype.itemsize
-        elif node not in seen:
-            seen.add(node)
-            viewed = [] if node.base is node else [(node.base, position.then(node.mapping))]
-            pending += viewed + [(operand, position) for operand in node.pointwise_inputs]
-    kept = len(group.space) - group.depth
+            reads.append(_Read(position, node.max_size, itemsize))
+        viewed = [] if node.base is node else [(node.base, position.then(node.mapping))]
+        pending += viewed + [(operand, position) for operand in node.pointwise_inputs]
+    return sorted(reads, key=lambda read: -read.size)
+
+
+def _runs_along_rows(group: Group, reads: list[_Read]) -> bool:
+    """Whether neighbours in the largest array lie in different rows."""
+    strides, kept = reads[0].position.strides() if reads else (), len(group.space) - group.depth
     by_row, by_column = (
         min(filter(None, part), default=math.inf) for part in (strides[:kept], strides[kept:])
     )
-    return group.depth == 0 or by_row < by_column, itemsize
+    return group.depth == 0 or by_row < by_column
+
+
+def _fresh_share(group: Group, reads: list[_Read], repeats: int) -> float:
+    """The loads for each point of the space, once a thread's repeats have shared theirs."""
+    if repeats == 1:
+        return max(len(reads), 1)
+    row_shape, column_shape = split_space(group)
+    last = last_axes(row_shape)[-1]
+    first = ix.counter("first", ix.product(row_shape) // (last * repeats)) * repeats
+    points = [
+        unravel((first + repeat) * last, row_shape) + unravel(column, column_shape)
+        for repeat in range(repeats)
+        for column in range(ix.high(ix.product(column_shape)))
+    ]
+    places = ({ravel(x.position(at), x.position.source) for at in points} for x in reads)
+    return sum(map(len, places)) / len(points)
 
 
 def _writes_columns(group: Group) -> bool:
-    return any(
-        store.value.max_size > ix.high(ix.product(split_space(group)[0])) for store in group.stores
-    )
+    rows = ix.high(ix.product(split_space(group)[0]))
+    return any(store.value.max_size > rows for store in group.stores)
 
 
-def _power_of_two_in(size: Size) -> int:
-    content = math.gcd(*ix.terms(size).values())
-    return max(content & -content, 1)
+def _content(size: Size) -> int:
+    """The greatest number that divides `size`, whatever its symbols are."""
+    return math.gcd(*ix.terms(size).values()) or 1
 
 
 def _powers(limit: int) -> list[int]:

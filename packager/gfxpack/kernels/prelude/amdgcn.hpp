@@ -4,7 +4,10 @@
     extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads),               \
                               amdgpu_waves_per_eu(min_waves_per_simd)))
 
-#define SHARED_MEMORY(name, bytes) __attribute__((shared, aligned(16))) char name[bytes]
+// `name` is a pointer: clang takes whatever lies at an offset into an array of char for unaligned.
+#define SHARED_MEMORY(name, bytes)                                                                 \
+    __attribute__((shared, aligned(16))) char name##_storage[bytes];                               \
+    char *name = name##_storage
 
 DEVICE u32 thread_id() {
     return __builtin_amdgcn_workitem_id_x();
@@ -30,6 +33,11 @@ DEVICE void barrier() {
 // No instruction moves across this. Left alone, the scheduler hoists loads until it spills.
 DEVICE void keep_order() {
     __builtin_amdgcn_sched_barrier(0);
+}
+
+// Keeps the loads before it from being put off until their results are needed.
+DEVICE void send_loads() {
+    keep_order();
 }
 
 // Has `value` computed by now. The compiler would else sink a matrix instruction, which needs all

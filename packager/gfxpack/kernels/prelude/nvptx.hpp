@@ -9,8 +9,10 @@ constexpr int workgroups_per_unit(int threads, int waves_per_simd) {
         global, launch_bounds(threads, workgroups_per_unit(threads, min_waves_per_simd))))
 
 // Static shared memory ends at 48 KiB, so the launch provides it. The toolchain reads the note.
+// `name` is a pointer: clang takes whatever lies at an offset into an array of char for unaligned.
 #define SHARED_MEMORY(name, bytes)                                                                 \
-    extern __attribute__((shared, aligned(16))) char name[];                                       \
+    extern __attribute__((shared, aligned(16))) char name##_storage[];                             \
+    char *name = name##_storage;                                                                   \
     asm volatile("// shared memory: %0 bytes" ::"n"(bytes))
 
 DEVICE u32 thread_id() {
@@ -28,6 +30,12 @@ DEVICE u32 block_z() {
 
 DEVICE void barrier() {
     __syncthreads();
+}
+
+// Keeps the loads before it from being put off until their results are needed. The assembler
+// moves loads across barriers, but not across an event for the performance counters.
+DEVICE void send_loads() {
+    asm volatile("pmevent 0;" ::: "memory");
 }
 
 // The driver's assembler needs neither hint.
@@ -93,6 +101,16 @@ DEVICE T load_if(bool valid, const void *base, u32 byte_offset, u32 wave_offset 
         return bit_cast<T>(words);
     }
 #undef LOAD_IF
+}
+
+// Lane `8 * n + row` names 16 bytes, which become word `n` of lanes `4 * row` to `4 * row + 3`.
+DEVICE vec<u32, 4> load_matrices(const char *lds) {
+    vec<u32, 4> words;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "r"(hardware::shared_address(lds))
+                 : "memory");
+    return words;
 }
 
 // Starts a copy of 16 aligned bytes into LDS, or of zeros unless `valid`.

@@ -34,6 +34,8 @@ class Instruction:
     accumulator: Layout
     rate: float
     """Multiply-accumulates per clock and compute unit."""
+    reads_jointly: bool = False
+    """Whether the lanes that share a row read it from LDS together, a word each."""
 
     @cached_property
     def shape(self) -> tuple[int, int, int]:
@@ -71,9 +73,11 @@ def instruction_for(target: Target, operand_type: DType) -> Instruction:
     if not record.cooperative:
         layouts = _spread(target.wave_size, record.a.element)
         return Instruction(record, False, *types, *layouts, record.rate)
-    straight = Instruction(
-        record, False, *types, record.a, record.b, record.accumulator, record.rate
+    layouts, jointly = (
+        (record.a, record.b, record.accumulator),
+        "lds_matrix_load" in target.features,
     )
+    straight = Instruction(record, False, *types, *layouts, record.rate, jointly)
     if _chains(straight):
         return straight
     inner, outer, accumulator = map(_transposed, (record.b, record.a, record.accumulator))

@@ -12,10 +12,10 @@ from gfxpack.ir.index import Size
 from gfxpack.kernels.body import VECTOR_BYTES
 from gfxpack.kernels.code.ir import Value
 from gfxpack.kernels.code.thread import Thread
-from gfxpack.kernels.tiles.product import Reader, WaveProduct, chunk_size
+from gfxpack.kernels.tiles.product import WORD_BYTES, Reader, WaveProduct, chunk_size
 from gfxpack.targets import Target
 
-_BANK_BYTES = 4
+_JOINT_ROWS, _JOINT_WORDS = 8, 4  # The shape of what `load_matrices` deals out.
 
 
 class LdsTile:
@@ -33,29 +33,48 @@ class LdsTile:
         self.code, self.product, self.axis = code, product, axis
         self.rows, self.depth = shape
         self.dtype: DType = product.instruction.operand_type
-        line = target.lds_banks * _BANK_BYTES
+        line = target.lds_banks * WORD_BYTES
         self.stage_bytes = -(-self.rows * self.depth * self.dtype.itemsize // line) * line
         self.start = code.allocate(stages * self.stage_bytes)
         # Long rows are cut into slabs of one line of banks, so that every stride is a power of two.
         self.slab = math.gcd(self.depth, line // self.dtype.itemsize)
-        steps = (self._linear(*product.lane_operand(axis, lanes)) for lanes in target.lds_phase)
+        steps = (self._linear(*self._named_by(lanes)) for lanes in target.lds_phase)
         self.swizzle = _swizzle([ix.low(step) for step in steps], line)
 
     def reader(self, stage: Size, row: Size = 0, k: Size = 0) -> Reader:
         """Reads for a wave whose share of the tile starts at `row` and `k`."""
         code, per_vector = self.code, VECTOR_BYTES // self.dtype.itemsize
-        lane_row, lane_k = self.product.lane_operand(self.axis, code.lane)
+        lane_row, lane_k = self._named_by(code.lane)
         own_row, own_k = row + lane_row, k + lane_k
 
-        def read(further_row: int, further_k: int) -> list[Value]:
-            addresses = (
-                self.address(stage, own_row + further_row, own_k + (further_k + start))
-                for start in range(0, chunk_size(self.product.instruction), per_vector)
-            )
-            vectors = [Value("load", self.dtype, (x,), lanes=per_vector) for x in addresses]
-            return [x for vector in vectors for x in code.unpack(code.pinned(vector))]
+        def read_alone(rows: tuple[int, ...], further_k: int) -> list[list[Value]]:
+            starts = range(further_k, further_k + chunk_size(self.product.instruction), per_vector)
 
-        return read
+            def vector(row: int, start: int) -> list[Value]:
+                address = self.address(stage, own_row + row, own_k + start)
+                return code.unpack(
+                    code.pinned(Value("load", self.dtype, (address,), lanes=per_vector))
+                )
+
+            return [[x for start in starts for x in vector(row, start)] for row in rows]
+
+        def read_jointly(rows: tuple[int, ...], further_k: int) -> list[list[Value]]:
+            """The rows take turns in each read, since that is the order of an operand's words."""
+            part, count = code.lane // _JOINT_ROWS, len(rows)
+            named_row = own_row + rows[0] + part % count * (rows[-1] - rows[0])
+            elements: list[Value] = []
+            for first in range(0, _JOINT_WORDS, _JOINT_WORDS // count):
+                named_k = own_k + further_k + (first + part // count) * per_vector
+                address = self.address(stage, named_row, named_k)
+                words = Value("call", dtypes.u32, (address,), "load_matrices", _JOINT_WORDS)
+                elements += code.unpack(code.bitcast(code.pinned(words), self.dtype))
+            per_word = per_vector // _JOINT_WORDS
+            return [
+                [x for n, x in enumerate(elements) if n // per_word % count == turn]
+                for turn in range(count)
+            ]
+
+        return read_jointly if self.product.instruction.reads_jointly else read_alone
 
     def address(self, stage: Size, row: Size, k: Size) -> Value:
         """The swizzle is linear in bits, so most of a constant offset can stay an immediate."""
@@ -79,6 +98,12 @@ class LdsTile:
         return code.value(
             "address", None, code.lds, offset, detail=self.start + (constant & ~flips)
         )
+
+    def _named_by(self, lane: Size) -> tuple[Size, Size]:
+        """The row and k of the address that a lane gives to a read."""
+        if self.product.instruction.reads_jointly:
+            lane = lane % _JOINT_ROWS * _JOINT_WORDS
+        return self.product.lane_operand(self.axis, lane)
 
     def _linear(self, row: Size, k: Size) -> Size:
         return (

@@ -22,8 +22,12 @@ def run_pipeline(
     state: Sequence[Value],
     consume: Consumer,
     while_filling: Callable[[], None] = lambda: None,
+    once_filled: Callable[[], None] | None = None,
 ) -> list[Value]:
-    """`while_filling` may issue other loads, to share the wait for the first tiles."""
+    """`while_filling` may issue other loads, to share the wait for the first tiles.
+
+    `once_filled` may read those tiles, and whatever was sent to LDS before them.
+    """
     code = body.code
     asynchronous = any(supply.asynchronous for supply in supplies)
     ahead = min(max(stages - 1, 1), max(ix.high(steps), 1))
@@ -43,6 +47,8 @@ def run_pipeline(
     def overlap(step: Size, state: list[Value]) -> Sequence[Value]:
         wait(ahead - 1)
         pending = start(step + ahead)
+        if pending:
+            code.effect("send_loads")
         updated = consume(step, step % stages, state)
         code.place(*updated)
         code.keep_order()
@@ -57,6 +63,9 @@ def run_pipeline(
     first = [store for step in range(ahead) for store in start(step)]
     while_filling()
     body.write(first)
+    if once_filled:
+        wait(ahead - 1)
+        once_filled()
     state = code.repeat(steady, state, overlap)
     wait(0)
     return code.repeat(ix.minimum(steps, ahead), state, drain)

@@ -25,9 +25,10 @@ from gfxpack.kernels.code.thread import Thread
 from gfxpack.kernels.tiles.instruction import INNER, OUTER, Instruction, K, count
 from gfxpack.targets import Bit, Layout
 
-Reader: TypeAlias = Callable[[int, int], Sequence[Value]]
-"""A lane's chunk of an operand, by the part of its row and its k that is the same in all lanes."""
+Reader: TypeAlias = Callable[[tuple[int, ...], int], Sequence[Sequence[Value]]]
+"""A lane's chunks of some rows of an operand, by the part of rows and k that all lanes share."""
 
+WORD_BYTES = 4
 OPERAND_REGISTERS = 64
 """How far a wave reads ahead of its products."""
 
@@ -36,9 +37,15 @@ _Count = TypeVar("_Count", float, NDArray[np.float64])
 
 
 def chunk_size(instruction: Instruction) -> int:
-    """How many neighbours along k a lane reads at once."""
+    """How many elements along k a lane reads at once."""
     per_instruction = count(instruction.inner.element, K)
     return max(per_instruction, VECTOR_BYTES // instruction.operand_type.itemsize)
+
+
+def depth_run(instruction: Instruction) -> int:
+    """How many elements of a chunk are neighbours along k."""
+    per_word = WORD_BYTES // instruction.operand_type.itemsize
+    return per_word if instruction.reads_jointly else chunk_size(instruction)
 
 
 def depth_unit(instruction: Instruction) -> int:
@@ -53,7 +60,7 @@ def operand_words(instruction: Instruction, inner: _Count, outer: _Count, depth:
         inner / inner_size * instruction.inner.elements
         + outer / outer_size * instruction.outer.elements
     )
-    return elements * depth / k * instruction.operand_type.itemsize / 4
+    return elements * depth / k * instruction.operand_type.itemsize / WORD_BYTES
 
 
 @dataclass(frozen=True)
@@ -159,7 +166,8 @@ class WaveProduct:
         if axis == INNER:
             first = self.inner_position(repeat * count(self.instruction.accumulator.element, INNER))
         places = self._operand_places[axis]
-        chunks = {row: read(first + row, k) for row in dict(places)}
+        rows = dict(places)
+        chunks = dict(zip(rows, read(tuple(first + row for row in rows), k), strict=True))
         steps = range(0, chunk_size(self.instruction), count(self._operand(axis).element, K))
         return [code.pack([chunks[row][step + at] for row, at in places]) for step in steps]
 
