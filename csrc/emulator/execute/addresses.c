@@ -1,0 +1,208 @@
+// Works out each lane's address, for every form of vector memory instruction.
+#include <string.h>
+
+#include "access.h"
+#include "executors.h"
+#include "numbers/integers.h"
+
+INLINE void begin_access(const Wave *wave, const Instruction *instruction, Access *access) {
+    const Operand *result = &instruction->result, *data = &instruction->sources[1];
+    access->lanes = active_lanes(wave);
+    access->bytes = instruction->operation->bytes;
+    access->instruction = instruction;
+    access->result = result->place == ABSENT ? NULL : vector_register(wave, result->index);
+    access->data = data->place == ABSENT ? NULL : vector_register(wave, data->index);
+}
+
+// Adds a number to the address register, if the instruction has one.
+INLINE void set_offsets(const Wave *wave, Access *access, uint32_t added) {
+    const Operand *address = &access->instruction->sources[0];
+    const uint32_t *values = vector_register(wave, address->index);
+    uint32_t used = address->place == ABSENT ? 0 : UINT32_MAX;
+    FOR_EACH_EIGHT(lane, wave->lanes) {
+        WORDS(access->offsets + lane) = (WORDS(values + lane) & used) + added;
+    }
+}
+
+// Takes the lanes in groups that lie within 2 GiB of one of them. Nearly always that is one group.
+INLINE void access_by_pointers(Wave *wave, Access *access) {
+    const Instruction *instruction = access->instruction;
+    const uint32_t *lows = vector_register(wave, instruction->sources[0].index);
+    const uint32_t *highs = lows + wave->lanes;
+    bool is_flat = instruction->operation->form == FORM_FLAT;
+    for (uint64_t waiting = access->lanes; waiting;) {
+        unsigned first = __builtin_ctzll(waiting);
+        uint64_t pointer = join(lows[first], highs[first]), aperture = join(0, highs[first]);
+        bool is_local = is_flat && (aperture == LDS_APERTURE || aperture == SCRATCH_APERTURE);
+        uint64_t base = is_local ? aperture : pointer - 0x80000000, group = 0;
+        uint32_t low = base, high = base >> 32, added = is_local ? instruction->immediate : 0;
+        FOR_EACH_EIGHT(lane, wave->lanes) {
+            Words borrows = (Words)(WORDS(lows + lane) < low);
+            group |= compress_mask(WORDS(highs + lane) + borrows == high, lane);
+            WORDS(access->offsets + lane) = WORDS(lows + lane) - low + added;
+        }
+        access->lanes = group & waiting;
+        waiting &= ~group;
+        if (!is_local)
+            access_global(wave, access, base + instruction->immediate);
+        else if (aperture == LDS_APERTURE)
+            access_lds(wave, access);
+        else
+            access_scratch(wave, access);
+    }
+}
+
+// The lanes in which `bytes` at the offset end at or before `limit`.
+INLINE uint64_t lanes_within(const Wave *wave, const uint32_t *offsets, unsigned bytes,
+                             uint32_t limit) {
+    uint64_t within = 0;
+    if (limit < bytes) return 0;
+    FOR_EACH_EIGHT(lane, wave->lanes) {
+        within |= compress_mask(WORDS(offsets + lane) <= limit - bytes, lane);
+    }
+    return within;
+}
+
+// Lanes that are out of range read zeros and write nothing.
+INLINE void access_in_range(Wave *wave, Access *access, uint64_t base, uint64_t in_range) {
+    uint64_t outside = access->lanes & ~in_range;
+    const Operand *result = &access->instruction->result;
+    uint32_t cleared = result->bits ? 0xffffu << result->shift : UINT32_MAX;
+    access->lanes &= in_range;
+    access_global(wave, access, base);
+    for (unsigned i = 0; outside && access->result && 4 * i < access->bytes; i++)
+        FOR_EACH_EIGHT(lane, wave->lanes) {
+            WORDS(access->result + i * wave->lanes + lane) &=
+                ~(expand_mask(outside, lane) & cleared);
+        }
+}
+
+static void access_word_by_word(Wave *wave, const Access *access, uint64_t base, uint32_t limit) {
+    for (unsigned i = 0; 4 * i < access->bytes; i++) {
+        Access word = *access;
+        word.bytes = 4;
+        if (word.result) word.result += i * wave->lanes;
+        if (word.data) word.data += i * wave->lanes;
+        access_in_range(wave, &word, base + 4 * i,
+                        lanes_within(wave, word.offsets, 4 * i + 4, limit));
+    }
+}
+
+INLINE void access_buffer(Wave *wave, Access *access) {
+    const Instruction *instruction = access->instruction;
+    const uint32_t *descriptor = &wave->scalars[instruction->base.index];
+    uint64_t base = join(descriptor[0], descriptor[1] & 0xffff);
+    uint32_t skipped = read_scalar(wave, &instruction->scalar_offset);
+    // Since GFX10 a field says how to check the range; 3 is by bytes, and 2 not at all.
+    unsigned check = wave->program->processor->generation == GFX9 ? 3 : descriptor[3] >> 28 & 3;
+    if (descriptor[3] & BUFFER_ADDS_LANE && !instruction->has_index) {
+        set_offsets(wave, access, (base + skipped) / wave->lanes + instruction->immediate);
+        access_scratch(wave, access);
+        return;
+    }
+    if (instruction->has_index || descriptor[1] >> 16 || check < 2)
+        fault(wave, instruction, "cannot be emulated: structured buffers are not implemented");
+    uint32_t size = descriptor[2], limit = size > skipped ? size - skipped : 0;
+    if (check == 2) limit = size ? UINT32_MAX : 0;
+    set_offsets(wave, access, instruction->immediate);
+    uint64_t in_range = lanes_within(wave, access->offsets, access->bytes, limit);
+    uint64_t outside = access->lanes & ~in_range;
+    if (outside && access->bytes > 4 && !is_atomic(access) &&
+        outside & lanes_within(wave, access->offsets, 4, limit))
+        access_word_by_word(wave, access, base + skipped, limit);
+    else
+        access_in_range(wave, access, base + skipped, in_range);
+}
+
+// Each lane's data go to the next place after M0, in slots of 4 or 16 bytes.
+static void forward_to_lds(Wave *wave, const Instruction *instruction, const uint32_t *loaded) {
+    Access access;
+    begin_access(wave, instruction, &access);
+    access.bytes = MAX(access.bytes, 4);
+    access.data = loaded;
+    uint32_t start = (wave->scalars[REGISTER_M0] & 0x3fffc) + instruction->immediate;
+    for (unsigned lane = 0; lane < wave->lanes; lane++)
+        access.offsets[lane] = start + lane * (access.bytes == 4 ? 4 : 16);
+    access_lds(wave, &access);
+}
+
+ACCELERATED(execute_memory, (Wave * wave, const Instruction *instruction), (wave, instruction)) {
+    Form form = instruction->operation->form;
+    Row loaded[2];
+    Access access;
+    begin_access(wave, instruction, &access);
+    if (instruction->to_lds) {
+        if (access.data) fault(wave, instruction, "cannot be emulated: only loads can go to LDS");
+        access.result = loaded->words;
+    }
+    if (form == FORM_LDS) {
+        set_offsets(wave, &access, instruction->immediate);
+        access_lds(wave, &access);
+    } else if (form == FORM_BUFFER) {
+        access_buffer(wave, &access);
+    } else if (form == FORM_SCRATCH) {
+        set_offsets(wave, &access, read_scalar(wave, &instruction->base) + instruction->immediate);
+        access_scratch(wave, &access);
+    } else if (instruction->base.place != ABSENT) {
+        set_offsets(wave, &access, 0);
+        access_global(wave, &access,
+                      read_scalar(wave, &instruction->base) + instruction->immediate);
+    } else {
+        access_by_pointers(wave, &access);
+    }
+    if (instruction->to_lds) forward_to_lds(wave, instruction, loaded->words);
+}
+
+ACCELERATED(execute_lds_pair, (Wave * wave, const Instruction *instruction), (wave, instruction)) {
+    unsigned bytes = instruction->operation->bytes;
+    Access accesses[2];
+    for (unsigned i = 0; i < 2; i++) {
+        unsigned elements = instruction->immediate >> 8 * i & 255;
+        begin_access(wave, instruction, &accesses[i]);
+        set_offsets(wave, &accesses[i], elements * instruction->operation->parameter * bytes);
+    }
+    if (accesses[1].data)
+        accesses[1].data = vector_register(wave, instruction->sources[2].index);
+    else
+        accesses[1].result += bytes / 4 * wave->lanes;
+    access_lds(wave, &accesses[0]);
+    access_lds(wave, &accesses[1]);
+}
+
+// Sixteen lanes load the rows of a matrix of 16 columns, and each ends up with one column.
+void execute_transposing_load(Wave *wave, const Instruction *instruction) {
+    if (active_lanes(wave) != wave->all_lanes)
+        fault(wave, instruction, "needs all lanes to be active");
+    execute_memory(wave, instruction);
+    uint32_t *words = vector_register(wave, instruction->result.index);
+    unsigned bits = instruction->operation->parameter, rows = 64 / bits, lanes = wave->lanes;
+    uint64_t loaded[MAX_LANES];
+    for (unsigned lane = 0; lane < lanes; lane++)
+        loaded[lane] = join(words[lane], words[lanes + lane]);
+    for (unsigned lane = 0; lane < lanes; lane++) {
+        uint64_t column = 0;
+        for (unsigned row = 0; row < rows; row++) {
+            unsigned at = (16 * row + lane % 16) * bits;
+            column |= (loaded[(lane & ~15u) + at / 64] >> at % 64 & low_bits(bits)) << row * bits;
+        }
+        words[lane] = column;
+        words[lanes + lane] = column >> 32;
+    }
+}
+
+void execute_scalar_load(Wave *wave, const Instruction *instruction) {
+    unsigned bytes = instruction->operation->bytes;
+    uint64_t base = read_scalar(wave, &instruction->base), inside = bytes;
+    uint64_t offset =
+        (uint32_t)read_scalar(wave, &instruction->scalar_offset) + (int64_t)instruction->immediate;
+    if (has_flag(instruction, DESCRIPTOR)) {
+        uint64_t size = wave->scalars[instruction->base.index + 2];
+        base &= low_bits(48);
+        inside = offset < size ? MIN(size - offset, bytes) & -(uint64_t)MIN(bytes, 4) : 0;
+    }
+    uint32_t words[16] = {0};
+    if (inside)
+        read_uniform(wave, instruction, (base + offset) & -(uint64_t)MIN(bytes, 4), inside, words);
+    if (has_flag(instruction, SIGN_EXTENDS)) words[0] = sign_extend(words[0], 8 * bytes);
+    memcpy(&wave->scalars[instruction->result.index], words, MAX(bytes, 4));
+}

@@ -1,0 +1,3 @@
+#include "lane_functions.h"
+
+#include "../isa/vector_convert.def"
