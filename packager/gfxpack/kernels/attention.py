@@ -30,7 +30,7 @@ from gfxpack.kernels.tiles.instruction import INNER, OUTER, Instruction, instruc
 from gfxpack.kernels.tiles.lds import LdsTile
 from gfxpack.kernels.tiles.pipeline import run_pipeline
 from gfxpack.kernels.tiles.product import Reader, WaveProduct, chunk_size, depth_run, depth_unit
-from gfxpack.kernels.tiles.supply import Supply
+from gfxpack.kernels.tiles.supply import Supply, copies_asynchronously
 from gfxpack.targets import Target
 
 Rows = dict[int, list[Value]]
@@ -115,7 +115,7 @@ def generate_attention(group: Group, target: Target, config: AttentionConfig) ->
             sums = mixing.accumulate(code, sums, v_tile.reader(stage), read_weights, config.keys)
             return [*peaks.values(), *totals.values(), *sums]
 
-        copying = target.async_copy
+        copying = copies_asynchronously(target, config.stages)
         arriving = Supply(body, q, q_tile, lambda _: (g, top, 0), copying).start(0, 0)
         supplies = [
             Supply(body, k, k_tile, lambda step: (g, step * config.keys, 0), copying),

@@ -20,7 +20,7 @@ from gfxpack.kernels.tiles.instruction import INNER, OUTER, Instruction, count, 
 from gfxpack.kernels.tiles.lds import LdsTile
 from gfxpack.kernels.tiles.pipeline import run_pipeline
 from gfxpack.kernels.tiles.product import WaveProduct
-from gfxpack.kernels.tiles.supply import Supply
+from gfxpack.kernels.tiles.supply import Supply, copies_asynchronously
 from gfxpack.targets import Target
 
 _LONGEST_RUN = 8
@@ -40,6 +40,10 @@ class ContractionConfig:
     stages: int
     band: int = 1
     """How many rows of tiles neighbouring blocks share, so that they meet in the cache."""
+    swizzle: bool = True
+    """Whether LDS addresses are permuted, at an instruction or two, to avoid bank conflicts."""
+    width: int = _LONGEST_RUN
+    """The most neighbouring results that a thread stores at once."""
 
     @property
     def waves(self) -> int:
@@ -57,10 +61,12 @@ class ContractionConfig:
         return self.waves_k * self.m * row if self.waves_k > 1 else 0
 
 
-def wave_product(instruction: Instruction, inner: int, outer: int) -> WaveProduct:
+def wave_product(
+    instruction: Instruction, inner: int, outer: int, width: int = _LONGEST_RUN
+) -> WaveProduct:
     """The product whose lanes hold the longest runs of results that one store can take."""
     per_lane = inner // count(instruction.accumulator.lane, INNER)
-    return WaveProduct(instruction, inner, outer, math.gcd(per_lane, _LONGEST_RUN))
+    return WaveProduct(instruction, inner, outer, math.gcd(per_lane, width))
 
 
 def generate_contraction(group: Group, target: Target, config: ContractionConfig) -> Generated:
@@ -70,9 +76,12 @@ def generate_contraction(group: Group, target: Target, config: ContractionConfig
     instruction = instruction_for(target, group.anchor.op.operand_type)
     code = Thread(config.waves * target.wave_size, target.wave_size, group.symbols)
     body = Body(code, group)
-    product = wave_product(instruction, config.n // config.waves_n, config.m // config.waves_m)
-    a_tile = LdsTile(code, target, product, OUTER, (config.m, config.k), config.stages)
-    b_tile = LdsTile(code, target, product, INNER, (config.n, config.k), config.stages)
+    share = config.n // config.waves_n, config.m // config.waves_m
+    product = wave_product(instruction, *share, config.width)
+    a_tile, b_tile = (
+        LdsTile(code, target, product, axis, (rows, config.k), config.stages, config.swizzle)
+        for axis, rows in ((OUTER, config.m), (INNER, config.n))
+    )
     wave_k, wave_m, wave_n = unravel(code.wave, (config.waves_k, config.waves_m, config.waves_n))
     wave_row, wave_column = wave_m * product.outer, wave_n * product.inner
     depth = config.k // config.waves_k
@@ -102,9 +111,10 @@ def generate_contraction(group: Group, target: Target, config: ContractionConfig
             runs = _shares(code, config, zeros[0]) if config.waves_k > 1 else held(zeros)
             prefetch_operands(body, placed(runs))
 
+        copying = copies_asynchronously(target, config.stages)
         supplies = [
-            Supply(body, a, a_tile, lambda step: (g, top, step * config.k), target.async_copy),
-            Supply(body, b, b_tile, lambda step: (g, left, step * config.k), target.async_copy),
+            Supply(body, a, a_tile, lambda step: (g, top, step * config.k), copying),
+            Supply(body, b, b_tile, lambda step: (g, left, step * config.k), copying),
         ]
         steps = ix.ceil_div(a.shape[2], config.k)
         zeros = product.zeros(code)
@@ -129,7 +139,7 @@ def _tile_of(block: Size, tiles: Shape, band: int) -> Index:
 def _shares(code: Thread, config: ContractionConfig, like: Value) -> list[Run]:
     """The runs of the block's tile that this thread finishes when waves split the depth."""
     per_thread = max(config.m * config.n // code.threads, 1)
-    width = min(math.gcd(config.n, _LONGEST_RUN), 1 << per_thread.bit_length() - 1)
+    width = min(math.gcd(config.n, config.width), 1 << per_thread.bit_length() - 1)
     across, runs = config.n // width, []
     for first in range(0, config.m * across, code.threads):
         number = code.clamped(code.id + first, config.m * across)

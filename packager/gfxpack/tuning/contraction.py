@@ -31,6 +31,7 @@ from gfxpack.tuning.machine import (
 
 _MOST_WAVES = 8
 _MOST_UNROLLED_PRODUCTS = 512  # In one step. More would cost build time and instruction cache.
+_MOST_RESULTS = 64 * 64  # Of a wave.
 _BAND = 8
 
 
@@ -39,7 +40,7 @@ def rank_contraction(group: Group, target: Target, count: int | None) -> list[Ca
     assert isinstance(group.anchor.op, Contract)
     instruction = instruction_for(target, group.anchor.op.operand_type)
     configs, table = _all_configs(target, instruction)
-    m, n, k, waves_m, waves_n, waves_k, stages, _, lds_bytes = table.T
+    m, n, k, waves_m, waves_n, waves_k, stages, *_, lds_bytes = table.T
     groups, rows, columns = map(ix.high, group.space)
     size, issue = instruction.operand_type.itemsize, target.costs.vector
     waves = waves_m * waves_n * waves_k
@@ -102,9 +103,8 @@ def _all_configs(
 ) -> tuple[list[ContractionConfig], Numbers]:
     inner, outer, k = instruction.shape
     if instruction.is_matrix:
-        columns, rows = (
-            [n for n in (8, 16, 24, 32, 48, 64) if n % unit == 0] for unit in (inner, outer)
-        )
+        columns = [n for n in (8, 16, 24, 32, 48, 64) if n % inner == 0]
+        rows = [n for n in (16, 32, 48, 64, 80, 112) if n % outer == 0]
         depths = [depth_unit(instruction) * n for n in (1, 2, 4)]
     else:
         columns, rows = ([unit * n for n in (2, 4, 8)] for unit in (inner, outer))
@@ -114,6 +114,7 @@ def _all_configs(
             wave_m * waves_m, wave_n * waves_n, depth * waves_k, waves_m, waves_n, waves_k, stages
         )
         for wave_m, wave_n, depth in product(rows, columns, depths)
+        if wave_m * wave_n <= _MOST_RESULTS
         if wave_m // outer * (wave_n // inner) * (depth // k) <= _MOST_UNROLLED_PRODUCTS
         for waves_m, waves_n, waves_k in product((1, 2, 4), (1, 2, 4), (1, 2, 4, 8))
         if waves_m * waves_n * waves_k <= _MOST_WAVES

@@ -29,6 +29,7 @@ class LdsTile:
         axis: str,
         shape: tuple[int, int],
         stages: int = 1,
+        swizzled: bool = True,
     ) -> None:
         self.code, self.product, self.axis = code, product, axis
         self.rows, self.depth = shape
@@ -39,7 +40,7 @@ class LdsTile:
         # Long rows are cut into slabs of one line of banks, so that every stride is a power of two.
         self.slab = math.gcd(self.depth, line // self.dtype.itemsize)
         steps = (self._linear(*self._named_by(lanes)) for lanes in target.lds_phase)
-        self.swizzle = _swizzle([ix.low(step) for step in steps], line)
+        self.swizzle = _swizzle([ix.low(step) for step in steps], line) if swizzled else []
 
     def reader(self, stage: Size, row: Size = 0, k: Size = 0) -> Reader:
         """Reads for a wave whose share of the tile starts at `row` and `k`."""

@@ -15,6 +15,7 @@ from gfxpack.kernels.body.arithmetic import cast
 from gfxpack.kernels.body.memory import find_lanes
 from gfxpack.kernels.code.ir import Value
 from gfxpack.kernels.tiles.lds import LdsTile
+from gfxpack.targets import Target
 
 Origin = Callable[[Size], tuple[Size, Size, Size]]
 """Where in the `[G, rows, K]` operand the tile of a given step starts."""
@@ -104,6 +105,11 @@ class Supply:
         with code.when(store.condition):
             code.effect("copy_async16", store.address, source, valid)
         return True
+
+
+def copies_asynchronously(target: Target, stages: int) -> bool:
+    """With a single stage, the next tile must wait in registers while this one is read."""
+    return target.async_copy and stages > 1
 
 
 def _is_contiguous(operand: Tensor, axis: int, width: int) -> bool:

@@ -1,0 +1,34 @@
+"""Any configuration that the tuner may offer must give the same results, not just the best."""
+
+import random
+
+import pytest
+
+from gfxpack import tuning
+from gfxpack.ir import ops
+from gfxpack.selection import choice
+from support.graphs import f16, f32, graph, layer_norm, relu, softmax
+from support.networks import conv
+
+SUBJECTS = {
+    "convolution": graph(lambda x: relu(conv(x, 40, 3)), f32[1, 24, 9, 10]),
+    "product": graph(lambda a, b: ops.matmul(a, b.transpose((1, 0))), f16[70, 600], f16[72, 600]),
+    "attention": graph(
+        lambda q, k, v: ops.matmul(softmax(ops.matmul(q, k.transpose((0, 2, 1))) / 8), v),
+        f16[1, 40, 64],
+        f16[1, 150, 64],
+        f16[1, 150, 64],
+    ),
+    "norm": graph(layer_norm, f32[11, 200]),
+    "depthwise": graph(lambda x: conv(x.transpose((0, 3, 1, 2)), 16, 3, 1, 16), f32[1, 5, 28, 16]),
+}
+
+
+@pytest.mark.parametrize("name", SUBJECTS)
+def test_configurations_drawn_at_random(executor, monkeypatch, name):
+    draw = random.Random(name + executor.target.name)
+    monkeypatch.setattr(
+        choice, "rank", lambda group, target: [draw.choice(tuning.rank(group, target, 400))]
+    )
+    for _ in range(3 if executor.device.startswith("emu") else 30):
+        executor.check(SUBJECTS[name], precision="fp16")
