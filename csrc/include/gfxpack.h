@@ -24,6 +24,7 @@ extern "C" {
 enum {
     GFXPACK_FORMAT_VERSION = 1, /* The newest bundle format that this runtime reads. */
     GFXPACK_MAX_RANK = 16,
+    GFXPACK_SIGNATURE_BYTES = 64,
     GFXPACK_ALIGNMENT = 256 /* Of tensors that the caller keeps in device memory. */
 };
 
@@ -37,14 +38,15 @@ typedef enum gfxpack_status {
     GFXPACK_NO_PROGRAM = 6,   /* The bundle was not built for the device. */
     GFXPACK_BAD_TENSOR = 7,   /* A type, shape or value is not one that the model takes. */
     GFXPACK_OUT_OF_MEMORY = 8,
-    GFXPACK_DEVICE_FAILED = 9
+    GFXPACK_DEVICE_FAILED = 9,
+    GFXPACK_UNTRUSTED = 10 /* The `verify` option accepted none of the bundle's signatures. */
 } gfxpack_status;
 
 typedef struct gfxpack_error {
     char message[2048]; /* One sentence, in UTF-8. */
 } gfxpack_error;
 
-/* Numbered as in ONNX. */
+/* Numbered as in ONNX. A type of fewer than 8 bits takes the low bits of a byte. */
 typedef enum gfxpack_dtype {
     GFXPACK_FLOAT32 = 1,
     GFXPACK_UINT8 = 2,
@@ -62,7 +64,13 @@ typedef enum gfxpack_dtype {
     GFXPACK_FLOAT8_E4M3FN = 17,
     GFXPACK_FLOAT8_E4M3FNUZ = 18,
     GFXPACK_FLOAT8_E5M2 = 19,
-    GFXPACK_FLOAT8_E5M2FNUZ = 20
+    GFXPACK_FLOAT8_E5M2FNUZ = 20,
+    GFXPACK_UINT4 = 21,
+    GFXPACK_INT4 = 22,
+    GFXPACK_FLOAT4_E2M1FN = 23,
+    GFXPACK_FLOAT8_E8M0FNU = 24,
+    GFXPACK_UINT2 = 25,
+    GFXPACK_INT2 = 26
 } gfxpack_dtype;
 
 /* NumPy's name for a type, or NULL if there is no such type. */
@@ -78,12 +86,18 @@ typedef struct gfxpack_model gfxpack_model;
 typedef int (*gfxpack_decompress)(void *user, void *destination, size_t destination_bytes,
                                   const void *source, size_t source_bytes);
 
+/* Returns 0 only if `signature`, of GFXPACK_SIGNATURE_BYTES, is a trusted key's Ed25519 signature
+ * of the message. It is called for each of a bundle's signatures, until it accepts one. */
+typedef int (*gfxpack_verify)(void *user, const uint8_t *message, size_t message_bytes,
+                              const uint8_t *signature);
+
 /* Zero is every field's default. Later versions add fields at the end. */
 typedef struct gfxpack_options {
     size_t struct_size;            /* Set this to sizeof(gfxpack_options). */
     const char *device;            /* "auto", "hip[:N]", "cuda[:N]" or "emu[:PROCESSOR]". */
     const char *driver_library;    /* Opened in place of the device's usual library. */
     gfxpack_decompress decompress; /* By default, the system's libzstd. */
+    gfxpack_verify verify;         /* If set, the bundle must be signed. */
     void *user;                    /* Passed to callbacks. */
     uint32_t plain_launches;       /* Nonzero launches kernels one by one, not as a graph. */
 } gfxpack_options;
@@ -91,7 +105,7 @@ typedef struct gfxpack_options {
 /* Checks the whole bundle, and puts its weights and code on a device. `options` may be NULL. */
 GFXPACK_API gfxpack_status gfxpack_load(const char *path, const gfxpack_options *options,
                                         gfxpack_model **model, gfxpack_error *error);
-/* The model's memory is freed once its contexts have been destroyed too. NULL is ignored. */
+/* The model's memory is freed once its contexts and allocations have gone too. NULL is ignored. */
 GFXPACK_API void gfxpack_unload(gfxpack_model *model);
 
 /* ---- Describing. These structures belong to the model; later versions may extend them. ---- */
@@ -100,6 +114,8 @@ typedef struct gfxpack_device_info {
     char device[80]; /* As gfxpack_options.device would name it: "hip:0". */
     char target[64]; /* "gfx1151" */
     char name[256];  /* The product's name. */
+    int32_t ordinal;
+    uint32_t is_integrated; /* Whether it shares the host's memory. */
 } gfxpack_device_info;
 
 typedef struct gfxpack_dimension_info {
@@ -128,15 +144,32 @@ GFXPACK_API const gfxpack_tensor_info *gfxpack_entry_input(const gfxpack_entry *
                                                            size_t index);
 GFXPACK_API const gfxpack_tensor_info *gfxpack_entry_output(const gfxpack_entry *entry,
                                                             size_t index);
+GFXPACK_API const gfxpack_tensor_info *gfxpack_entry_state(const gfxpack_entry *entry,
+                                                           size_t index);
 GFXPACK_API const gfxpack_dimension_info *gfxpack_entry_dimension(const gfxpack_entry *entry,
                                                                   size_t index);
 
-/* ---- Running ---- */
+/* ---- Memory ---- */
 
+/* Where kernels use a tensor in place, it must be aligned, and must not overlap an output. */
 typedef enum gfxpack_memory {
-    GFXPACK_HOST = 0,  /* The run copies the data to or from the device. */
-    GFXPACK_DEVICE = 1 /* Kernels use the data where it is. It must not overlap an output. */
+    GFXPACK_HOST = 0,   /* The run copies the data to or from the device. */
+    GFXPACK_DEVICE = 1, /* Kernels use it in place. */
+    GFXPACK_PINNED = 2 /* Host memory that an integrated GPU uses in place, and others copy fast. */
 } gfxpack_memory;
+
+/* Allocates GFXPACK_DEVICE or GFXPACK_PINNED memory for the model's device. */
+GFXPACK_API gfxpack_status gfxpack_allocate(gfxpack_model *model, gfxpack_memory memory,
+                                            uint64_t bytes, void **data, gfxpack_error *error);
+/* NULL data is ignored. */
+GFXPACK_API void gfxpack_free(gfxpack_model *model, gfxpack_memory memory, void *data);
+/* These copy to and from device memory, and wait for that. They do not wait for runs. */
+GFXPACK_API gfxpack_status gfxpack_upload(const gfxpack_model *model, void *to, const void *from,
+                                          uint64_t bytes, gfxpack_error *error);
+GFXPACK_API gfxpack_status gfxpack_download(const gfxpack_model *model, void *to, const void *from,
+                                            uint64_t bytes, gfxpack_error *error);
+
+/* ---- Running ---- */
 
 /* Dense and row-major. */
 typedef struct gfxpack_tensor {
@@ -155,19 +188,38 @@ GFXPACK_API gfxpack_status gfxpack_context_create(gfxpack_model *model, gfxpack_
 /* NULL is ignored. */
 GFXPACK_API void gfxpack_context_destroy(gfxpack_context *context);
 
+/* Waits for any run, and puts the state back to how it began. */
+GFXPACK_API void gfxpack_context_reset(gfxpack_context *context);
+
 /* Checks the inputs' types and shapes, and sets each output's dtype, rank, shape and bytes to
- * what a run on them has to have room for. No data is touched. */
-GFXPACK_API gfxpack_status gfxpack_describe_outputs(const gfxpack_entry *entry,
+ * what the next run on them needs room for. A size that the data decides is -1, and `bytes` is
+ * then the most that it can take. No data is touched. */
+GFXPACK_API gfxpack_status gfxpack_describe_outputs(gfxpack_context *context,
+                                                    const gfxpack_entry *entry,
                                                     const gfxpack_tensor *inputs,
                                                     size_t input_count, gfxpack_tensor *outputs,
                                                     size_t output_count, gfxpack_error *error);
 
 /* Runs an entry point and waits for it. Tensors are in the entry point's order. The caller sets
- * each output's data, bytes and memory; the run sets its dtype, rank and shape. */
+ * each output's data, bytes and memory; the run sets its dtype, rank and shape. A run that fails
+ * leaves the state as it was. */
 GFXPACK_API gfxpack_status gfxpack_run(gfxpack_context *context, const gfxpack_entry *entry,
                                        const gfxpack_tensor *inputs, size_t input_count,
                                        gfxpack_tensor *outputs, size_t output_count,
                                        gfxpack_error *error);
+
+/* Like gfxpack_run, but enqueues the work on the caller's hipStream_t or CUstream, which may be
+ * NULL, and returns. The tensors' data must stay valid until gfxpack_wait.
+ *
+ * Several runs may be submitted before one wait. Submitting waits for the earlier ones, and reports
+ * their failure, if they have state, copy a tensor, or differ in stream or program. It also waits
+ * while it captures a graph, and wherever the data decides a size or a branch. */
+GFXPACK_API gfxpack_status gfxpack_submit(gfxpack_context *context, const gfxpack_entry *entry,
+                                          const gfxpack_tensor *inputs, size_t input_count,
+                                          gfxpack_tensor *outputs, size_t output_count,
+                                          void *stream, gfxpack_error *error);
+/* Waits for the submitted runs, completes outputs that are on the host, and reports a failure. */
+GFXPACK_API gfxpack_status gfxpack_wait(gfxpack_context *context, gfxpack_error *error);
 
 #ifdef __cplusplus
 }

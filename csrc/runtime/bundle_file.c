@@ -10,6 +10,7 @@
 enum { MAX_HEADER_BYTES = 16 << 10, BLOB_HEAD_BYTES = 5, MSGPACK_NIL = 0xc0, MSGPACK_BIN32 = 0xc6 };
 
 static const char MAGIC[] = "\xa7gfxpack";
+static const char SIGNED_PREFIX[] = "gfxpack manifest ";
 static const char LFS_POINTER[] = "version https://git-lfs";
 
 gfxpack_status bundle_file_damaged(const bundle_file *bundle, const char *how,
@@ -45,9 +46,35 @@ static gfxpack_status check_magic(const bundle_file *bundle, const uint8_t *head
     return bytes > strlen(MAGIC) ? GFXPACK_OK : truncated(bundle, strlen(MAGIC) + 1, error);
 }
 
+static bool is_list_of_signatures(packed list) {
+    bool is_valid = list.type == PACKED_ARRAY;
+    while (is_valid && list.length) {
+        packed item = packed_next(&list);
+        is_valid = item.type == PACKED_BINARY && item.length == GFXPACK_SIGNATURE_BYTES;
+    }
+    return is_valid;
+}
+
+static gfxpack_status check_signatures(const bundle_file *bundle, packed signatures,
+                                       const uint8_t *sha256, const gfxpack_options *options,
+                                       gfxpack_error *error) {
+    uint8_t message[sizeof SIGNED_PREFIX - 1 + SHA256_BYTES];
+    memcpy(message, SIGNED_PREFIX, sizeof SIGNED_PREFIX - 1);
+    memcpy(message + sizeof SIGNED_PREFIX - 1, sha256, SHA256_BYTES);
+    if (signatures.length == 0)
+        return error_set(error, GFXPACK_UNTRUSTED, "'%s' is not signed; 'gfxpack sign' signs it.",
+                         bundle->path);
+    while (signatures.length)
+        if (!options->verify(options->user, message, sizeof message, packed_next(&signatures).body))
+            return GFXPACK_OK;
+    return error_set(error, GFXPACK_UNTRUSTED,
+                     "'%s' is not signed by a trusted key, or was altered after it was signed.",
+                     bundle->path);
+}
+
 /* Reads the magic, the version and the seal, and stops at the manifest. */
-static gfxpack_status read_header(bundle_file *bundle, uint8_t sha256[SHA256_BYTES],
-                                  gfxpack_error *error) {
+static gfxpack_status read_header(bundle_file *bundle, const gfxpack_options *options,
+                                  uint8_t sha256[SHA256_BYTES], gfxpack_error *error) {
     uint8_t header[MAX_HEADER_BYTES];
     size_t bytes = bundle->bytes < sizeof header ? (size_t)bundle->bytes : sizeof header;
     TRY(read_exactly(bundle, header, bytes, error));
@@ -65,15 +92,18 @@ static gfxpack_status read_header(bundle_file *bundle, uint8_t sha256[SHA256_BYT
     packed seal = packed_read(packed_end(version), header + bytes);
     packed length = packed_field(seal, "manifest_bytes");
     packed digest = packed_field(seal, "manifest_sha256");
+    packed signatures = packed_field(seal, "signatures");
     const uint8_t *end = packed_end(seal);
     if (!end || length.type != PACKED_INTEGER || length.integer < 1 ||
-        digest.type != PACKED_BINARY || digest.length != SHA256_BYTES)
+        digest.type != PACKED_BINARY || digest.length != SHA256_BYTES ||
+        !is_list_of_signatures(signatures))
         return bundle_file_damaged(bundle, "its header is truncated or unreadable", error);
     if (length.integer > MAX_MANIFEST_BYTES)
         return error_set(error, GFXPACK_BAD_BUNDLE,
                          "'%s' is past a limit: its manifest is larger than %d MiB.", bundle->path,
                          MAX_MANIFEST_BYTES >> 20);
 
+    if (options->verify) TRY(check_signatures(bundle, signatures, digest.body, options, error));
     memcpy(sha256, digest.body, SHA256_BYTES);
     bundle->manifest_bytes = (size_t)length.integer;
     bundle->position = (uint64_t)(end - header);
@@ -102,12 +132,13 @@ static gfxpack_status prepare_for_blobs(bundle_file *bundle, const manifest *con
     return bundle->stored ? GFXPACK_OK : error_no_memory(error);
 }
 
-gfxpack_status bundle_file_open(bundle_file *bundle, const char *path, manifest *contents,
+gfxpack_status bundle_file_open(bundle_file *bundle, const char *path,
+                                const gfxpack_options *options, manifest *contents,
                                 gfxpack_error *error) {
     uint8_t sha256[SHA256_BYTES];
     bundle->path = path;
     TRY(file_open(path, &bundle->file, &bundle->bytes, error));
-    TRY(read_header(bundle, sha256, error));
+    TRY(read_header(bundle, options, sha256, error));
 
     size_t bytes = bundle->manifest_bytes;
     if (bundle->position + bytes > bundle->bytes)
@@ -146,16 +177,18 @@ void bundle_file_close(bundle_file *bundle) {
     free(bundle->stored);
 }
 
-gfxpack_status gfxpack_tools_read_manifest(const char *path, void **data, size_t *bytes,
-                                           gfxpack_error *error) {
+gfxpack_status gfxpack_tools_check_file(const char *path, gfxpack_tools_layout *layout,
+                                        gfxpack_error *error) {
     bundle_file bundle = {0};
     manifest contents = {0};
-    gfxpack_status status = bundle_file_open(&bundle, path, &contents, error);
+    gfxpack_status status =
+        bundle_file_open(&bundle, path, &(gfxpack_options){0}, &contents, error);
+    layout->header_bytes = bundle.position - bundle.manifest_bytes;
     for (size_t i = 0; i < contents.blob_count && !status; i++)
         status = bundle_file_read_blob(&bundle, &contents, i, error);
     if (!status) {
-        *data = bundle.manifest_data;
-        *bytes = bundle.manifest_bytes;
+        layout->manifest = bundle.manifest_data;
+        layout->manifest_bytes = bundle.manifest_bytes;
         bundle.manifest_data = NULL;
     }
     bundle_file_close(&bundle);

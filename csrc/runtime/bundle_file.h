@@ -16,7 +16,8 @@ typedef struct {
 } bundle_file;
 
 /* Reads up to the first blob. Both structures start zeroed, and need freeing even on failure. */
-gfxpack_status bundle_file_open(bundle_file *bundle, const char *path, manifest *contents,
+gfxpack_status bundle_file_open(bundle_file *bundle, const char *path,
+                                const gfxpack_options *options, manifest *contents,
                                 gfxpack_error *error);
 /* Reads the next blob, whose index that must be, into `stored`. */
 gfxpack_status bundle_file_read_blob(bundle_file *bundle, const manifest *contents, size_t index,

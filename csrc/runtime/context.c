@@ -1,6 +1,7 @@
 #include "context.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static size_t event_count(const gfxpack_context *context) {
     const context_needs *needs = &context->model->needs;
@@ -29,26 +30,34 @@ void context_destroy_streams(gfxpack_context *context) {
     }
 }
 
-void context_drain(gfxpack_context *context) {
+void context_abandon(gfxpack_context *context) {
+    if (context->is_on_callers_stream) context->gpu->synchronize(context->callers_stream);
     for (size_t i = 0; i < MAX_STREAMS; i++)
         if (context->streams[i]) context->gpu->synchronize(context->streams[i]);
+    memset(context->block_words, -1, sizeof context->block_words);
+    context->is_pending = context->is_on_callers_stream = context->has_succeeded = false;
+}
+
+static bool allocate_tables(gfxpack_context *context) {
+    const manifest *contents = &context->model->contents;
+    const context_needs *needs = &context->model->needs;
+#define ALLOCATE(table, count) (context->table = calloc((count) + 1, sizeof *context->table))
+    return ALLOCATE(events, event_count(context)) && ALLOCATE(ports, contents->port_count) &&
+           ALLOCATE(states, contents->state_count) &&
+           ALLOCATE(state_shapes, contents->state_count) && ALLOCATE(addresses, needs->tensors) &&
+           ALLOCATE(rooms, needs->tensors) && ALLOCATE(transfers, needs->tensors) &&
+           ALLOCATE(extents, needs->steps) && graph_cache_create(context);
 }
 
 static gfxpack_status acquire_resources(gfxpack_context *context, gfxpack_error *error) {
     const driver *gpu = context->gpu;
     const context_needs *needs = &context->model->needs;
-    context->events = calloc(event_count(context) + 1, sizeof(void *));
-    context->tensor_buffers = calloc(context->model->contents.tensor_count + 1, sizeof(void *));
-    context->tensor_bytes = calloc(needs->tensors + 1, sizeof(uint64_t));
-    if (!context->events || !context->tensor_buffers || !context->tensor_bytes ||
-        !schedule_allocate(&context->current, needs))
-        return error_no_memory(error);
+    if (!allocate_tables(context)) return error_no_memory(error);
 
     void *pinned;
     TRY(driver_make_current(gpu, error));
-    TRY(driver_check(gpu, gpu->allocate_pinned(&pinned, needs->block_bytes, 0), error,
-                     "allocating pinned memory"));
-    context->host_block = pinned;
+    TRY(driver_allocate_pinned(gpu, &pinned, sizeof(readback), "sizes", error));
+    context->read = pinned;
     TRY(driver_allocate(gpu, &context->block, needs->block_bytes, "sizes", error));
     TRY(driver_allocate(gpu, &context->arena, needs->arena_bytes, "the arena", error));
     return context_create_streams(context, error);
@@ -64,7 +73,7 @@ gfxpack_status gfxpack_context_create(gfxpack_model *model, gfxpack_context **re
     atomic_fetch_add(&model->references, 1);
     context->model = model;
     context->gpu = &model->gpu;
-    context->graphs.is_enabled = model->uses_graphs;
+    memset(context->block_words, -1, sizeof context->block_words);
 
     gfxpack_status status = acquire_resources(context, error);
     if (status)
@@ -74,21 +83,34 @@ gfxpack_status gfxpack_context_create(gfxpack_model *model, gfxpack_context **re
     return status;
 }
 
-void gfxpack_context_destroy(gfxpack_context *context) {
-    if (!context) return;
+static void release_memory(gfxpack_context *context) {
     const driver *gpu = context->gpu;
-    driver_make_current(gpu, NULL);
-    graph_cache_clear(context);
-    context_destroy_streams(context);
-    for (size_t i = 0; context->tensor_buffers && i < context->model->contents.tensor_count; i++)
-        if (context->tensor_buffers[i]) gpu->release(context->tensor_buffers[i]);
+    const manifest *contents = &context->model->contents;
+    for (size_t i = 0; context->ports && i < contents->port_count; i++) {
+        if (context->ports[i].device) gpu->release(context->ports[i].device);
+        if (context->ports[i].pinned) gpu->release_pinned(context->ports[i].pinned);
+    }
+    for (size_t i = 0; context->states && i < contents->state_count; i++) {
+        const state_memory *memory = &context->states[i];
+        if (memory->current) gpu->release(memory->current);
+        if (memory->next && memory->next != memory->current) gpu->release(memory->next);
+    }
     if (context->arena) gpu->release(context->arena);
     if (context->block) gpu->release(context->block);
-    if (context->host_block) gpu->release_pinned(context->host_block);
-    schedule_free(&context->current);
-    free(context->events);
-    free(context->tensor_buffers);
-    free(context->tensor_bytes);
+    if (context->read) gpu->release_pinned(context->read);
+}
+
+void gfxpack_context_destroy(gfxpack_context *context) {
+    if (!context) return;
+    driver_make_current(context->gpu, NULL);
+    if (context->is_pending) context_abandon(context);
+    graph_cache_destroy(context);
+    context_destroy_streams(context);
+    release_memory(context);
+    void *tables[] = {context->events,    context->ports, context->states,    context->state_shapes,
+                      context->addresses, context->rooms, context->transfers, context->extents};
+    for (size_t i = 0; i < COUNT_OF(tables); i++)
+        free(tables[i]);
     gfxpack_unload(context->model);
     free(context);
 }

@@ -87,6 +87,11 @@ size_t index_field(decoder *in, packed map, const char *key, size_t count) {
     return decode_index(in, packed_field(map, key), key, count);
 }
 
+bool boolean_field(decoder *in, packed map, const char *key) {
+    packed value = packed_field(map, key);
+    return decoder_require(in, value.type == PACKED_BOOLEAN, key) && value.integer;
+}
+
 const char *string_field(decoder *in, packed map, const char *key) {
     return decode_string(in, packed_field(map, key), key);
 }

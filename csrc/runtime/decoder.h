@@ -35,6 +35,7 @@ packed decode_array(decoder *in, packed value, const char *what, size_t max_leng
 /* The same for a field of a map. */
 int64_t integer_field(decoder *in, packed map, const char *key, int64_t low, int64_t high);
 size_t index_field(decoder *in, packed map, const char *key, size_t count);
+bool boolean_field(decoder *in, packed map, const char *key);
 const char *string_field(decoder *in, packed map, const char *key);
 packed array_field(decoder *in, packed map, const char *key, size_t max_length);
 

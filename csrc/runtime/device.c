@@ -37,7 +37,7 @@ gfxpack_status device_parse(const char *name, device_request *request, gfxpack_e
 
 static gfxpack_status describe(const driver *gpu, int ordinal, gfxpack_device_info *info,
                                gfxpack_error *error) {
-    gfxpack_device_info found = {0};
+    gfxpack_device_info found = {.ordinal = ordinal};
     TRY(driver_check(gpu, gpu->kind->describe(gpu, ordinal, &found), error, "querying GPU %d",
                      ordinal));
     *info = found;
@@ -49,7 +49,6 @@ static gfxpack_status describe(const driver *gpu, int ordinal, gfxpack_device_in
 }
 
 static gfxpack_status try_device(driver *gpu, int ordinal, gfxpack_error *error) {
-    gpu->ordinal = ordinal;
     return describe(gpu, ordinal, &gpu->info, error);
 }
 

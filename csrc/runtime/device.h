@@ -14,7 +14,7 @@ typedef struct {
 
 gfxpack_status device_parse(const char *name, device_request *request, gfxpack_error *error);
 
-/* Opens `gpu`, and sets its ordinal and info. */
+/* Opens `gpu`, and sets its info. */
 gfxpack_status device_choose(const device_request *request, const char *path,
                              const manifest *contents, driver *gpu, gfxpack_error *error);
 

@@ -82,6 +82,23 @@ gfxpack_status driver_allocate(const driver *gpu, void **memory, uint64_t bytes,
     return driver_check(gpu, result, error, "allocating %" PRIu64 " bytes for %s", bytes, purpose);
 }
 
+gfxpack_status driver_allocate_pinned(const driver *gpu, void **memory, uint64_t bytes,
+                                      const char *purpose, gfxpack_error *error) {
+    unsigned flags = gpu->info.is_integrated ? gpu->kind->shared_flags : 0;
+    int result = gpu->allocate_pinned(memory, bytes ? (size_t)bytes : 1, flags);
+    if (result) *memory = NULL;
+    return driver_check(gpu, result, error, "pinning %" PRIu64 " bytes for %s", bytes, purpose);
+}
+
+gfxpack_status driver_load_module(const driver *gpu, void **module, const void *image,
+                                  const char *symbol, gfxpack_error *error) {
+    gfxpack_error log = {0};
+    int result = gpu->kind->load_module(gpu, module, image, &log);
+    gfxpack_status status = driver_check(gpu, result, error, "loading kernel '%s'", symbol);
+    if (status && log.message[0]) error_append(error, "\n  %s", log.message);
+    return status;
+}
+
 gfxpack_status driver_create_stream(const driver *gpu, void **stream, gfxpack_error *error) {
     int result = gpu->create_stream(stream, DRIVER_STREAM_NON_BLOCKING);
     if (result) *stream = NULL;

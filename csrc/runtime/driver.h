@@ -18,13 +18,15 @@ typedef struct {
     bool has_cuda_names;
     bool is_emulator;
     uintptr_t launch_end;
+    unsigned shared_flags; /* For pinned memory that an integrated GPU should cache. */
     void (*bind)(driver *gpu);
     const char *(*error_string)(const driver *gpu, int result);
     int (*describe)(const driver *gpu, int ordinal, gfxpack_device_info *info);
-    int (*attach)(driver *gpu); /* These two may be NULL. */
-    void (*detach)(driver *gpu);
+    int (*attach)(driver *gpu);
+    void (*detach)(driver *gpu); /* Or NULL. */
     int (*make_current)(const driver *gpu);
     bool (*is_code_object)(const uint8_t *image, size_t bytes);
+    int (*load_module)(const driver *gpu, void **module, const void *image, gfxpack_error *log);
     int (*allow_dynamic_lds)(const driver *gpu, void *function, uint32_t bytes); /* Or NULL. */
 } driver_kind;
 
@@ -39,8 +41,9 @@ struct driver {
     const char *missing_call;
     bool has_graphs;
     int device_count;
-    int ordinal; /* The chosen device. */
-    gfxpack_device_info info;
+    gfxpack_device_info info;            /* Of the chosen device. */
+    int (*push_range)(const char *name); /* The profiler's markers, or NULL. */
+    int (*pop_range)(void);
 
     REQUIRED_CALLS(DECLARE_SHARED_CALL)
     GRAPH_CALLS(DECLARE_SHARED_CALL)
@@ -71,8 +74,20 @@ gfxpack_status driver_make_current(const driver *gpu, gfxpack_error *error);
 /* Gives even an empty buffer an address. `*memory` is NULL after a failure. */
 gfxpack_status driver_allocate(const driver *gpu, void **memory, uint64_t bytes,
                                const char *purpose, gfxpack_error *error);
+gfxpack_status driver_allocate_pinned(const driver *gpu, void **memory, uint64_t bytes,
+                                      const char *purpose, gfxpack_error *error);
+gfxpack_status driver_load_module(const driver *gpu, void **module, const void *image,
+                                  const char *symbol, gfxpack_error *error);
 gfxpack_status driver_create_stream(const driver *gpu, void **stream, gfxpack_error *error);
 gfxpack_status driver_create_event(const driver *gpu, void **event, unsigned flags,
                                    gfxpack_error *error);
+
+static inline void driver_push_range(const driver *gpu, const char *name) {
+    if (gpu->push_range && gpu->pop_range) gpu->push_range(name);
+}
+
+static inline void driver_pop_range(const driver *gpu) {
+    if (gpu->push_range && gpu->pop_range) gpu->pop_range();
+}
 
 #endif

@@ -21,7 +21,8 @@
          (void *to, void *from, size_t bytes, void *stream)) \
     CALL(copy, hipMemcpyDtoDAsync, cuMemcpyDtoDAsync_v2, \
          (void *to, void *from, size_t bytes, void *stream)) \
-    CALL(load_module, hipModuleLoadData, cuModuleLoadData, (void **module, const void *image)) \
+    CALL(fill, hipMemsetD32Async, cuMemsetD32Async, \
+         (void *to, int word, size_t count, void *stream)) \
     CALL(unload_module, hipModuleUnload, cuModuleUnload, (void *module)) \
     CALL(find_function, hipModuleGetFunction, cuModuleGetFunction, \
          (void **function, void *module, const char *symbol)) \
@@ -52,11 +53,14 @@
 
 /* CALL(our name, the vendor's, result, parameters) */
 #define HIP_CALLS(CALL) \
+    CALL(load_module, hipModuleLoadData, int, (void **module, const void *image)) \
     CALL(set_device, hipSetDevice, int, (int device)) \
     CALL(get_properties, hipGetDevicePropertiesR0600, int, (void *properties, int device)) \
     CALL(error_string, hipGetErrorString, const char *, (int error))
 
 #define CUDA_CALLS(CALL) \
+    CALL(load_module, cuModuleLoadDataEx, int, \
+         (void **module, const void *image, unsigned count, int *options, void **values)) \
     CALL(get_device, cuDeviceGet, int, (int *device, int ordinal)) \
     CALL(get_name, cuDeviceGetName, int, (char *name, int bytes, int device)) \
     CALL(get_attribute, cuDeviceGetAttribute, int, (int *value, int attribute, int device)) \
@@ -93,11 +97,16 @@ enum {
     HIP_PROPERTIES_BYTES = 1472,
     HIP_PROPERTIES_NAME = 0,
     HIP_PROPERTIES_ARCH_NAME = 1160,
+    HIP_PROPERTIES_INTEGRATED = 396,
     HIP_NAME_BYTES = 256
 };
+#define HIP_HOST_NON_COHERENT 0x80000000u
 
 enum {
     CUDA_LAUNCH_END = 0,
+    CUDA_ERROR_LOG = 5,
+    CUDA_ERROR_LOG_BYTES = 6,
+    CUDA_INTEGRATED = 18,
     CUDA_CAPABILITY_MAJOR = 75,
     CUDA_CAPABILITY_MINOR = 76,
     CUDA_MAX_DYNAMIC_SHARED_BYTES = 8

@@ -22,18 +22,20 @@ static const char *error_string(const driver *gpu, int result) {
 }
 
 static int describe(const driver *gpu, int ordinal, gfxpack_device_info *info) {
-    int device, major = 0, minor = 0;
+    int device, major = 0, minor = 0, is_integrated = 0;
     int result = gpu->cuda.get_device(&device, ordinal);
     if (!result) result = gpu->cuda.get_name(info->name, sizeof info->name, device);
     if (!result) result = gpu->cuda.get_attribute(&major, CUDA_CAPABILITY_MAJOR, device);
     if (!result) result = gpu->cuda.get_attribute(&minor, CUDA_CAPABILITY_MINOR, device);
+    if (!result) result = gpu->cuda.get_attribute(&is_integrated, CUDA_INTEGRATED, device);
+    info->is_integrated = is_integrated != 0;
     snprintf(info->target, sizeof info->target, "sm_%d%d", major, minor);
     return result;
 }
 
 /* The primary context is the one that other libraries use, so their pointers are valid in it. */
 static int attach(driver *gpu) {
-    int result = gpu->cuda.get_device(&gpu->cuda.device, gpu->ordinal);
+    int result = gpu->cuda.get_device(&gpu->cuda.device, gpu->info.ordinal);
     return result ? result : gpu->cuda.retain_context(&gpu->cuda.context, gpu->cuda.device);
 }
 
@@ -48,6 +50,12 @@ static int make_current(const driver *gpu) {
 /* Images are kept with a NUL after them. */
 static bool is_code_object(const uint8_t *image, size_t bytes) {
     return bytes > 0 && strstr((const char *)image, ".version");
+}
+
+static int load_module(const driver *gpu, void **module, const void *image, gfxpack_error *log) {
+    int options[] = {CUDA_ERROR_LOG, CUDA_ERROR_LOG_BYTES};
+    void *values[] = {log->message, (void *)(uintptr_t)(sizeof log->message - 1)};
+    return gpu->cuda.load_module(module, image, COUNT_OF(options), options, values);
 }
 
 /* A function gets 48 KB of shared memory unless it asks for more. */
@@ -72,5 +80,6 @@ const driver_kind CUDA_DRIVER = {
     .detach = detach,
     .make_current = make_current,
     .is_code_object = is_code_object,
+    .load_module = load_module,
     .allow_dynamic_lds = allow_dynamic_lds,
 };

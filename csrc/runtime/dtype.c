@@ -25,6 +25,12 @@ static const struct {
     [GFXPACK_FLOAT8_E4M3FNUZ] = {"float8_e4m3fnuz", 1},
     [GFXPACK_FLOAT8_E5M2] = {"float8_e5m2", 1},
     [GFXPACK_FLOAT8_E5M2FNUZ] = {"float8_e5m2fnuz", 1},
+    [GFXPACK_FLOAT8_E8M0FNU] = {"float8_e8m0fnu", 1},
+    [GFXPACK_FLOAT4_E2M1FN] = {"float4_e2m1fn", 1},
+    [GFXPACK_INT4] = {"int4", 1},
+    [GFXPACK_UINT4] = {"uint4", 1},
+    [GFXPACK_INT2] = {"int2", 1},
+    [GFXPACK_UINT2] = {"uint2", 1},
 };
 
 const char *gfxpack_dtype_name(gfxpack_dtype dtype) {
@@ -35,8 +41,10 @@ size_t gfxpack_dtype_bytes(gfxpack_dtype dtype) {
     return (size_t)dtype < COUNT_OF(DTYPES) ? DTYPES[dtype].bytes : 0;
 }
 
-gfxpack_dtype dtype_from_name(const char *name) {
+gfxpack_dtype dtype_field(decoder *in, packed map) {
+    const char *name = string_field(in, map, "dtype");
     for (size_t dtype = 0; dtype < COUNT_OF(DTYPES); dtype++)
         if (DTYPES[dtype].name && strcmp(DTYPES[dtype].name, name) == 0) return dtype;
+    decoder_unsupported(in, "type", name);
     return 0;
 }

@@ -2,9 +2,8 @@
 #ifndef GFXPACK_DTYPE_H
 #define GFXPACK_DTYPE_H
 
-#include "gfxpack.h"
+#include "decoder.h"
 
-/* Returns 0 for an unknown name. */
-gfxpack_dtype dtype_from_name(const char *name);
+gfxpack_dtype dtype_field(decoder *in, packed map);
 
 #endif

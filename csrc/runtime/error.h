@@ -14,6 +14,7 @@
     } while (0)
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+#define RAISE_TO(variable, value) ((variable) = (value) > (variable) ? (value) : (variable))
 
 /* Sets the message, and returns `status`. */
 gfxpack_status error_set(gfxpack_error *error, gfxpack_status status, const char *format, ...)

@@ -1,7 +1,16 @@
-/* Capturing schedules as graphs, and keeping those that were used last. */
+/* Capturing stretches as graphs, and keeping those that were used last. */
 #include "context.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+enum { GRAPHS_PER_STRETCH = 16, MAX_GRAPHS = 512 };
+
+/* Afterwards no graph is running, and no work is lost if a capture costs us the streams. */
+static gfxpack_status settle(gfxpack_context *context, gfxpack_error *error) {
+    return driver_check(context->gpu, context->gpu->synchronize(context_stream(context)), error,
+                        "running the model");
+}
 
 gfxpack_status graph_capture(gfxpack_context *context,
                              gfxpack_status (*enqueue)(gfxpack_context *, void *), void *user,
@@ -9,6 +18,7 @@ gfxpack_status graph_capture(gfxpack_context *context,
     const driver *gpu = context->gpu;
     *executable = NULL;
     if (!context->graphs.is_enabled) return GFXPACK_OK;
+    TRY(settle(context, error));
 
     void *graph = NULL;
     bool is_captured = gpu->begin_capture(context->streams[0], DRIVER_CAPTURE_THREAD_LOCAL) == 0;
@@ -28,75 +38,79 @@ gfxpack_status graph_capture(gfxpack_context *context,
     return context_create_streams(context, error);
 }
 
-static gfxpack_status enqueue_schedule(gfxpack_context *context, void *unused) {
-    (void)unused;
-    return schedule_enqueue(context, NULL);
-}
-
-static size_t extents_bytes(const gfxpack_context *context) {
-    return context->current.program->step_count * sizeof(extent);
+static gfxpack_status enqueue_stretch(gfxpack_context *context, void *steps) {
+    return schedule_enqueue(context, *(stretch *)steps, context->streams[0], NULL);
 }
 
 static size_t addresses_bytes(const gfxpack_context *context) {
-    return (context->entry->input_count + context->entry->output_count) * sizeof(void *);
+    return context->entry->tensor_count * sizeof(void *);
 }
 
-static bool is_current(const gfxpack_context *context, const schedule *key) {
-    return key->program == context->current.program &&
-           memcmp(key->addresses, context->current.addresses, addresses_bytes(context)) == 0 &&
-           memcmp(key->extents, context->current.extents, extents_bytes(context)) == 0;
+static bool matches(const gfxpack_context *context, stretch steps, const cached_graph *slot) {
+    return slot->steps.steps == steps.steps &&
+           memcmp(slot->addresses, context->addresses, addresses_bytes(context)) == 0 &&
+           memcmp(slot->extents, context->extents, steps.count * sizeof(extent)) == 0;
 }
 
 static void evict(gfxpack_context *context, cached_graph *slot) {
     if (slot->executable) context->gpu->destroy_executable(slot->executable);
-    slot->executable = NULL;
-    slot->key.program = NULL;
-    slot->last_use = 0;
+    free(slot->extents);
+    free(slot->addresses);
+    *slot = (cached_graph){0};
 }
 
-static gfxpack_status capture_into(gfxpack_context *context, cached_graph *slot,
+static gfxpack_status capture_into(gfxpack_context *context, stretch steps, cached_graph *slot,
                                    gfxpack_error *error) {
+    void *executable;
+    TRY(graph_capture(context, enqueue_stretch, &steps, &executable, error));
+    if (!executable) return GFXPACK_OK;
     evict(context, slot);
-    if (!schedule_allocate(&slot->key, &context->model->needs)) return error_no_memory(error);
-    TRY(graph_capture(context, enqueue_schedule, NULL, &slot->executable, error));
-    if (!slot->executable) return GFXPACK_OK;
-    slot->key.program = context->current.program;
-    memcpy(slot->key.addresses, context->current.addresses, addresses_bytes(context));
-    memcpy(slot->key.extents, context->current.extents, extents_bytes(context));
+    slot->executable = executable;
+    slot->extents = malloc(steps.count * sizeof(extent));
+    slot->addresses = malloc(addresses_bytes(context) + 1);
+    if (!slot->extents || !slot->addresses) return error_no_memory(error);
+    memcpy(slot->addresses, context->addresses, addresses_bytes(context));
+    memcpy(slot->extents, context->extents, steps.count * sizeof(extent));
+    slot->steps = steps;
     context->graphs.captures++;
     return GFXPACK_OK;
 }
 
-gfxpack_status graph_for_schedule(gfxpack_context *context, void **executable,
-                                  gfxpack_error *error) {
+static gfxpack_status find_or_capture(gfxpack_context *context, stretch steps, cached_graph **found,
+                                      gfxpack_error *error) {
     graph_cache *cache = &context->graphs;
-    *executable = NULL;
-    if (!cache->is_enabled) return GFXPACK_OK;
+    cached_graph *oldest = cache->slots;
+    for (*found = cache->slots; *found < cache->slots + cache->capacity; ++*found) {
+        if (matches(context, steps, *found)) return GFXPACK_OK;
+        if ((*found)->last_use < oldest->last_use) oldest = *found;
+    }
+    *found = oldest;
+    return capture_into(context, steps, oldest, error);
+}
 
-    cached_graph *found = NULL, *oldest = cache->slots;
-    for (cached_graph *slot = cache->slots; slot < cache->slots + MAX_CACHED_GRAPHS && !found;
-         slot++) {
-        if (is_current(context, &slot->key)) found = slot;
-        if (slot->last_use < oldest->last_use) oldest = slot;
-    }
-    if (!found) {
-        found = oldest;
-        TRY(capture_into(context, found, error));
-    }
+gfxpack_status graph_enqueue(gfxpack_context *context, stretch steps, gfxpack_error *error) {
+    graph_cache *cache = &context->graphs;
+    cached_graph *found = NULL;
+    if (cache->is_enabled) TRY(find_or_capture(context, steps, &found, error));
+    if (!cache->is_enabled) return schedule_enqueue(context, steps, context_stream(context), error);
     found->last_use = ++cache->uses;
-    *executable = found->executable;
-    return GFXPACK_OK;
+    int result = context->gpu->replay(found->executable, context_stream(context));
+    return driver_check(context->gpu, result, error, "running the model");
 }
 
-gfxpack_status graph_replay(gfxpack_context *context, void *executable, gfxpack_error *error) {
-    if (!executable) return schedule_enqueue(context, error);
-    return driver_check(context->gpu, context->gpu->replay(executable, context->streams[0]), error,
-                        "running the model");
+bool graph_cache_create(gfxpack_context *context) {
+    const gfxpack_model *model = context->model;
+    graph_cache *cache = &context->graphs;
+    size_t wanted = GRAPHS_PER_STRETCH * (model->contents.entry_count + model->needs.host_steps);
+    size_t capacity = wanted < MAX_GRAPHS ? wanted : MAX_GRAPHS;
+    cache->is_enabled = model->uses_graphs;
+    cache->slots = calloc(capacity, sizeof *cache->slots);
+    cache->capacity = cache->slots ? capacity : 0;
+    return cache->slots;
 }
 
-void graph_cache_clear(gfxpack_context *context) {
-    for (size_t i = 0; i < MAX_CACHED_GRAPHS; i++) {
+void graph_cache_destroy(gfxpack_context *context) {
+    for (size_t i = 0; i < context->graphs.capacity; i++)
         evict(context, &context->graphs.slots[i]);
-        schedule_free(&context->graphs.slots[i].key);
-    }
+    free(context->graphs.slots);
 }

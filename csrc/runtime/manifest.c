@@ -1,4 +1,4 @@
-/* Decodes the manifest down to its entry points. Programs are in program.c. */
+/* Decodes the manifest as far as its entry points, which are in entry.c. */
 #include "manifest.h"
 
 #include "dtype.h"
@@ -46,74 +46,11 @@ static void decode_storage(decoder *in, packed root, manifest *contents) {
         decode_buffer(in, packed_next(&buffers), contents, &contents->buffers[i]);
 }
 
-static void decode_dimension(decoder *in, packed map, gfxpack_dimension_info *result) {
+static void decode_state(decoder *in, packed map, state *result) {
     result->name = string_field(in, map, "name");
-    result->low = integer_field(in, map, "low", 0, INT32_MAX);
-    result->high = integer_field(in, map, "high", result->low, INT32_MAX);
-}
-
-static void decode_tensor(decoder *in, packed map, const gfxpack_entry *entry, tensor *result) {
-    gfxpack_tensor_info *info = &result->info;
-    info->name = string_field(in, map, "name");
-    info->max_bytes = (uint64_t)integer_field(in, map, "max_bytes", 0, MAX_BUFFER_BYTES);
-    const char *dtype = string_field(in, map, "dtype");
-    info->dtype = dtype_from_name(dtype);
-    if (!info->dtype) decoder_unsupported(in, "type", dtype);
-
-    size_t rank;
-    packed shape = array_field(in, map, "shape", GFXPACK_MAX_RANK);
-    result->shape = decoder_allocate_items(in, shape, sizeof *result->shape, &rank);
-    info->rank = (uint32_t)rank;
-    for (size_t axis = 0; axis < rank; axis++) {
-        size_expression size =
-            size_decode(in, packed_next(&shape), "shape", entry->dimension_count);
-        if (in->status) return;
-        result->shape[axis] = size;
-        info->shape[axis] = size.kind == SIZE_NUMBER ? size.value : -1;
-        if (size.kind == SIZE_DIMENSION)
-            info->dimensions[axis] = entry->dimensions[size.value].name;
-    }
-}
-
-static bool inputs_decide_every_dimension(const gfxpack_entry *entry) {
-    bool is_an_axis[MAX_DIMENSIONS] = {0};
-    for (const tensor *input = entry->tensors; input < entry->tensors + entry->input_count; input++)
-        for (size_t axis = 0; axis < input->info.rank; axis++)
-            if (input->shape[axis].kind == SIZE_DIMENSION)
-                is_an_axis[input->shape[axis].value] = true;
-    for (size_t i = 0; i < entry->dimension_count; i++)
-        if (!is_an_axis[i] && entry->dimensions[i].low != entry->dimensions[i].high) return false;
-    return true;
-}
-
-static void decode_entry(decoder *in, packed map, manifest *contents, gfxpack_entry *entry) {
-    entry->name = string_field(in, map, "name");
-
-    packed dimensions = array_field(in, map, "dimensions", MAX_DIMENSIONS);
-    entry->dimensions =
-        decoder_allocate_items(in, dimensions, sizeof *entry->dimensions, &entry->dimension_count);
-    for (size_t i = 0; i < entry->dimension_count; i++)
-        decode_dimension(in, packed_next(&dimensions), &entry->dimensions[i]);
-
-    packed inputs = array_field(in, map, "inputs", MAX_TENSORS);
-    packed outputs = array_field(in, map, "outputs", MAX_TENSORS);
-    size_t tensor_count = inputs.length + outputs.length;
-    entry->input_count = inputs.length;
-    entry->output_count = outputs.length;
-    entry->first_tensor = contents->tensor_count;
-    contents->tensor_count += tensor_count;
-    entry->tensors = decoder_allocate(in, tensor_count, sizeof(tensor));
-    for (size_t i = 0; i < tensor_count && !in->status; i++)
-        decode_tensor(in, packed_next(inputs.length ? &inputs : &outputs), entry,
-                      &entry->tensors[i]);
-    if (in->status) return;
-    decoder_require(in, inputs_decide_every_dimension(entry), "dimensions");
-
-    packed programs = array_field(in, map, "programs", MAX_PROGRAMS);
-    decoder_require(in, programs.length > 0, "programs");
-    entry->programs = decoder_allocate_items(in, programs, sizeof(program), &entry->program_count);
-    for (size_t i = 0; i < entry->program_count && !in->status; i++)
-        program_decode(in, packed_next(&programs), contents, entry, &entry->programs[i]);
+    result->dtype = dtype_field(in, map);
+    result->bytes = (uint64_t)integer_field(in, map, "max_bytes", 0, MAX_BUFFER_BYTES);
+    result->is_in_place = boolean_field(in, map, "in_place");
 }
 
 gfxpack_status manifest_decode(const char *path, const uint8_t *data, size_t bytes,
@@ -130,12 +67,17 @@ gfxpack_status manifest_decode(const char *path, const uint8_t *data, size_t byt
         decoder_unsupported(&in, "feature", decode_string(&in, packed_next(&features), "features"));
     decode_storage(&in, root, contents);
 
+    packed states = array_field(&in, root, "states", MAX_TENSORS);
+    contents->states = decoder_allocate_items(&in, states, sizeof(state), &contents->state_count);
+    for (size_t i = 0; i < contents->state_count && !in.status; i++)
+        decode_state(&in, packed_next(&states), &contents->states[i]);
+
     packed entries = array_field(&in, root, "entries", MAX_ENTRIES);
     decoder_require(&in, entries.length > 0, "entries");
     contents->entries =
         decoder_allocate_items(&in, entries, sizeof(gfxpack_entry), &contents->entry_count);
     for (size_t i = 0; i < contents->entry_count && !in.status; i++)
-        decode_entry(&in, packed_next(&entries), contents, &contents->entries[i]);
+        entry_decode(&in, packed_next(&entries), contents, &contents->entries[i]);
     return in.status;
 }
 
@@ -149,20 +91,4 @@ bool manifest_has_target(const manifest *contents, const char *target) {
     for (size_t i = 0; i < contents->entry_count; i++)
         if (!entry_has_target(&contents->entries[i], target)) return false;
     return true;
-}
-
-const char *gfxpack_entry_name(const gfxpack_entry *entry) {
-    return entry->name;
-}
-
-const gfxpack_tensor_info *gfxpack_entry_input(const gfxpack_entry *entry, size_t index) {
-    return index < entry->input_count ? &entry->tensors[index].info : NULL;
-}
-
-const gfxpack_tensor_info *gfxpack_entry_output(const gfxpack_entry *entry, size_t index) {
-    return index < entry->output_count ? &entry->tensors[entry->input_count + index].info : NULL;
-}
-
-const gfxpack_dimension_info *gfxpack_entry_dimension(const gfxpack_entry *entry, size_t index) {
-    return index < entry->dimension_count ? &entry->dimensions[index] : NULL;
 }

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define RAISE_TO(variable, value) ((variable) = (value) > (variable) ? (value) : (variable))
-
 typedef struct {
     gfxpack_model *model;
     bundle_file bundle;
@@ -58,6 +56,7 @@ static gfxpack_status reserve_memory(loader *load, const program *chosen) {
     RAISE_TO(model->needs.streams, chosen->stream_count);
     RAISE_TO(model->needs.events, chosen->event_count);
     RAISE_TO(model->needs.steps, chosen->step_count);
+    RAISE_TO(model->needs.host_steps, chosen->host_step_count);
     return GFXPACK_OK;
 }
 
@@ -69,8 +68,7 @@ static gfxpack_status load_kernel(loader *load, const kernel *wanted) {
                                        (size_t)load->model->contents.buffers[wanted->code].bytes))
             return bundle_file_damaged(&load->bundle, "a code object is malformed", load->error);
         void *module;
-        TRY(driver_check(gpu, gpu->load_module(&module, loaded->code), load->error,
-                         "loading kernel '%s'", wanted->symbol));
+        TRY(driver_load_module(gpu, &module, loaded->code, wanted->symbol, load->error));
         loaded->module = module;
     }
     void **function = &load->model->functions[wanted->number];
@@ -94,10 +92,9 @@ static gfxpack_status load_model(loader *load, const char *path, const gfxpack_o
     device_request request;
     TRY(device_parse(options->device, &request, load->error));
     request.library = options->driver_library;
-    TRY(bundle_file_open(&load->bundle, path, contents, load->error));
+    TRY(bundle_file_open(&load->bundle, path, options, contents, load->error));
     TRY(device_choose(&request, path, contents, gpu, load->error));
-    if (gpu->kind->attach)
-        TRY(driver_check(gpu, gpu->kind->attach(gpu), load->error, "opening %s", gpu->info.device));
+    TRY(driver_check(gpu, gpu->kind->attach(gpu), load->error, "opening %s", gpu->info.device));
     model->is_attached = true;
     model->uses_graphs = gpu->has_graphs && !options->plain_launches;
     TRY(driver_make_current(gpu, load->error));
@@ -108,7 +105,7 @@ static gfxpack_status load_model(loader *load, const char *path, const gfxpack_o
     for (size_t i = 0; i < contents->entry_count; i++) {
         const gfxpack_entry *entry = &contents->entries[i];
         RAISE_TO(model->needs.block_bytes, entry_block_bytes(entry));
-        RAISE_TO(model->needs.tensors, entry->input_count + entry->output_count);
+        RAISE_TO(model->needs.tensors, entry->tensor_count);
     }
     TRY(for_each_program(load, reserve_memory));
     /* No code reaches the driver until the whole file has passed its checksums. */

@@ -17,11 +17,11 @@ typedef struct {
 /* The most that any of the target's programs needs of a context. */
 typedef struct {
     uint64_t arena_bytes;
-    size_t block_bytes, streams, events, steps, tensors;
+    size_t block_bytes, streams, events, steps, host_steps, tensors;
 } context_needs;
 
 struct gfxpack_model {
-    atomic_size_t references; /* The caller's, and one for each context. */
+    atomic_size_t references; /* The caller's, and one for each context and allocation. */
     manifest contents;
     driver gpu;
     bool is_attached;

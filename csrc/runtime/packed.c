@@ -10,9 +10,9 @@ static const struct {
     uint8_t number_bytes; /* A big-endian integer or length, */
     uint8_t fixed_bytes;  /* and then bytes which that length leaves out. */
 } LAYOUTS[32] = {
-    [0xc0 - 0xc0] = {PACKED_OTHER, 0, 0},   /* nil */
-    [0xc2 - 0xc0] = {PACKED_OTHER, 0, 0},   /* false */
-    [0xc3 - 0xc0] = {PACKED_OTHER, 0, 0},   /* true */
+    [0xc0 - 0xc0] = {PACKED_NIL, 0, 0},     /* nil */
+    [0xc2 - 0xc0] = {PACKED_BOOLEAN, 0, 0}, /* false */
+    [0xc3 - 0xc0] = {PACKED_BOOLEAN, 0, 0}, /* true */
     [0xc4 - 0xc0] = {PACKED_BINARY, 1, 0},  /* bin 8 */
     [0xc5 - 0xc0] = {PACKED_BINARY, 2, 0},  /* bin 16 */
     [0xc6 - 0xc0] = {PACKED_BINARY, 4, 0},  /* bin 32 */
@@ -45,6 +45,7 @@ static packed read_long_form(uint8_t first, const uint8_t *rest, const uint8_t *
         number = number << 8 | rest[i];
     value.body = rest + width;
     if (value.type != PACKED_INTEGER) {
+        value.integer = first == 0xc3;
         value.length = (size_t)number + LAYOUTS[first - 0xc0].fixed_bytes;
         return value;
     }

@@ -10,6 +10,8 @@ enum { PACKED_MAX_NESTING = 64 };
 
 typedef enum {
     PACKED_INVALID, /* Also what a missing field reads as. */
+    PACKED_NIL,
+    PACKED_BOOLEAN,
     PACKED_INTEGER,
     PACKED_STRING,
     PACKED_BINARY,

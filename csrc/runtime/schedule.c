@@ -1,20 +1,8 @@
 /* Sizing a program's steps for one run, and putting them on streams. */
 #include "context.h"
-#include "shapes.h"
 
-#include <stdlib.h>
-
-bool schedule_allocate(schedule *result, const context_needs *needs) {
-    if (!result->extents) result->extents = calloc(needs->steps + 1, sizeof(extent));
-    if (!result->addresses) result->addresses = calloc(needs->tensors + 1, sizeof(void *));
-    return result->extents && result->addresses;
-}
-
-void schedule_free(schedule *old) {
-    free(old->extents);
-    free(old->addresses);
-    *old = (schedule){0};
-}
+/* A dimension that goes up at every run or turn would otherwise pass through many small buckets. */
+enum { LEAST_COUNTING_BUCKET = 64 };
 
 static bool guards_hold(const program *candidate, const int64_t *dimensions) {
     for (size_t i = 0; i < candidate->guard_count; i++) {
@@ -25,24 +13,23 @@ static bool guards_hold(const program *candidate, const int64_t *dimensions) {
     return true;
 }
 
-static const program *choose_program(const gfxpack_context *context) {
-    for (size_t i = 0; i < context->entry->program_count; i++) {
-        const program *candidate = &context->entry->programs[i];
-        if (model_can_run(context->model, candidate) && guards_hold(candidate, context->dimensions))
-            return candidate;
-    }
-    return NULL;
+gfxpack_status schedule_choose(const gfxpack_model *model, const gfxpack_entry *entry,
+                               const int64_t *dimensions, const program **chosen,
+                               gfxpack_error *error) {
+    for (*chosen = entry->programs; *chosen < entry->programs + entry->program_count; ++*chosen)
+        if (model_can_run(model, *chosen) && guards_hold(*chosen, dimensions)) return GFXPACK_OK;
+    return shapes_refuse(entry, dimensions, "has no program", error);
 }
 
 /* Rounds each dimension up to a power of two, or to the most that the program takes. */
-static void round_to_buckets(const gfxpack_context *context, const program *chosen,
-                             int64_t *buckets) {
+static void round_to_buckets(const gfxpack_context *context, int64_t *buckets) {
+    const program *chosen = context->program;
     for (size_t i = 0; i < context->entry->dimension_count; i++) {
-        int64_t high = context->entry->dimensions[i].high;
-        int64_t power = context->dimensions[i] ? 1 : 0;
+        const dimension *each = &context->entry->dimensions[i];
+        int64_t power = each->counts_up ? LEAST_COUNTING_BUCKET : context->dimensions[i] != 0;
         while (power < context->dimensions[i])
             power *= 2;
-        buckets[i] = power < high ? power : high;
+        buckets[i] = power < each->info.high ? power : each->info.high;
     }
     for (size_t i = 0; i < chosen->guard_count; i++) {
         const guard *range = &chosen->guards[i];
@@ -60,41 +47,37 @@ static void widen_grid(const step *launch, const int64_t *buckets, extent *grid)
 }
 
 /* The caller's own device memory may end where this run's tensor does. */
-static bool copy_stays_inside(const gfxpack_context *context, const step *copy, int64_t bytes) {
-    for (const pointer *end = copy->pointers; end < copy->pointers + 2 && bytes; end++) {
-        bool is_tensor = end->space == SPACE_INPUT || end->space == SPACE_OUTPUT;
-        if (is_tensor && end->offset + (uint64_t)bytes > context->tensor_bytes[end->index])
-            return false;
-    }
-    return true;
+bool schedule_has_room(const gfxpack_context *context, const pointer *place, uint64_t bytes) {
+    return place->space != SPACE_TENSOR || !bytes ||
+           place->offset + bytes <= context->rooms[place->index];
 }
 
-gfxpack_status schedule_resolve(gfxpack_context *context, gfxpack_error *error) {
-    const int64_t *dimensions = context->dimensions;
-    const program *chosen = choose_program(context);
-    if (!chosen) return shapes_refuse(context->entry, dimensions, "has no program", error);
+static bool size_step(const gfxpack_context *context, const step *action, const int64_t *buckets,
+                      extent *size) {
+    if (!step_evaluate(action, context->dimensions, size)) return false;
+    if (action->kind == STEP_LAUNCH && context->graphs.is_enabled)
+        widen_grid(action, buckets, size);
+    return action->kind != STEP_COPY ||
+           (schedule_has_room(context, &action->pointers[0], (uint64_t)size->size[0]) &&
+            schedule_has_room(context, &action->pointers[1], (uint64_t)size->size[0]));
+}
 
+gfxpack_status schedule_size(gfxpack_context *context, stretch steps, gfxpack_error *error) {
     int64_t buckets[MAX_DIMENSIONS];
-    round_to_buckets(context, chosen, buckets);
-    for (size_t i = 0; i < chosen->step_count; i++) {
-        const step *action = &chosen->steps[i];
-        extent *size = &context->current.extents[i];
-        if (!step_evaluate(action, dimensions, size) ||
-            (action->kind == STEP_COPY && !copy_stays_inside(context, action, size->size[0])))
-            return shapes_refuse(context->entry, dimensions,
+    round_to_buckets(context, buckets);
+    context->sized = NULL;
+    for (size_t i = 0; i < steps.count; i++)
+        if (!size_step(context, &steps.steps[i], buckets, &context->extents[i]))
+            return shapes_refuse(context->entry, context->dimensions,
                                  "has a grid or a copy that is out of range", error);
-        if (action->kind == STEP_LAUNCH && context->graphs.is_enabled)
-            widen_grid(action, buckets, size);
-    }
-    context->current.program = chosen;
+    context->sized = steps.steps;
     return GFXPACK_OK;
 }
 
-static void *address_of(const gfxpack_context *context, const pointer *place) {
+void *schedule_address(const gfxpack_context *context, const pointer *place) {
     void *base = NULL;
     switch (place->space) {
-    case SPACE_INPUT:
-    case SPACE_OUTPUT: base = context->current.addresses[place->index]; break;
+    case SPACE_TENSOR: base = context->addresses[place->index]; break;
     case SPACE_CONSTANT: base = context->model->buffers[place->index].constant; break;
     case SPACE_ARENA: base = context->arena; break;
     case SPACE_BLOCK: base = context->block; break;
@@ -102,15 +85,18 @@ static void *address_of(const gfxpack_context *context, const pointer *place) {
     return (void *)((uintptr_t)base + place->offset);
 }
 
-static gfxpack_status enqueue_launch(gfxpack_context *context, const step *launch,
-                                     const int64_t *grid, void *stream, gfxpack_error *error) {
+gfxpack_status schedule_enqueue_work(gfxpack_context *context, const step *action,
+                                     const extent *size, void **addresses, void *stream,
+                                     gfxpack_error *error) {
     const driver *gpu = context->gpu;
-    const kernel *code = launch->kernel;
-    void *arguments[MAX_ARGUMENTS];
-    for (size_t i = 0; i < launch->pointer_count; i++)
-        arguments[i] = address_of(context, &launch->pointers[i]);
-    size_t bytes = launch->pointer_count * sizeof *arguments;
-    void *extra[] = {(void *)(uintptr_t)DRIVER_LAUNCH_BUFFER, arguments,
+    const int64_t *grid = size->size;
+    if (action->kind == STEP_COPY)
+        return driver_check(gpu, gpu->copy(addresses[0], addresses[1], (size_t)grid[0], stream),
+                            error, "copying within the device");
+
+    const kernel *code = action->kernel;
+    size_t bytes = action->pointer_count * sizeof *addresses;
+    void *extra[] = {(void *)(uintptr_t)DRIVER_LAUNCH_BUFFER, addresses,
                      (void *)(uintptr_t)DRIVER_LAUNCH_BUFFER_SIZE, &bytes,
                      (void *)gpu->kind->launch_end};
     int result = gpu->launch(context->model->functions[code->number], (unsigned)grid[0],
@@ -131,35 +117,38 @@ static gfxpack_status wait_for(gfxpack_context *context, void *event, void *stre
                         "waiting for an event");
 }
 
-gfxpack_status schedule_enqueue_step(gfxpack_context *context, size_t index, void *stream,
-                                     gfxpack_error *error) {
-    const step *action = &context->current.program->steps[index];
-    const int64_t *size = context->current.extents[index].size;
+static gfxpack_status enqueue_step(gfxpack_context *context, const step *action, const extent *size,
+                                   void *stream, gfxpack_error *error) {
     if (action->kind == STEP_RECORD)
         return record(context, context->events[action->event], stream, error);
     if (action->kind == STEP_WAIT)
         return wait_for(context, context->events[action->event], stream, error);
-    if (size[0] == 0) return GFXPACK_OK;
-    if (action->kind == STEP_LAUNCH) return enqueue_launch(context, action, size, stream, error);
-    int result =
-        context->gpu->copy(address_of(context, &action->pointers[0]),
-                           address_of(context, &action->pointers[1]), (size_t)size[0], stream);
-    return driver_check(context->gpu, result, error, "copying within the device");
+    if (size->size[0] == 0) return GFXPACK_OK;
+    void *addresses[MAX_ARGUMENTS];
+    for (size_t i = 0; i < action->pointer_count; i++)
+        addresses[i] = schedule_address(context, &action->pointers[i]);
+    return schedule_enqueue_work(context, action, size, addresses, stream, error);
 }
 
-gfxpack_status schedule_enqueue(gfxpack_context *context, gfxpack_error *error) {
-    const program *chosen = context->current.program;
+gfxpack_status schedule_enqueue(gfxpack_context *context, stretch steps, void *main,
+                                gfxpack_error *error) {
     void **streams = context->streams;
     void **stream_events = context->events + context->model->needs.events;
+    size_t stream_count = 1;
+    for (size_t i = 0; i < steps.count; i++)
+        RAISE_TO(stream_count, steps.steps[i].stream + 1);
 
-    if (chosen->stream_count > 1) TRY(record(context, stream_events[0], streams[0], error));
-    for (size_t side = 1; side < chosen->stream_count; side++)
+    if (stream_count > 1) TRY(record(context, stream_events[0], main, error));
+    for (size_t side = 1; side < stream_count; side++)
         TRY(wait_for(context, stream_events[0], streams[side], error));
-    for (size_t i = 0; i < chosen->step_count; i++)
-        TRY(schedule_enqueue_step(context, i, streams[chosen->steps[i].stream], error));
-    for (size_t side = 1; side < chosen->stream_count; side++) {
+    for (size_t i = 0; i < steps.count; i++) {
+        const step *action = &steps.steps[i];
+        void *stream = action->stream ? streams[action->stream] : main;
+        TRY(enqueue_step(context, action, &context->extents[i], stream, error));
+    }
+    for (size_t side = 1; side < stream_count; side++) {
         TRY(record(context, stream_events[side], streams[side], error));
-        TRY(wait_for(context, stream_events[side], streams[0], error));
+        TRY(wait_for(context, stream_events[side], main, error));
     }
     return GFXPACK_OK;
 }

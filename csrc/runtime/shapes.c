@@ -1,6 +1,29 @@
 #include "shapes.h"
 
 #include <inttypes.h>
+#include <string.h>
+
+/* An input or a state, as a run finds it. */
+typedef struct {
+    const tensor *declared;
+    bool is_state;
+    uint32_t rank;
+    const int64_t *shape; /* NULL for a state that has no shape yet. */
+} operand;
+
+static const char *role(bool is_state) {
+    return is_state ? "state" : "input";
+}
+
+/* Inputs come first, and then states. */
+static operand operand_at(const gfxpack_entry *entry, const gfxpack_tensor *inputs,
+                          const state_shape *states, size_t index) {
+    if (index < entry->input_count)
+        return (operand){&entry->tensors[index], false, inputs[index].rank, inputs[index].shape};
+    const tensor *declared = &entry->tensors[index + entry->output_count];
+    const state_shape *kept = &states[declared->state];
+    return (operand){declared, true, kept->rank, kept->is_set ? kept->sizes : NULL};
+}
 
 static void append_shape(gfxpack_error *error, uint32_t rank, const int64_t *shape,
                          const char *const *names) {
@@ -15,9 +38,10 @@ static void append_shape(gfxpack_error *error, uint32_t rank, const int64_t *sha
     error_append(error, "]");
 }
 
-static gfxpack_status wrong_shape(const gfxpack_tensor_info *info, const gfxpack_tensor *given,
-                                  const int64_t *expected, gfxpack_error *error) {
-    error_set(error, GFXPACK_BAD_TENSOR, "input '%s' has shape ", info->name);
+static gfxpack_status wrong_shape(const operand *given, const int64_t *expected,
+                                  gfxpack_error *error) {
+    const gfxpack_tensor_info *info = &given->declared->info;
+    error_set(error, GFXPACK_BAD_TENSOR, "%s '%s' has shape ", role(given->is_state), info->name);
     if (given->rank <= GFXPACK_MAX_RANK)
         append_shape(error, given->rank, given->shape, NULL);
     else
@@ -28,73 +52,103 @@ static gfxpack_status wrong_shape(const gfxpack_tensor_info *info, const gfxpack
     return GFXPACK_BAD_TENSOR;
 }
 
-static gfxpack_status check_fixed_parts(const gfxpack_tensor_info *info,
-                                        const gfxpack_tensor *given, gfxpack_error *error) {
-    if (given->dtype != info->dtype) {
-        const char *name = gfxpack_dtype_name(given->dtype);
-        return error_set(error, GFXPACK_BAD_TENSOR,
-                         "input '%s' has type %s, but the model takes %s.", info->name,
-                         name ? name : "unknown", gfxpack_dtype_name(info->dtype));
-    }
+static gfxpack_status check_type(const gfxpack_tensor_info *info, const gfxpack_tensor *given,
+                                 gfxpack_error *error) {
+    if (given->dtype == info->dtype) return GFXPACK_OK;
+    const char *name = gfxpack_dtype_name(given->dtype);
+    return error_set(error, GFXPACK_BAD_TENSOR, "input '%s' has type %s, but the model takes %s.",
+                     info->name, name ? name : "unknown", gfxpack_dtype_name(info->dtype));
+}
+
+static gfxpack_status check_fixed_sizes(const operand *given, gfxpack_error *error) {
+    const gfxpack_tensor_info *info = &given->declared->info;
     bool fits = given->rank == info->rank;
     for (uint32_t axis = 0; axis < info->rank && fits; axis++)
         fits = info->shape[axis] < 0 || info->shape[axis] == given->shape[axis];
-    return fits ? GFXPACK_OK : wrong_shape(info, given, info->shape, error);
+    return fits ? GFXPACK_OK : wrong_shape(given, info->shape, error);
 }
 
-/* `decided_by` names the input that set each dimension. */
-static gfxpack_status bind_axes(const gfxpack_entry *entry, const tensor *input,
-                                const int64_t *shape, int64_t *dimensions, const char **decided_by,
+/* `decided_by` has the tensor that set each dimension. */
+static gfxpack_status bind_axes(const gfxpack_entry *entry, const operand *given,
+                                int64_t *dimensions, const tensor **decided_by,
                                 gfxpack_error *error) {
-    for (uint32_t axis = 0; axis < input->info.rank; axis++) {
-        if (input->shape[axis].kind != SIZE_DIMENSION) continue;
-        int64_t index = input->shape[axis].value;
-        const gfxpack_dimension_info *dimension = &entry->dimensions[index];
-        if (shape[axis] < dimension->low || shape[axis] > dimension->high)
-            return error_set(
-                error, GFXPACK_BAD_TENSOR,
-                "dimension '%s' is %" PRId64 " in input '%s', outside the range %" PRId64
-                "..%" PRId64 " that the bundle was built for; widen it with --dim.",
-                dimension->name, shape[axis], input->info.name, dimension->low, dimension->high);
-        if (decided_by[index] && dimensions[index] != shape[axis])
+    const tensor *declared = given->declared;
+    for (uint32_t axis = 0; axis < given->rank; axis++) {
+        if (declared->shape[axis].kind != SIZE_DIMENSION) continue;
+        int64_t index = declared->shape[axis].value, size = given->shape[axis];
+        const gfxpack_dimension_info *bound = &entry->dimensions[index].info;
+        const tensor *earlier = decided_by[index];
+        if (size < bound->low || size > bound->high)
             return error_set(error, GFXPACK_BAD_TENSOR,
-                             "dimension '%s' is %" PRId64 " in input '%s', but %" PRId64
-                             " in input '%s'.",
-                             dimension->name, dimensions[index], decided_by[index], shape[axis],
-                             input->info.name);
-        dimensions[index] = shape[axis];
-        decided_by[index] = input->info.name;
+                             "dimension '%s' is %" PRId64 " in %s '%s', outside the range %" PRId64
+                             "..%" PRId64 " that the bundle was built for; %swiden it with --dim.",
+                             bound->name, size, role(given->is_state), declared->info.name,
+                             bound->low, bound->high,
+                             given->is_state ? "reset the state, or " : "");
+        if (earlier && dimensions[index] != size)
+            return error_set(error, GFXPACK_BAD_TENSOR,
+                             "dimension '%s' is %" PRId64 " in %s '%s', but %" PRId64
+                             " in %s '%s'%s.",
+                             bound->name, dimensions[index],
+                             role(earlier >= entry->tensors + entry->first_state),
+                             earlier->info.name, size, role(given->is_state), declared->info.name,
+                             given->is_state ? "; reset the state to change it" : "");
+        dimensions[index] = size;
+        decided_by[index] = declared;
     }
     return GFXPACK_OK;
 }
 
-gfxpack_status shapes_bind(const gfxpack_entry *entry, const gfxpack_tensor *inputs,
-                           size_t input_count, const gfxpack_tensor *outputs, size_t output_count,
-                           int64_t *dimensions, gfxpack_error *error) {
-    if (!entry || (input_count && !inputs) || (output_count && !outputs))
-        return error_set(error, GFXPACK_BAD_ARGUMENT,
-                         "the entry point or a list of tensors is NULL.");
-    if (input_count != entry->input_count || output_count != entry->output_count)
-        return error_set(error, GFXPACK_BAD_ARGUMENT,
-                         "the model has %zu inputs and %zu outputs, not %zu and %zu.",
-                         entry->input_count, entry->output_count, input_count, output_count);
+/* Bisects for the least value at which each axis reaches its size. The result is checked later. */
+static void solve_axes(const gfxpack_entry *entry, const tensor *input, const int64_t *shape,
+                       int64_t *dimensions) {
+    for (uint32_t axis = 0; axis < input->info.rank; axis++) {
+        if (!input->solves[axis]) continue;
+        size_t index = input->solves[axis] - 1u;
+        int64_t low = entry->dimensions[index].info.low, high = entry->dimensions[index].info.high;
+        while (low < high) {
+            dimensions[index] = low + (high - low) / 2;
+            if (size_evaluate(&input->shape[axis], dimensions) < shape[axis])
+                low = dimensions[index] + 1;
+            else
+                high = dimensions[index];
+        }
+        dimensions[index] = low;
+    }
+}
 
-    const char *decided_by[MAX_DIMENSIONS];
+static gfxpack_status check_all_sizes(const gfxpack_entry *entry, const operand *given,
+                                      const int64_t *dimensions, gfxpack_error *error) {
+    gfxpack_tensor expected;
+    size_t index = (size_t)(given->declared - entry->tensors);
+    TRY(shapes_describe(entry, index, dimensions, &expected, error));
+    for (uint32_t axis = 0; given->shape && axis < expected.rank; axis++)
+        if (expected.shape[axis] != given->shape[axis])
+            return wrong_shape(given, expected.shape, error);
+    return GFXPACK_OK;
+}
+
+gfxpack_status shapes_bind(const gfxpack_entry *entry, const gfxpack_tensor *inputs,
+                           const state_shape *states, int64_t *dimensions, gfxpack_error *error) {
+    const tensor *decided_by[MAX_DIMENSIONS];
+    size_t operand_count = entry->input_count + entry->state_count;
     for (size_t i = 0; i < entry->dimension_count; i++) {
-        dimensions[i] = entry->dimensions[i].low;
+        dimensions[i] = entry->dimensions[i].info.low;
         decided_by[i] = NULL;
     }
-    for (size_t i = 0; i < input_count; i++) {
-        TRY(check_fixed_parts(&entry->tensors[i].info, &inputs[i], error));
-        TRY(bind_axes(entry, &entry->tensors[i], inputs[i].shape, dimensions, decided_by, error));
+    for (size_t i = 0; i < operand_count; i++) {
+        operand given = operand_at(entry, inputs, states, i);
+        if (!given.is_state) TRY(check_type(&given.declared->info, &inputs[i], error));
+        if (!given.shape) continue;
+        TRY(check_fixed_sizes(&given, error));
+        TRY(bind_axes(entry, &given, dimensions, decided_by, error));
     }
+    for (size_t i = 0; i < entry->input_count; i++)
+        solve_axes(entry, &entry->tensors[i], inputs[i].shape, dimensions);
     /* Sizes such as past + length can be checked only now. */
-    for (size_t i = 0; i < input_count; i++) {
-        gfxpack_tensor expected;
-        TRY(shapes_describe(entry, i, dimensions, &expected, error));
-        for (uint32_t axis = 0; axis < expected.rank; axis++)
-            if (expected.shape[axis] != inputs[i].shape[axis])
-                return wrong_shape(&entry->tensors[i].info, &inputs[i], expected.shape, error);
+    for (size_t i = 0; i < operand_count; i++) {
+        operand given = operand_at(entry, inputs, states, i);
+        TRY(check_all_sizes(entry, &given, dimensions, error));
     }
     return GFXPACK_OK;
 }
@@ -118,22 +172,23 @@ gfxpack_status shapes_describe(const gfxpack_entry *entry, size_t index, const i
     return shapes_refuse(entry, dimensions, problem.message, error);
 }
 
+gfxpack_status shapes_foresee(const gfxpack_entry *entry, size_t index, const int64_t *dimensions,
+                              gfxpack_tensor *result, gfxpack_error *error) {
+    const tensor *described = &entry->tensors[index];
+    if (!described->has_data_size) return shapes_describe(entry, index, dimensions, result, error);
+    result->dtype = described->info.dtype;
+    result->rank = described->info.rank;
+    result->bytes = described->info.max_bytes;
+    memcpy(result->shape, described->info.shape, sizeof result->shape);
+    return GFXPACK_OK;
+}
+
 gfxpack_status shapes_refuse(const gfxpack_entry *entry, const int64_t *dimensions,
                              const char *problem, gfxpack_error *error) {
     error_set(error, GFXPACK_BAD_TENSOR, "the bundle %s", problem);
     for (size_t i = 0; i < entry->dimension_count; i++)
-        error_append(error, "%s%s=%" PRId64, i ? ", " : " when ", entry->dimensions[i].name,
+        error_append(error, "%s%s=%" PRId64, i ? ", " : " when ", entry->dimensions[i].info.name,
                      dimensions[i]);
     error_append(error, ".");
     return GFXPACK_BAD_TENSOR;
-}
-
-gfxpack_status gfxpack_describe_outputs(const gfxpack_entry *entry, const gfxpack_tensor *inputs,
-                                        size_t input_count, gfxpack_tensor *outputs,
-                                        size_t output_count, gfxpack_error *error) {
-    int64_t dimensions[MAX_DIMENSIONS];
-    TRY(shapes_bind(entry, inputs, input_count, outputs, output_count, dimensions, error));
-    for (size_t i = 0; i < output_count; i++)
-        TRY(shapes_describe(entry, input_count + i, dimensions, &outputs[i], error));
-    return GFXPACK_OK;
 }

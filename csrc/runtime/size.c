@@ -76,3 +76,9 @@ int64_t size_evaluate(const size_expression *size, const int64_t *dimensions) {
     int64_t result;
     return evaluate(size, dimensions, &result) ? result : -1;
 }
+
+void size_mark_dimensions(const size_expression *size, bool *is_used) {
+    if (size->kind == SIZE_DIMENSION) is_used[size->value] = true;
+    for (size_t i = 0; i < size->operand_count; i++)
+        size_mark_dimensions(&size->operands[i], is_used);
+}

@@ -27,4 +27,7 @@ size_expression size_decode(decoder *in, packed value, const char *what, size_t 
 /* Returns -1 on overflow. No negative result is a valid size. */
 int64_t size_evaluate(const size_expression *size, const int64_t *dimensions);
 
+/* Sets `is_used` for each dimension that the size mentions. */
+void size_mark_dimensions(const size_expression *size, bool *is_used);
+
 #endif

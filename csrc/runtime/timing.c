@@ -1,81 +1,149 @@
-/* Timing a run or one of its steps with events, for benchmarks. */
-#include "context.h"
-#include "tools.h"
+/* Timing a run or one of its steps, for benchmarks. */
+#include "stopwatch.h"
 
-typedef struct {
-    int64_t step;
+enum { MAX_COPIES_BYTES = 1 << 30 };
+
+typedef struct timer {
+    const gfxpack_tools_timing *timing;
+    gfxpack_status (*enqueue_repeats)(gfxpack_context *, void *timer);
     uint32_t repeats;
-    void *start, *stop;
-    void *step_graph;
+    stopwatch watch;
+    void *graph;
     gfxpack_error *error;
+
+    /* For a step: copies of all the buffers that it points into, one set after another. */
+    char *copies;
+    uint64_t set_count, set_bytes;
+    uint64_t starts[MAX_ARGUMENTS]; /* Of each pointer's buffer within a set. */
 } timer;
 
-static gfxpack_status repeat_step(gfxpack_context *context, void *user) {
+static gfxpack_status enqueue_sample(gfxpack_context *context, timer *clock) {
+    if (!clock->graph) return clock->enqueue_repeats(context, clock);
+    int result = context->gpu->replay(clock->graph, context_stream(context));
+    return driver_check(context->gpu, result, clock->error, "timing a kernel");
+}
+
+/* A sweep or an untimed pass also keeps the device busy while the timed work is enqueued. */
+static gfxpack_status take_samples(gfxpack_context *context, timer *clock) {
+    const gfxpack_tools_timing *timing = clock->timing;
+    const driver *gpu = context->gpu;
+    TRY(enqueue_sample(context, clock));
+    for (uint32_t i = 0; i < timing->samples; i++) {
+        if (timing->sweep) {
+            int result = gpu->fill(timing->sweep, 0, (size_t)timing->sweep_bytes / 4,
+                                   context_stream(context));
+            TRY(driver_check(gpu, result, clock->error, "emptying the caches"));
+        } else if (i > 0 && clock->graph) {
+            TRY(enqueue_sample(context, clock));
+        }
+        TRY(stopwatch_start(context, &clock->watch, clock->error));
+        TRY(enqueue_sample(context, clock));
+        TRY(stopwatch_stop(context, &clock->watch, context->entry->name, &timing->milliseconds[i],
+                           clock->error));
+        timing->milliseconds[i] /= clock->repeats;
+    }
+    return GFXPACK_OK;
+}
+
+static gfxpack_status repeat_run(gfxpack_context *context, void *user) {
     const timer *clock = user;
     for (uint32_t i = 0; i < clock->repeats; i++)
-        TRY(schedule_enqueue_step(context, (size_t)clock->step, context->streams[0], clock->error));
+        TRY(control_run_program(context, clock->error));
     return GFXPACK_OK;
 }
 
-/* A step's repeats form one graph, so that the host's time to launch them is left out. */
-static gfxpack_status enqueue_repeats(gfxpack_context *context, timer *clock, void *run_graph) {
-    if (clock->step_graph) return graph_replay(context, clock->step_graph, clock->error);
-    if (clock->step >= 0) return repeat_step(context, clock);
-    for (uint32_t i = 0; i < clock->repeats; i++)
-        TRY(graph_replay(context, run_graph, clock->error));
-    return GFXPACK_OK;
-}
-
-static gfxpack_status measure(gfxpack_context *context, timer *clock, float *milliseconds) {
-    const driver *gpu = context->gpu;
-    gfxpack_error *error = clock->error;
-    void *run_graph = NULL;
-    TRY(driver_make_current(gpu, error));
-    TRY(driver_create_event(gpu, &clock->start, 0, error));
-    TRY(driver_create_event(gpu, &clock->stop, 0, error));
-    if (clock->step < 0)
-        TRY(graph_for_schedule(context, &run_graph, error));
-    else
-        TRY(graph_capture(context, repeat_step, clock, &clock->step_graph, error));
-
-    /* An untimed pass uploads the graph, and keeps the device busy while the rest is enqueued. */
-    void *stream = context->streams[0];
-    TRY(clock->step < 0 ? graph_replay(context, run_graph, error)
-                        : enqueue_repeats(context, clock, NULL));
-    TRY(driver_check(gpu, gpu->record_event(clock->start, stream), error, "starting a timer"));
-    TRY(enqueue_repeats(context, clock, run_graph));
-    int result = gpu->record_event(clock->stop, stream);
-    if (!result) result = gpu->synchronize(stream);
-    if (!result) result = gpu->elapsed_time(milliseconds, clock->start, clock->stop);
-    return driver_check(gpu, result, error, "timing the model");
-}
-
-gfxpack_status gfxpack_tools_time(gfxpack_context *context, int64_t step, uint32_t repeats,
-                                  double *milliseconds, gfxpack_error *error) {
-    if (!context->has_succeeded || repeats == 0 || step < -1 ||
-        step >= (int64_t)context->current.program->step_count)
+/* A double-buffered state is read from where the last run read it, and written with equal values.
+ */
+gfxpack_status gfxpack_tools_time_run(gfxpack_context *context, const gfxpack_tools_timing *timing,
+                                      gfxpack_error *error) {
+    if (!context->has_succeeded || timing->repeats == 0)
         return error_set(error, GFXPACK_BAD_ARGUMENT,
-                         "timing needs a successful run, a step of it, and one repeat or more.");
-    timer clock = {.step = step, .repeats = repeats, .error = error};
-    float total = 0;
-    gfxpack_status status = measure(context, &clock, &total);
-    *milliseconds = (double)total / repeats;
-
-    /* A step that runs out of turn may have set the error word. */
-    context->block_is_current = false;
-    context->has_succeeded = status == GFXPACK_OK;
-    context_drain(context);
-    if (clock.step_graph) context->gpu->destroy_executable(clock.step_graph);
-    if (clock.start) context->gpu->destroy_event(clock.start);
-    if (clock.stop) context->gpu->destroy_event(clock.stop);
+                         "timing needs a successful run, and one repeat or more.");
+    timer clock = {timing, repeat_run, timing->repeats, .error = error};
+    gfxpack_status status = driver_make_current(context->gpu, error);
+    if (!status) status = take_samples(context, &clock);
+    if (status) context_abandon(context);
+    stopwatch_free(context, &clock.watch);
     return status;
 }
 
-void gfxpack_tools_context_state(const gfxpack_context *context, gfxpack_tools_state *state) {
-    *state = (gfxpack_tools_state){
-        .program = -1, .sizes = context->dimensions, .captures = context->graphs.captures};
-    if (context->current.program)
-        state->program = context->current.program - context->entry->programs;
-    for (size_t i = 0; i < MAX_CACHED_GRAPHS; i++)
-        state->cached_graphs += context->graphs.slots[i].executable != NULL;
+static uint64_t buffer_bytes(const gfxpack_context *context, const pointer *place) {
+    return place->space == SPACE_TENSOR ? context->rooms[place->index]
+                                        : place->offset + place->room;
+}
+
+/* The first of a step's pointers into the same buffer as its `index`th. */
+static size_t first_alias(const step *action, size_t index) {
+    const pointer *pointers = action->pointers;
+    size_t first = 0;
+    while (pointers[first].space != pointers[index].space ||
+           pointers[first].index != pointers[index].index)
+        first++;
+    return first;
+}
+
+static void lay_out_copies(const gfxpack_context *context, timer *clock) {
+    const step *action = context->observed;
+    clock->set_bytes = GFXPACK_ALIGNMENT;
+    for (size_t i = 0; i < action->pointer_count; i++) {
+        size_t first = first_alias(action, i);
+        uint64_t pieces = buffer_bytes(context, &action->pointers[i]) / GFXPACK_ALIGNMENT + 1;
+        clock->starts[i] = first == i ? clock->set_bytes : clock->starts[first];
+        if (first == i) clock->set_bytes += pieces * GFXPACK_ALIGNMENT;
+    }
+    clock->set_count = 1;
+    if (!clock->timing->sweep) return;
+    RAISE_TO(clock->set_count, MAX_COPIES_BYTES / clock->set_bytes);
+    if (clock->set_count > clock->repeats) clock->set_count = clock->repeats;
+    clock->repeats = (uint32_t)clock->set_count;
+}
+
+static gfxpack_status make_copies(gfxpack_context *context, timer *clock) {
+    const step *action = context->observed;
+    const driver *gpu = context->gpu;
+    void *memory;
+    TRY(driver_allocate(gpu, &memory, clock->set_count * clock->set_bytes, "timing", clock->error));
+    clock->copies = memory;
+    int result = 0;
+    for (size_t i = 0; i < action->pointer_count; i++) {
+        const pointer *place = &action->pointers[i];
+        size_t bytes = first_alias(action, i) == i ? (size_t)buffer_bytes(context, place) : 0;
+        void *original = (void *)((uintptr_t)schedule_address(context, place) - place->offset);
+        for (uint64_t set = 0; set < clock->set_count && bytes && !result; set++)
+            result = gpu->copy(clock->copies + set * clock->set_bytes + clock->starts[i], original,
+                               bytes, context_stream(context));
+    }
+    return driver_check(gpu, result, clock->error, "copying a kernel's memory");
+}
+
+static gfxpack_status repeat_step(gfxpack_context *context, void *user) {
+    const timer *clock = user;
+    const step *action = context->observed;
+    void *addresses[MAX_ARGUMENTS];
+    for (uint32_t repeat = 0; repeat < clock->repeats; repeat++) {
+        char *set = clock->copies + repeat % clock->set_count * clock->set_bytes;
+        for (size_t i = 0; i < action->pointer_count; i++)
+            addresses[i] = set + clock->starts[i] + action->pointers[i].offset;
+        TRY(schedule_enqueue_work(context, action, context->observed_size, addresses,
+                                  context->streams[0], clock->error));
+    }
+    return GFXPACK_OK;
+}
+
+/* The repeats form one graph, so that the host's time to launch them is left out. */
+gfxpack_status gfxpack_tools_time_step(gfxpack_context *context, const gfxpack_tools_timing *timing,
+                                       gfxpack_error *error) {
+    if (!context->observed || context->is_on_callers_stream || timing->repeats == 0)
+        return error_set(error, GFXPACK_BAD_ARGUMENT,
+                         "timing a step needs an observed run, and one repeat or more.");
+    timer clock = {timing, repeat_step, timing->repeats, .error = error};
+    lay_out_copies(context, &clock);
+    gfxpack_status status = make_copies(context, &clock);
+    if (!status) status = graph_capture(context, repeat_step, &clock, &clock.graph, error);
+    if (!status) status = take_samples(context, &clock);
+    if (status && context->streams[0]) context->gpu->synchronize(context->streams[0]);
+    if (clock.graph) context->gpu->destroy_executable(clock.graph);
+    if (clock.copies) context->gpu->release(clock.copies);
+    stopwatch_free(context, &clock.watch);
+    return status;
 }

@@ -1,46 +1,41 @@
 """Turning named arrays into the C core's lists of tensors."""
 
-from collections.abc import Mapping
-from importlib.util import find_spec
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
+from gfxpack_runtime._arrays import Allocation, Array, DeviceArray, dlpack_device, numpy_dtype
 from gfxpack_runtime._entry import Entry, TensorInfo, each
 from gfxpack_runtime._errors import Error, UsageError
-from gfxpack_runtime._library import call, core, from_c
+from gfxpack_runtime._library import call, core
 
-Array = np.ndarray[Any, np.dtype[Any]]
+AnyArray = Array | DeviceArray
+Stream = Callable[[], int]
+"""Gives the handle of the stream that will use an array."""
 
-
-class DeviceArray(NamedTuple):
-    """A dense, row-major array that the caller keeps in device memory."""
-
-    address: int
-    nbytes: int
-    dtype: str
-    shape: tuple[int, ...]
+# DLPack's numbers for ordinary and for pinned host memory.
+_HOST_DEVICES = (1, 3, 11)
 
 
 class Arguments:
-    """The tensors of one entry point, filled in afresh for each run of one context."""
+    """The tensors of one entry point for one context, and the arrays that they point into."""
 
-    def __init__(self, entry: Entry, handle: Any) -> None:
+    def __init__(self, model: Any, entry: Entry, handle: Any) -> None:
         ffi, lib = core()
-        self.entry, self.handle = entry, handle
+        self.entry = entry
+        self._model, self._device = model, dlpack_device(model)
         self._inputs = ffi.new("gfxpack_tensor[]", len(entry.inputs))
         self._outputs = ffi.new("gfxpack_tensor[]", len(entry.outputs))
         self.for_c = (handle, self._inputs, len(entry.inputs), self._outputs, len(entry.outputs))
         self._input_names = {info.name for info in entry.inputs}
-        self._input_dtypes = []
+        self._dtypes = {x.dtype: numpy_dtype(x.dtype) for x in (*entry.inputs, *entry.outputs)}
         for tensor, info in zip(self._inputs, each(lib.gfxpack_entry_input, handle), strict=True):
             tensor.dtype = info.dtype
-            self._input_dtypes.append(_numpy_dtype(info.dtype))
-        self._output_dtypes = [
-            _numpy_dtype(info.dtype) for info in each(lib.gfxpack_entry_output, handle)
-        ]
 
-    def bind_inputs(self, inputs: Mapping[str, Any]) -> list[Array | DeviceArray]:
+    def bind_inputs(
+        self, inputs: Mapping[str, Any], *, stream: Stream, may_copy: bool
+    ) -> list[AnyArray]:
         """Returns the arrays that the tensors point into, to be kept until the run is over."""
         if not isinstance(inputs, Mapping):
             raise UsageError(f"inputs must map names to arrays, not be a {type(inputs).__name__}.")
@@ -48,32 +43,80 @@ class Arguments:
             raise Error(self._complain_of_names(inputs))
         _, lib = core()
         arrays = []
-        for tensor, info, dtype in zip(
-            self._inputs, self.entry.inputs, self._input_dtypes, strict=True
-        ):
-            array = _conform(inputs[info.name], info, dtype)
+        for tensor, info in zip(self._inputs, self.entry.inputs, strict=True):
+            array = self._adopt(inputs[info.name], "input", info, stream, may_copy=may_copy)
             tensor.rank = len(array.shape)
             tensor.shape = array.shape[: lib.GFXPACK_MAX_RANK]
-            _point_at(tensor, array)
+            self._point_at(tensor, array)
             arrays.append(array)
         return arrays
 
-    def bind_outputs(self, on_device: Mapping[str, DeviceArray]) -> dict[str, Array]:
-        """Allocates the outputs that do not stay on the device."""
+    def bind_outputs(
+        self, context: Any, given: Mapping[str, Any], *, stream: Stream, on_device: bool = False
+    ) -> dict[str, AnyArray]:
+        """Allocates the outputs that are not given. One whose shape the data decides is flat."""
         _, lib = core()
-        call(lib.gfxpack_describe_outputs, *self.for_c)
-        arrays = {}
-        for tensor, info, dtype in zip(
-            self._outputs, self.entry.outputs, self._output_dtypes, strict=True
-        ):
-            if info.name in on_device:
-                _point_at(tensor, on_device[info.name])
-                continue
-            # A model may list one output twice.
-            if info.name not in arrays:
-                arrays[info.name] = np.empty(tuple(tensor.shape[0 : tensor.rank]), dtype)
-            _point_at(tensor, arrays[info.name])
+        call(lib.gfxpack_describe_outputs, context, *self.for_c)
+        arrays: dict[str, AnyArray] = {}
+        for tensor, info in zip(self._outputs, self.entry.outputs, strict=True):
+            shape = _shape_of(tensor)
+            if info.name in given:
+                value = given[info.name]
+                arrays[info.name] = self._adopt(value, "output", info, stream, may_copy=False)
+            elif info.name not in arrays:  # A model may list one output twice.
+                dtype = self._dtypes[info.dtype]
+                shape = (tensor.bytes // dtype.itemsize,) if -1 in shape else shape
+                arrays[info.name] = (
+                    Allocation(self._model, tensor.bytes).view(shape, info.dtype)
+                    if on_device
+                    else np.empty(shape, dtype)
+                )
+            self._point_at(tensor, arrays[info.name])
+        if unknown := [name for name in given if name not in arrays]:
+            names = ", ".join(map(repr, arrays))
+            raise Error(f"there is no output named {unknown[0]!r}; the model gives {names}.")
         return arrays
+
+    def output_shapes(self) -> dict[str, tuple[int, ...]]:
+        pairs = zip(self.entry.outputs, self._outputs, strict=True)
+        return {info.name: _shape_of(tensor) for info, tensor in pairs}
+
+    def _adopt(
+        self, value: Any, role: str, info: TensorInfo, stream: Stream, *, may_copy: bool
+    ) -> AnyArray:
+        what = f"{role} {info.name!r}"
+        if not isinstance(value, np.ndarray) and _is_on_a_gpu(value):
+            on_device = self._borrow(value, what, stream)
+            if on_device.dtype != info.dtype:
+                raise _wrong_type(what, info, on_device.dtype)
+            return on_device
+        array = _conform(value, what, info, self._dtypes[info.dtype])
+        if not may_copy and (array is not value or not (array.flags.writeable or role == "input")):
+            raise Error(f"{what} cannot be bound: it must be a contiguous, writable NumPy array.")
+        return array
+
+    def _borrow(self, value: Any, what: str, stream: Stream) -> DeviceArray:
+        if isinstance(value, DeviceArray) and (
+            not isinstance(value._owner, Allocation) or value._owner.device == self._device
+        ):
+            return value
+        from gfxpack_runtime._dlpack import borrow
+
+        return borrow(value, what, self._device, stream())
+
+    def _point_at(self, tensor: Any, array: AnyArray) -> None:
+        ffi, lib = core()
+        if isinstance(array, DeviceArray):
+            address, tensor.memory = array.address, lib.GFXPACK_DEVICE
+        else:
+            address, owner = array.ctypes.data, array.base
+            while isinstance(owner, np.ndarray):
+                owner = owner.base
+            is_pinned = isinstance(owner, Allocation) and owner.device == self._device
+            is_aligned = address % lib.GFXPACK_ALIGNMENT == 0
+            tensor.memory = lib.GFXPACK_PINNED if is_pinned and is_aligned else lib.GFXPACK_HOST
+        tensor.data = ffi.cast("void *", address)
+        tensor.bytes = array.nbytes
 
     def _complain_of_names(self, inputs: Mapping[str, Any]) -> str:
         names = [info.name for info in self.entry.inputs]
@@ -84,33 +127,26 @@ class Arguments:
         return f"no value was given for input {' or '.join(map(repr, missing))}; {expected}."
 
 
-def _numpy_dtype(code: int) -> np.dtype[Any]:
-    """NumPy lacks bfloat16 and the 8-bit floats; without ml_dtypes they are raw bytes."""
-    _, lib = core()
-    name = from_c(lib.gfxpack_dtype_name(code))
-    if not name.startswith(("bfloat", "float8")):
-        return np.dtype(name)
-    if find_spec("ml_dtypes") is None:
-        return np.dtype((np.void, lib.gfxpack_dtype_bytes(code)))
-    import ml_dtypes
-
-    scalar: type[np.generic] = getattr(ml_dtypes, name)
-    return np.dtype(scalar)
+def _shape_of(tensor: Any) -> tuple[int, ...]:
+    return tuple(tensor.shape[0 : tensor.rank])
 
 
-def _conform(value: Any, info: TensorInfo, dtype: np.dtype[Any]) -> Array | DeviceArray:
-    """Makes an input dense and of native byte order. Its type is checked, never converted."""
+def _is_on_a_gpu(value: Any) -> bool:
     if isinstance(value, DeviceArray):
-        if value.dtype == info.dtype:
-            return value
-        raise _wrong_type(info, value.dtype)
+        return True
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _HOST_DEVICES
+
+
+def _conform(value: Any, what: str, info: TensorInfo, dtype: np.dtype[Any]) -> Array:
+    """Makes an array dense and of native byte order. Its type is checked, never converted."""
     try:
-        array = np.asarray(value, order="C")
+        has_only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        array = np.asarray(np.from_dlpack(value) if has_only_dlpack else value, order="C")
         # Python's own numbers have no width, so they take the model's.
         if type(value) in (list, tuple, int, float) and _numbers_fit(array, dtype):
             array = np.asarray(value, dtype, order="C")
-    except (ValueError, TypeError, OverflowError) as error:
-        raise Error(f"input {info.name!r} is not an array of {info.dtype}: {error}") from None
+    except (ValueError, TypeError, OverflowError, BufferError, RuntimeError) as error:
+        raise Error(f"{what} is not an array of {info.dtype}: {error}") from None
 
     if array.dtype == dtype:
         return array
@@ -119,7 +155,7 @@ def _conform(value: Any, info: TensorInfo, dtype: np.dtype[Any]) -> Array | Devi
     # A .npz file holds the types that NumPy lacks as raw bytes.
     if dtype.isbuiltin != 1 and array.dtype == np.dtype((np.void, dtype.itemsize)):
         return array
-    raise _wrong_type(info, array.dtype.name)
+    raise _wrong_type(what, info, array.dtype.name)
 
 
 def _numbers_fit(numbers: Array, dtype: np.dtype[Any]) -> bool:
@@ -127,14 +163,5 @@ def _numbers_fit(numbers: Array, dtype: np.dtype[Any]) -> bool:
     return numbers.size == 0 or numbers.dtype.kind in kinds
 
 
-def _wrong_type(info: TensorInfo, given: str) -> Error:
-    return Error(f"input {info.name!r} has type {given}, but the model takes {info.dtype}.")
-
-
-def _point_at(tensor: Any, array: Array | DeviceArray) -> None:
-    ffi, lib = core()
-    on_device = isinstance(array, DeviceArray)
-    address = array.address if isinstance(array, DeviceArray) else array.ctypes.data
-    tensor.memory = lib.GFXPACK_DEVICE if on_device else lib.GFXPACK_HOST
-    tensor.data = ffi.cast("void *", address)
-    tensor.bytes = array.nbytes
+def _wrong_type(what: str, info: TensorInfo, given: str) -> Error:
+    return Error(f"{what} has type {given}, but the model takes {info.dtype}.")

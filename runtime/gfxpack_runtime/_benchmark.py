@@ -1,16 +1,18 @@
-"""Running on device memory, and timing runs and their steps with the device's own events."""
+"""Timing runs and their steps with the device's own events."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from statistics import median
 from typing import Any, NamedTuple
 
-from gfxpack_runtime._arguments import Array, DeviceArray
+from gfxpack_runtime._arrays import Allocation
 from gfxpack_runtime._context import Context
 from gfxpack_runtime._library import call, core
-from gfxpack_runtime._manifest import Record, evaluate_size, read_manifest
+from gfxpack_runtime._manifest import Record, read_manifest
 from gfxpack_runtime._model import Model
-from gfxpack_runtime._summary import does_work
+from gfxpack_runtime._observe import Finished, observe
 
-WHOLE_RUN = -1
+SWEEP_BYTES = 512 << 20
+"""Twice the largest cache of any supported GPU."""
 
 
 class StepTime(NamedTuple):
@@ -28,17 +30,6 @@ class GraphCounts(NamedTuple):
     cached: int
 
 
-def run_on_device(
-    context: Context,
-    inputs: Mapping[str, Any],
-    outputs: Mapping[str, DeviceArray],
-    *,
-    entry: str | None = None,
-) -> dict[str, Array]:
-    """Like `run`, but any input may be a `DeviceArray`, and `outputs` stay on the device."""
-    return context._run(inputs, entry, outputs)
-
-
 def time_runs(
     model: Model,
     inputs: Mapping[str, Any],
@@ -53,54 +44,65 @@ def time_runs(
     """
     with model.context() as context:
         context.run(inputs, entry=entry)
-        return [_time(context, WHOLE_RUN, repeats) for _ in range(samples)]
+        return time_last_run(context, repeats, samples)
+
+
+def time_last_run(
+    context: Context, repeats: int, samples: int, sweep: Allocation | None = None
+) -> list[float]:
+    """Writing `sweep` empties the caches before each sample."""
+    _, lib = core()
+    return _time(lib.gfxpack_tools_time_run, context, repeats, samples, sweep)
 
 
 def time_steps(
-    model: Model, inputs: Mapping[str, Any], *, repeats: int = 20, entry: str | None = None
+    model: Model,
+    inputs: Mapping[str, Any],
+    *,
+    repeats: int = 20,
+    samples: int = 3,
+    entry: str | None = None,
+    only: Callable[[Finished], bool] = lambda _: True,
+    sweep: Allocation | None = None,
 ) -> list[StepTime]:
-    """The time of each launch and copy when it is repeated alone, and so with warm caches."""
-    entries = read_manifest(model._path)["entries"]
-    with model.context() as context:
-        context.run(inputs, entry=entry)
-        described = next(found for found in entries if entry in (None, found["name"]))
-        state = _state(context)
-        program = described["programs"][state.program]
-        sizes = list(state.sizes[0 : len(described["dimensions"])])
+    """The median time of each launch and copy of a run, when it is repeated alone.
 
-        times = []
-        for index, step in enumerate(program["steps"]):
-            if not does_work(step):
-                continue
-            if step["step"] == "launch":
-                kernel = program["kernels"][step["kernel"]]
-                name, info = kernel["symbol"], kernel["info"]
-                flops = evaluate_size(step["flops"], sizes)
-                moved = evaluate_size(step["bytes_moved"], sizes)
-            else:
-                name, info, flops, moved = "copy", {}, 0, 2 * evaluate_size(step["bytes"], sizes)
-            milliseconds = _time(context, index, repeats)
-            times.append(StepTime(name, tuple(step["nodes"]), milliseconds, flops, moved, info))
-        return times
+    The caches are warm, unless there is a `sweep`: then each repeat has buffers of its own.
+    """
+    _, lib = core()
+    times: list[StepTime] = []
+    by_number: dict[int, float] = {}
+
+    def time_step(step: Finished) -> None:
+        if not only(step):
+            return
+        if step.number not in by_number:  # A loop's later turns are taken to cost the same.
+            found = _time(lib.gfxpack_tools_time_step, context, repeats, samples, sweep)
+            by_number[step.number] = median(found)
+        nodes, milliseconds = tuple(step.step["nodes"]), by_number[step.number]
+        times.append(
+            StepTime(step.name, nodes, milliseconds, step.flops, step.bytes_moved, step.info)
+        )
+
+    with model.context() as context:
+        observe(context, read_manifest(model._path), inputs, time_step, entry=entry)
+    return times
 
 
 def graph_counts(context: Context) -> GraphCounts:
     """No captures after a run means that it fell back to plain launches."""
-    state = _state(context)
+    state = context._state()
     return GraphCounts(state.captures, state.cached_graphs)
 
 
-def _state(context: Context) -> Any:
-    ffi, lib = core()
-    state = ffi.new("gfxpack_tools_state *")
-    with context._exclusive() as handle:
-        lib.gfxpack_tools_context_state(handle, state)
-    return state
-
-
-def _time(context: Context, step: int, repeats: int) -> float:
-    ffi, lib = core()
-    milliseconds = ffi.new("double *")
-    with context._exclusive() as handle:
-        call(lib.gfxpack_tools_time, handle, step, repeats, milliseconds)
-    return float(milliseconds[0])
+def _time(
+    function: Any, context: Context, repeats: int, samples: int, sweep: Allocation | None
+) -> list[float]:
+    ffi, _ = core()
+    milliseconds = ffi.new("double[]", samples)
+    timing = ffi.new("gfxpack_tools_timing *", (repeats, samples, milliseconds))
+    if sweep:
+        timing.sweep, timing.sweep_bytes = sweep.data, sweep.nbytes
+    with context._lock:
+        call(function, context._open_handle(), timing)
+    return list(milliseconds)

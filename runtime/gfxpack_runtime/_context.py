@@ -1,14 +1,15 @@
-"""A context: one thread's memory and streams for running a model."""
+"""A context: one thread's memory, streams and state for running a model."""
 
+import math
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from gfxpack_runtime._arguments import Arguments, Array, DeviceArray
+from gfxpack_runtime._arguments import AnyArray, Arguments
+from gfxpack_runtime._arrays import Array, DeviceArray
 from gfxpack_runtime._entry import Entry
-from gfxpack_runtime._errors import Error
-from gfxpack_runtime._library import call, core
+from gfxpack_runtime._errors import Error, UsageError
+from gfxpack_runtime._library import call, core, failure
 
 
 class Context:
@@ -16,15 +17,62 @@ class Context:
 
     def __init__(self, model: Any, entries: Sequence[tuple[Entry, Any]]) -> None:
         ffi, lib = core()
-        self._arguments = {entry.name: Arguments(entry, handle) for entry, handle in entries}
+        # The C context keeps the model alive, so its address outlasts Python's own reference.
+        self._model = ffi.cast("gfxpack_model *", model)
+        self._entries = {entry.name: (entry, handle) for entry, handle in entries}
+        self._arguments: dict[str | None, Arguments] = {}
+        self._submitted: dict[int, object] = {}
         self._lock = threading.RLock()
         created = ffi.new("gfxpack_context **")
         call(lib.gfxpack_context_create, model, created)
-        self._handle: Any = ffi.gc(created[0], lib.gfxpack_context_destroy)
+        self._handle: Any = ffi.gc(created[0], _destroyer(self._submitted))
 
     def run(self, inputs: Mapping[str, Any], *, entry: str | None = None) -> dict[str, Array]:
         """Runs an entry point, by default the first, and returns new arrays by output name."""
-        return self._run(inputs, entry, {})
+        _, lib = core()
+        with self._lock:
+            handle = self._open_handle()
+            if entry not in self._arguments:
+                self._arguments[entry] = self._new_arguments(entry)
+            arguments = self._arguments[entry]
+            kept_alive = arguments.bind_inputs(inputs, may_copy=True, stream=self._stream)
+            outputs: dict[str, Any] = arguments.bind_outputs(handle, {}, stream=self._stream)
+            call(lib.gfxpack_run, handle, *arguments.for_c)
+            del kept_alive
+            for name, shape in arguments.output_shapes().items():
+                if outputs[name].shape != shape:
+                    outputs[name].resize(shape, refcheck=False)
+        return outputs
+
+    def bind(
+        self,
+        inputs: Mapping[str, Any],
+        outputs: Mapping[str, Any] | None = None,
+        *,
+        entry: str | None = None,
+    ) -> "Binding":
+        """Ties arrays to an entry point, for many runs with next to no work on the host.
+
+        Each run reads and writes these very arrays. Outputs that are not given are allocated on
+        the device.
+        """
+        with self._lock:
+            return Binding(self, self._new_arguments(entry), inputs, outputs or {})
+
+    def wait(self) -> None:
+        """Waits for the runs that were submitted, and raises the error of any that failed."""
+        _, lib = core()
+        with self._lock:
+            try:
+                call(lib.gfxpack_wait, self._open_handle())
+            finally:
+                self._submitted.clear()
+
+    def reset(self) -> None:
+        """Puts the state back to how it began."""
+        _, lib = core()
+        with self._lock:
+            lib.gfxpack_context_reset(self._open_handle())
 
     def close(self) -> None:
         """Frees the context's device memory, after any run that is under way."""
@@ -40,29 +88,89 @@ class Context:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _run(
-        self, inputs: Mapping[str, Any], entry: str | None, on_device: Mapping[str, DeviceArray]
-    ) -> dict[str, Array]:
-        _, lib = core()
-        arguments = self._arguments_of(entry)
-        with self._exclusive() as handle:
-            kept_alive = arguments.bind_inputs(inputs)
-            outputs = arguments.bind_outputs(on_device)
-            call(lib.gfxpack_run, handle, *arguments.for_c)
-            del kept_alive
-        return outputs
-
-    def _arguments_of(self, entry: str | None) -> Arguments:
-        if entry is None:
-            return next(iter(self._arguments.values()))
-        if entry not in self._arguments:
-            names = ", ".join(map(repr, self._arguments))
+    def _new_arguments(self, entry: str | None) -> Arguments:
+        self._open_handle()
+        name = next(iter(self._entries)) if entry is None else entry
+        if name not in self._entries:
+            names = ", ".join(map(repr, self._entries))
             raise Error(f"there is no entry point named {entry!r}; the bundle has {names}.")
-        return self._arguments[entry]
+        return Arguments(self._model, *self._entries[name])
 
-    @contextmanager
-    def _exclusive(self) -> Iterator[Any]:
+    def _open_handle(self) -> Any:
+        if self._handle is None:
+            raise Error("the model or its context has been closed.")
+        return self._handle
+
+    def _state(self) -> Any:
+        ffi, lib = core()
+        state = ffi.new("gfxpack_tools_state *")
         with self._lock:
-            if self._handle is None:
-                raise Error("the model or its context has been closed.")
-            yield self._handle
+            lib.gfxpack_tools_context_state(self._open_handle(), state)
+        return state
+
+    def _stream(self) -> int:
+        ffi, _ = core()
+        return int(ffi.cast("uintptr_t", self._state().stream))
+
+
+class Binding:
+    """An entry point with its arrays. See `Context.bind`."""
+
+    def __init__(
+        self,
+        context: Context,
+        arguments: Arguments,
+        inputs: Mapping[str, Any],
+        outputs: Mapping[str, Any],
+    ) -> None:
+        self._ffi, self._lib = core()
+        self._context, self._arguments = context, arguments
+        handle, stream = context._open_handle(), context._stream
+        self._inputs = arguments.bind_inputs(inputs, may_copy=False, stream=stream)
+        self._outputs = arguments.bind_outputs(handle, outputs, stream=stream, on_device=True)
+        self._arrays = (self._inputs, self._outputs)
+        self._error = self._ffi.new("gfxpack_error *")
+
+    @property
+    def outputs(self) -> dict[str, AnyArray]:
+        """The bound outputs, at the shapes that the last run gave them."""
+        shapes = self._arguments.output_shapes()
+        return {name: _reshaped(array, shapes[name]) for name, array in self._outputs.items()}
+
+    def run(self) -> None:
+        """Runs, and waits for the result."""
+        with self._context._lock:
+            handle = self._context._open_handle()
+            if status := self._lib.gfxpack_run(handle, *self._arguments.for_c, self._error):
+                raise failure(status, self._error)
+
+    def submit(self, stream: int = 0) -> None:
+        """Enqueues a run on the HIP or CUDA stream with this handle. `Context.wait` ends it."""
+        if not isinstance(stream, int) or stream < 0:
+            raise UsageError("a stream is given by its handle, such as torch's `cuda_stream`.")
+        context, queue = self._context, self._ffi.cast("void *", stream)
+        with context._lock:
+            handle = context._open_handle()
+            context._submitted[id(self._arrays)] = self._arrays
+            status = self._lib.gfxpack_submit(handle, *self._arguments.for_c, queue, self._error)
+            if status:
+                raise failure(status, self._error)
+
+
+def _destroyer(submitted: dict[int, object]) -> Any:
+    """Keeps the arrays of submitted runs until the C context has waited for those."""
+    _, lib = core()
+
+    def destroy(handle: Any) -> None:
+        lib.gfxpack_context_destroy(handle)
+        submitted.clear()
+
+    return destroy
+
+
+def _reshaped(array: AnyArray, shape: tuple[int, ...]) -> AnyArray:
+    if array.shape == shape or -1 in shape:
+        return array
+    if isinstance(array, DeviceArray):
+        return DeviceArray(array.address, shape, array.dtype, array._owner)
+    return array.reshape(-1)[: math.prod(shape)].reshape(shape)

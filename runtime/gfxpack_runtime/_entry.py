@@ -8,7 +8,7 @@ from gfxpack_runtime._library import core, from_c
 
 
 class TensorInfo(NamedTuple):
-    """An input or output. A size is a number, a dimension's name, or None if it is derived."""
+    """An input, output or state. A size is a number, a dimension's name, or None if it is derived."""
 
     name: str
     dtype: str
@@ -22,6 +22,7 @@ class Entry(NamedTuple):
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
     dimensions: Mapping[str, tuple[int, int]]
+    states: tuple[TensorInfo, ...]
 
 
 def each(getter: Callable[[Any, int], Any], owner: Any) -> Iterator[Any]:
@@ -39,6 +40,7 @@ def describe_entry(entry: Any) -> Entry:
             from_c(dimension.name): (dimension.low, dimension.high)
             for dimension in each(lib.gfxpack_entry_dimension, entry)
         },
+        states=tuple(map(_describe_tensor, each(lib.gfxpack_entry_state, entry))),
     )
 
 

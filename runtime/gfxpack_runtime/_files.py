@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gfxpack_runtime._arguments import Array
+from gfxpack_runtime._arrays import Array
 from gfxpack_runtime._errors import Error
 from gfxpack_runtime._library import StrPath
 
@@ -25,6 +25,9 @@ def replacing(path: StrPath) -> Iterator[Path]:
         temporary.touch(exist_ok=False)
         try:
             yield temporary
+            # Else a power cut could keep the new name and lose the data.
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
             temporary.replace(destination)
         finally:
             temporary.unlink(missing_ok=True)

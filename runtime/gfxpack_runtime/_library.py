@@ -2,10 +2,11 @@
 
 import os
 import sys
+from collections.abc import Callable
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from gfxpack_runtime._errors import Error, NoDeviceError, UsageError
 
@@ -34,15 +35,41 @@ def core() -> tuple[Any, Any]:
 
 def call(function: Any, *arguments: Any) -> None:
     """Calls a function whose last parameter is a `gfxpack_error`, and raises what it reports."""
-    ffi, lib = core()
+    ffi, _ = core()
     error = ffi.new("gfxpack_error *")
     if status := function(*arguments, error):
-        kinds = {
-            lib.GFXPACK_BAD_ARGUMENT: UsageError,
-            lib.GFXPACK_NO_DEVICE: NoDeviceError,
-            lib.GFXPACK_NO_PROGRAM: NoDeviceError,
-        }
-        raise kinds.get(status, Error)(from_c(error.message))
+        raise failure(status, error)
+
+
+def failure(status: int, error: Any) -> Error:
+    _, lib = core()
+    kinds = {
+        lib.GFXPACK_BAD_ARGUMENT: UsageError,
+        lib.GFXPACK_NO_DEVICE: NoDeviceError,
+        lib.GFXPACK_NO_PROGRAM: NoDeviceError,
+    }
+    return kinds.get(status, Error)(from_c(error.message))
+
+
+class Callbacks:
+    """Python functions for C to call, which return 0 or a failure.
+
+    An exception, Ctrl-C for one, cannot pass through C: it is raised on leaving the `with` block.
+    """
+
+    def __init__(self) -> None:
+        self._raised: list[BaseException] = []
+
+    def wrap(self, c_type: str, function: Callable[..., int]) -> Any:
+        ffi, _ = core()
+        return ffi.callback(c_type, function, -1, lambda _, value, __: self._raised.append(value))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._raised:
+            raise self._raised[0] from None
 
 
 def from_c(string: Any) -> str:

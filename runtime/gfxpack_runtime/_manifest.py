@@ -1,18 +1,17 @@
 """A bundle's manifest as plain data, for tools that describe a bundle without running it."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from typing import Any
 
-import msgpack
-
-from gfxpack_runtime._errors import Error
-from gfxpack_runtime._library import StrPath, call, core, to_c
+from gfxpack_runtime._container import BundleFile
+from gfxpack_runtime._library import StrPath
 
 Record = dict[str, Any]
 Size = int | list[Any]
 
+_NESTED_LISTS = {"if": ("then", "otherwise"), "loop": ("body",)}
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
     "+": operator.add,
     "*": operator.mul,
@@ -25,16 +24,15 @@ _OPERATORS: dict[str, Callable[[int, int], int]] = {
 
 def read_manifest(path: StrPath) -> Record:
     """Has the C core check the whole file, and returns what docs/format.md describes."""
-    ffi, lib = core()
-    data, length = ffi.new("void **"), ffi.new("size_t *")
-    call(lib.gfxpack_tools_read_manifest, to_c(path), data, length)
-    try:
-        manifest: Record = msgpack.unpackb(ffi.buffer(data[0], length[0]))
-    except ValueError as error:
-        raise Error(f"'{path}' is damaged: its manifest is malformed ({error}).") from None
-    finally:
-        lib.gfxpack_tools_free(data[0])
-    return manifest
+    return BundleFile(path).manifest
+
+
+def all_steps(steps: Iterable[Record]) -> Iterator[Record]:
+    """Nested steps too, where they stand. The C core numbers a program's steps in this order."""
+    for step in steps:
+        yield step
+        for field in _NESTED_LISTS.get(step["step"], ()):
+            yield from all_steps(step[field])
 
 
 def evaluate_size(size: Size, dimensions: Sequence[int]) -> int:

@@ -2,16 +2,17 @@
 
 import threading
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from gfxpack_runtime._arguments import Array
+import numpy as np
+
+from gfxpack_runtime._arrays import Allocation, Array, DeviceArray, numpy_dtype
 from gfxpack_runtime._context import Context
 from gfxpack_runtime._entry import describe_entry, each
 from gfxpack_runtime._errors import Error
-from gfxpack_runtime._library import StrPath, call, core, emulator_path, from_c, to_c
-
-MAX_WINDOW_BYTES = 16 << 20
+from gfxpack_runtime._library import Callbacks, StrPath, call, core, emulator_path, from_c, to_c
+from gfxpack_runtime._signatures import Key, verifier
 
 
 class Model:
@@ -38,7 +39,8 @@ class Model:
         device = lib.gfxpack_model_device(handle)
         self.device, self.target = from_c(device.device), from_c(device.target)
         self.entries = {entry.name: entry for entry, _ in self._entries}
-        _, self.inputs, self.outputs, self.dimensions = self._entries[0][0]
+        first = self._entries[0][0]
+        self.inputs, self.outputs, self.dimensions = first.inputs, first.outputs, first.dimensions
 
     def run(self, inputs: Mapping[str, Any], *, entry: str | None = None) -> dict[str, Array]:
         """Runs an entry point, by default the first, and returns new arrays by output name.
@@ -47,14 +49,30 @@ class Model:
         """
         return self._default_context().run(inputs, entry=entry)
 
+    def reset(self) -> None:
+        """Puts the state that `run` keeps back to how it began."""
+        self._default_context().reset()
+
     def context(self) -> Context:
-        """A new arena and streams over the same weights."""
+        """A new arena, streams and state over the same weights."""
         with self._lock:
-            if self._handle is None:
-                raise Error("the model has been closed.")
-            context = Context(self._handle, self._entries)
+            context = Context(self._open_handle(), self._entries)
             self._contexts.add(context)
             return context
+
+    def to_device(self, array: Any) -> DeviceArray:
+        """A copy of an array in the device's memory."""
+        values = np.asarray(array)
+        values = np.asarray(values, numpy_dtype(values.dtype.name), order="C")
+        copy = self._allocate(values.nbytes).view(values.shape, values.dtype.name)
+        copy.write(values)
+        return copy
+
+    def pinned(self, shape: Sequence[int], dtype: Any) -> Array:
+        """An empty host array that an integrated GPU uses in place, and others copy directly."""
+        like = np.broadcast_to(np.empty((), dtype), shape)
+        memory = self._allocate(like.nbytes, is_pinned=True)
+        return np.asarray(memory).view(numpy_dtype(like.dtype.name)).reshape(like.shape)
 
     def close(self) -> None:
         """Frees the model's device memory and closes its contexts."""
@@ -75,6 +93,15 @@ class Model:
     def __repr__(self) -> str:
         return f"<gfxpack_runtime.Model {str(self._path)!r} on {self.device}>"
 
+    def _open_handle(self) -> Any:
+        if self._handle is None:
+            raise Error("the model has been closed.")
+        return self._handle
+
+    def _allocate(self, nbytes: int, *, is_pinned: bool = False) -> Allocation:
+        with self._lock:
+            return Allocation(self._open_handle(), nbytes, is_pinned=is_pinned)
+
     def _default_context(self) -> Context:
         with self._lock:
             if self._own_context is None:
@@ -86,6 +113,7 @@ def load(
     path: StrPath,
     device: str = "auto",
     *,
+    trusted_keys: Iterable[Key] | None = None,
     graphs: bool = True,
     driver_library: StrPath | None = None,
 ) -> Model:
@@ -94,6 +122,8 @@ def load(
     Args:
         path: The bundle.
         device: "auto", "hip[:N]", "cuda[:N]" or "emu[:PROCESSOR]". "auto" never emulates.
+        trusted_keys: Ed25519 public keys, as PEM files, PEM data or objects of `cryptography`.
+            If given, one of them must have signed the bundle.
         graphs: Whether to replay captured graphs, rather than launch kernels one by one.
         driver_library: A library to open in place of the device's usual one.
 
@@ -104,25 +134,18 @@ def load(
     device_name = to_c(device)
     library_name = to_c(driver_library or default_library(str(device)))
 
-    # An exception, Ctrl-C for one, cannot pass through C: it is kept and raised afterwards.
-    raised: list[BaseException] = []
-    decompress = ffi.callback(
-        "gfxpack_decompress", _decompress, -1, lambda kind, value, traceback: raised.append(value)
-    )
-    options = {
-        "struct_size": ffi.sizeof("gfxpack_options"),
-        "device": device_name,
-        "driver_library": library_name,
-        "decompress": decompress,
-        "plain_launches": not graphs,
-    }
     loaded = ffi.new("gfxpack_model **")
-    try:
+    with Callbacks() as callbacks:
+        options = {
+            "struct_size": ffi.sizeof("gfxpack_options"),
+            "device": device_name,
+            "driver_library": library_name,
+            "decompress": callbacks.wrap("gfxpack_decompress", _decompress),
+            "plain_launches": not graphs,
+        }
+        if trusted_keys is not None:
+            options["verify"] = callbacks.wrap("gfxpack_verify", verifier(trusted_keys))
         call(lib.gfxpack_load, to_c(path or ""), ffi.new("gfxpack_options *", options), loaded)
-    except Error:
-        if raised:
-            raise raised[0] from None
-        raise
     return Model(loaded[0], path)
 
 
@@ -133,13 +156,8 @@ def default_library(device: str) -> str | None:
 def _decompress(
     user: Any, destination: Any, destination_bytes: int, source: Any, source_bytes: int
 ) -> int:
-    import zstandard
+    from gfxpack_runtime._zstd import expand_into
 
     ffi, _ = core()
-    decompressor = zstandard.ZstdDecompressor(max_window_size=MAX_WINDOW_BYTES)
-    try:
-        with decompressor.stream_reader(ffi.buffer(source, source_bytes)) as frame:
-            written = frame.readinto(ffi.buffer(destination, destination_bytes))
-            return int(written != destination_bytes or frame.read(1) != b"")
-    except zstandard.ZstdError:
-        return 1
+    frame, room = ffi.buffer(source, source_bytes), ffi.buffer(destination, destination_bytes)
+    return int(not expand_into(room, frame))

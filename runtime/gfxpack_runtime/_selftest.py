@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gfxpack_runtime._arguments import Array
+from gfxpack_runtime._arrays import Array
 from gfxpack_runtime._devices import list_devices, list_gpus
 from gfxpack_runtime._errors import Error, NoDeviceError
 from gfxpack_runtime._library import StrPath

@@ -4,9 +4,10 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from gfxpack_runtime._container import BundleFile
 from gfxpack_runtime._errors import Error
 from gfxpack_runtime._library import StrPath, core
-from gfxpack_runtime._manifest import Record, evaluate_size, read_manifest, spell_size
+from gfxpack_runtime._manifest import Record, all_steps, evaluate_size, spell_size
 
 BLOCK_WORD_BYTES = 4
 
@@ -14,13 +15,17 @@ BLOCK_WORD_BYTES = 4
 def summarize(path: StrPath) -> Record:
     """Checks a bundle and describes it, without a device."""
     _, lib = core()
-    manifest = read_manifest(path)
+    file = BundleFile(path)
+    manifest = file.manifest
     try:
-        entries = [_describe_entry(entry) for entry in manifest["entries"]]
+        entries = [_describe_entry(manifest, entry) for entry in manifest["entries"]]
         targets = [program["target"] for program in manifest["entries"][0]["programs"]]
         summary = {
             "format_version": lib.GFXPACK_FORMAT_VERSION,
             "file_bytes": Path(path).stat().st_size,
+            "sha256": file.digest.hex(),
+            "signatures": len(file.signatures),
+            "samples": len(manifest["samples"]),
             "provenance": manifest["provenance"],
             "inputs": entries[0]["inputs"],
             "outputs": entries[0]["outputs"],
@@ -35,14 +40,22 @@ def summarize(path: StrPath) -> Record:
     return summary
 
 
-def _describe_entry(entry: Record) -> Record:
+def _describe_entry(manifest: Record, entry: Record) -> Record:
     names = [dimension["name"] for dimension in entry["dimensions"]]
     return {
         "name": entry["name"],
         "inputs": [_describe_tensor(tensor, names) for tensor in entry["inputs"]],
         "outputs": [_describe_tensor(tensor, names) for tensor in entry["outputs"]],
-        "dimensions": entry["dimensions"],
+        "states": [
+            _describe_tensor(manifest["states"][use["state"]] | use, names)
+            for use in entry["states"]
+        ],
+        "dimensions": [_describe_dimension(each, each) for each in entry["dimensions"]],
     }
+
+
+def _describe_dimension(dimension: Record, bounds: Record) -> Record:
+    return {"name": dimension["name"], "low": bounds["low"], "high": bounds["high"]}
 
 
 def _describe_tensor(tensor: Record, names: Sequence[str]) -> Record:
@@ -69,6 +82,9 @@ def _describe_target(manifest: Record, target: str) -> Record:
         "arena_bytes": max(program["arena_bytes"] for program in programs)
         + block_words * BLOCK_WORD_BYTES,
         "weight_bytes": _total_bytes(manifest, constants),
+        "state_bytes": sum(
+            state["max_bytes"] * (1 if state["in_place"] else 2) for state in manifest["states"]
+        ),
         "code_bytes": _total_bytes(manifest, code),
         "programs": programs,
         "kernels": kernels,
@@ -79,13 +95,25 @@ def _describe_program(entry: Record, program: Record) -> Record:
     return {
         "entry": entry["name"],
         "guards": [
-            {**entry["dimensions"][guard["dimension"]], "low": guard["low"], "high": guard["high"]}
+            _describe_dimension(entry["dimensions"][guard["dimension"]], guard)
             for guard in program["guards"]
         ],
-        "launches": sum(map(does_work, program["steps"])),
-        "streams": 1 + max((step["stream"] for step in program["steps"]), default=0),
+        "launches": _count_launches(program["steps"]),
+        "streams": 1
+        + max((step.get("stream", 0) for step in all_steps(program["steps"])), default=0),
         "arena_bytes": program["arena_bytes"],
     }
+
+
+def _count_launches(steps: Sequence[Record]) -> int:
+    """Along the longest way through, with one turn of each loop."""
+    count = 0
+    for step in steps:
+        if step["step"] == "if":
+            count += max(_count_launches(step["then"]), _count_launches(step["otherwise"]))
+        else:
+            count += _count_launches(step["body"]) if step["step"] == "loop" else does_work(step)
+    return count
 
 
 def does_work(step: Record) -> bool:
@@ -101,7 +129,7 @@ def _describe_launches(entry: Record, program: Record, number: int) -> list[Reco
     for guard in program["guards"]:
         largest[guard["dimension"]] = min(guard["high"], largest[guard["dimension"]])
     launches = []
-    for step in program["steps"]:
+    for step in all_steps(program["steps"]):
         if step["step"] == "launch" and does_work(step):
             kernel = program["kernels"][step["kernel"]]
             launches.append(

@@ -1,7 +1,9 @@
+import contextlib
 import gc
 
 import pytest
 
+import gfxpack_runtime
 from gfxpack.bundle import write_bundle
 from support.bundles import diamond
 from support.native import MockDriver
@@ -29,3 +31,12 @@ def mock():
     if driver.alive:
         gc.collect()
     assert driver.alive == 0
+
+
+@pytest.fixture
+def load(write, target, device):
+    """Puts a hand-made bundle, given as a function of the target, on the device under test."""
+    with contextlib.ExitStack() as models:
+        yield lambda make, **options: models.enter_context(
+            gfxpack_runtime.load(write(make(target)), device, **options)
+        )

@@ -9,7 +9,16 @@ import zstandard
 
 from gfxpack_runtime import Error
 from gfxpack_runtime._summary import summarize
-from support.bundles import check_diamond, diamond, diamond_inputs, rewrite, seal, split
+from support.bundles import (
+    accumulator,
+    check_diamond,
+    controller,
+    diamond,
+    diamond_inputs,
+    rewrite,
+    seal,
+    split,
+)
 
 
 @pytest.mark.parametrize(
@@ -26,7 +35,9 @@ from support.bundles import check_diamond, diamond, diamond_inputs, rewrite, sea
         (seal(b"\x80\x00"), "malformed"),
         (
             b"\xa7gfxpack\x01"
-            + msgpack.packb({"manifest_bytes": 1 << 40, "manifest_sha256": bytes(32)}),
+            + msgpack.packb(
+                {"manifest_bytes": 1 << 40, "manifest_sha256": bytes(32), "signatures": []}
+            ),
             "larger than 128 MiB",
         ),
     ],
@@ -70,7 +81,7 @@ def test_any_changed_byte_is_refused_before_code_is_loaded(mock, write, compress
     chance = random.Random(1)
     changes = [(offset, chance.randrange(1, 256)) for offset in range(len(original))]
     # No checksum covers the header, so there every value is tried.
-    header = original.index(b"manifest_sha256") + len("manifest_sha256") + 2
+    header = original.index(b"signatures") + len("signatures") + 1
     changes += [(offset, flip) for offset in range(header) for flip in range(1, 256)]
     with path.open("r+b", buffering=0) as file:
         for offset, flip in changes:
@@ -108,10 +119,11 @@ LAUNCH, RECORD, WAIT, COPY = ((*PROGRAM, "steps", index) for index in (0, 1, 3, 
 @pytest.mark.parametrize(
     ("field", "value", "message"),
     [
-        (("features",), ["state"], "feature 'state', which this runtime lacks; upgrade"),
+        (("features",), ["later"], "feature 'later', which this runtime lacks; upgrade"),
         (("blobs", 0, "codec"), "lzma", "codec 'lzma'"),
-        ((*LAUNCH, "step"), "loop", "step 'loop'"),
-        ((*LAUNCH, "arguments", 0, 0), "state", "memory space 'state'"),
+        ((*LAUNCH, "step"), "fork", "step 'fork'"),
+        ((*LAUNCH, "arguments", 0, 0), "heap", "memory space 'heap'"),
+        ((*LAUNCH, "arguments", 0, 0), "state", "'state' of 0"),
         ((*LAUNCH, "grid", 0), ["**", 2, 3], r"operator '\*\*'"),
         ((*ENTRY, "inputs", 0, "dtype"), "complex64", "type 'complex64'"),
         (("entries",), [], "invalid 'entries'"),
@@ -131,7 +143,7 @@ LAUNCH, RECORD, WAIT, COPY = ((*PROGRAM, "steps", index) for index in (0, 1, 3, 
         ((*PROGRAM, "guards"), [{"dimension": 1, "low": 0, "high": 1}], "'dimension' of 1"),
         ((*PROGRAM, "kernels", 0, "threads"), 0, "'threads' of 0"),
         ((*PROGRAM, "kernels", 0, "code"), 0, "a code object is malformed"),
-        ((*LAUNCH, "kernel"), 2, "'kernel' of 2"),
+        ((*LAUNCH, "kernel"), 3, "'kernel' of 3"),
         ((*LAUNCH, "stream"), 16, "'stream' of 16"),
         ((*LAUNCH, "grid"), [1, 1], "invalid 'grid'"),
         ((*LAUNCH, "grid"), [1, 65536, 1], "invalid 'grid'"),
@@ -171,6 +183,39 @@ def test_a_size_that_is_out_of_range_fails_the_run(mock, diamond_path, field, va
     with mock.load(diamond_path) as model, pytest.raises(Error, match=f"{message}.* length=8"):
         model.run(diamond_inputs(8))
     assert mock.replays == mock.launches == 0
+
+
+READ, BRANCH, LOOP = ((*PROGRAM, "steps", index) for index in (2, 4, 6))
+
+
+@pytest.mark.parametrize(
+    ("make", "field", "value", "message"),
+    [
+        (controller, (*READ, "dimension"), 0, "invalid 'dimension'"),
+        (controller, (*READ, "source"), ["input", 1, 1], "invalid 'source'"),
+        (controller, (*BRANCH, "condition"), ["input", 2, 1], "invalid 'condition'"),
+        (controller, (*BRANCH, "then", 0), {"step": "wait", "event": 0, "stream": 0}, "'event'"),
+        (controller, (*BRANCH, "otherwise"), None, "invalid 'otherwise'"),
+        (controller, (*LOOP, "counter"), 0, "invalid 'counter'"),
+        (controller, (*LOOP, "trips"), -1, "invalid 'trips'"),
+        (controller, (*ENTRY, "inputs", 1, "shape"), [["dim", 1]], "invalid 'dimensions'"),
+        (accumulator, ("states", 0, "in_place"), 1, "invalid 'in_place'"),
+        (accumulator, (*ENTRY, "states", 0, "state"), 1, "'state' of 1"),
+        (accumulator, (*ENTRY, "states", 0, "next_shape"), [], "invalid 'next_shape'"),
+        (
+            accumulator,
+            (*ENTRY, "states"),
+            [{"state": 0, "shape": [], "next_shape": []}] * 2,
+            "'state'",
+        ),
+        (accumulator, (*PROGRAM, "steps", 1, "destination", 0), "state", "invalid 'destination'"),
+    ],
+)
+def test_so_is_one_that_breaks_a_rule_of_state_or_control(mock, write, make, field, value, message):
+    path = write(make("gfx1151"))
+    rewrite(path, assign(field, value))
+    with pytest.raises(Error, match=message):
+        mock.load(path)
 
 
 @pytest.mark.parametrize("difference", [-1, 1])

@@ -84,7 +84,7 @@ def test_derived_sizes_are_spelt_out(write):
     shape = (side, 2 * side - 1, (side + 1) // 2, minimum(side, 8))
     bundle = copier("gfx1151", Tensor("x", "int8", shape), dimensions=(Dimension("side", 4, 64),))
     spelt = summarize(write(bundle))["outputs"][0]["shape"]
-    assert spelt == ["side", "2 * side - 1", "(side + 1) // 2", "min(8, side)"]
+    assert spelt == ["side", "2 * side - 1", "(side + 1) // 2", "min(side, 8)"]
 
 
 def test_npz_files_keep_any_names(tmp_path):

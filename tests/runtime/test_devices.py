@@ -45,8 +45,10 @@ def test_the_device_is_one_that_the_bundle_has_a_program_for(diamond_path, gpus,
         (
             ["gfx1100"],
             "auto",
-            r"no program for gfx1100 \(hip:0\), only for gfx1151, gfx942, sm_90; "
-            "build it with --target gfx1100, or use --device emu",
+            (
+                r"no program for gfx1100 \(hip:0\), only for gfx1151, gfx942, sm_90; "
+                "build it with --target gfx1100, or use --device emu"
+            ),
         ),
         (["gfx1151", "gfx1100"], "hip:1", r"no program for gfx1100 \(hip:1\)"),
         (["gfx115"], "hip", "no program for gfx115 "),
@@ -121,6 +123,12 @@ def test_a_malformed_code_object_never_reaches_the_driver(write, target, spoil):
     with pytest.raises(Error, match="code object is malformed"):
         mock.load(path)
     assert mock.modules_loaded == 0
+
+
+def test_the_ptx_compilers_complaint_is_passed_on(write):
+    path = write(with_kernels("sm_90", lambda kernel: replace(kernel, code=b".version nonsense")))
+    with pytest.raises(Error, match=r"(?s)loading kernel 'add' failed.*line 1 is nonsense"):
+        MockDriver.with_gpus("sm_90").load(path)
 
 
 def test_a_missing_symbol_is_named(mock, write):

@@ -1,34 +1,67 @@
 """Whichever call to the driver fails, the result is a clear error or the right answer."""
 
+import contextlib
+
+import numpy as np
 import pytest
 
 from gfxpack.bundle import Bundle
 from gfxpack_runtime import Error
 from gfxpack_runtime._benchmark import time_runs, time_steps
-from support.bundles import check_diamond, diamond_inputs, entry, program
+from support.bundles import (
+    accumulator,
+    check_controller,
+    check_diamond,
+    controller,
+    diamond,
+    diamond_inputs,
+    entry,
+    program,
+)
 from support.native import MockDriver
 
 OUT_OF_MEMORY, LAUNCH_FAILURE = 2, 719
 
 
-def use(mock, path, graphs):
-    with mock.load(path, graphs=graphs) as model:
-        check_diamond(model, 5)
-        check_diamond(model, 100)
-        time_runs(model, diamond_inputs(5), repeats=1, samples=1)
-        time_steps(model, diamond_inputs(5), repeats=1)
+def use_diamond(model):
+    check_diamond(model, 5)
+    check_diamond(model, 100)
+    time_runs(model, diamond_inputs(5), repeats=1, samples=1)
+    time_steps(model, diamond_inputs(5), repeats=1, samples=1)
 
 
+def use_accumulator(model):
+    x = model.to_device(np.int32([1, 2]))
+    with model.context() as context:
+        bound = context.bind({"x": x}, {"y": model.pinned([2], np.int32)})
+        bound.submit(stream=1)
+        bound.run()
+        assert bound.outputs["y"].tolist() == (2 * x.numpy()).tolist()
+
+
+USES = {
+    diamond: use_diamond,
+    accumulator: use_accumulator,
+    controller: lambda model: check_controller(model, 2, 3, True),
+}
+
+
+@pytest.mark.parametrize("make", USES)
 @pytest.mark.parametrize("gpu", ["gfx1151", "sm_90"])
 @pytest.mark.parametrize(("graphs", "failure"), [(True, OUT_OF_MEMORY), (False, LAUNCH_FAILURE)])
-def test_each_call_fails_in_turn_and_nothing_leaks(diamond_path, gpu, graphs, failure):
-    mock = MockDriver.with_gpus(gpu)
-    use(mock, diamond_path, graphs)
+def test_each_call_fails_in_turn_and_nothing_leaks(write, make, gpu, graphs, failure):
+    mock, path = MockDriver.with_gpus(gpu), write(make(gpu))
+
+    def use():
+        with mock.load(path, graphs=graphs) as model:
+            USES[make](model)
+
+    use()
     call_count, messages = mock.calls, []
     for call in range(1, call_count + 1):
         mock.calls, mock.failing_call, mock.failure = 0, call, failure
         try:
-            use(mock, diamond_path, graphs)
+            use()
         except Error as error:
             messages.append(str(error))
         assert mock.alive == 0, f"after call {call} failed"
@@ -51,6 +84,22 @@ def test_a_context_works_again_after_any_call_of_a_run_has_failed(mock, diamond_
                 mock.failing_call = 0
                 check_diamond(context, 70, seed=1)
     assert 8 < failures < 49
+
+
+@pytest.mark.parametrize("graphs", [True, False])
+def test_the_state_survives_the_failure_of_any_call(mock, write, graphs):
+    with mock.load(write(accumulator("gfx1151")), graphs=graphs) as model:
+        totals = set()
+        for call in range(1, 30):
+            with model.context() as context:
+                total = context.run({"x": [1]})["y"][0]
+                mock.calls, mock.failing_call, mock.failure = 0, call, LAUNCH_FAILURE
+                with contextlib.suppress(Error):
+                    total = context.run({"x": [2]})["y"][0]
+                mock.failing_call = 0
+                assert context.run({"x": [4]})["y"][0] == total + 4
+                totals.add(total)
+    assert totals == {1, 3}
 
 
 def test_running_out_of_memory_says_what_for(mock, write):

@@ -1,4 +1,4 @@
-"""Capturing, reusing and giving up on graphs; device memory; timing."""
+"""Capturing, reusing and giving up on graphs; program variants; timing."""
 
 from dataclasses import replace
 
@@ -7,17 +7,14 @@ import pytest
 
 from gfxpack.bundle import Bundle, Dimension, Launch
 from gfxpack.ir.index import ceil_div
-from gfxpack_runtime import Error
-from gfxpack_runtime._arguments import DeviceArray
-from gfxpack_runtime._benchmark import graph_counts, run_on_device, time_runs, time_steps
+from gfxpack_runtime._benchmark import graph_counts, time_runs, time_steps
 from support.bundles import (
     ADD,
     BLOCK,
     LENGTH,
-    RAMP,
-    TABLE,
     add,
     check_diamond,
+    controller,
     diamond_inputs,
     entry,
     given,
@@ -97,44 +94,37 @@ def test_a_launch_with_an_empty_grid_is_skipped(mock, write):
         assert mock.launches == 1
 
 
-def aligned(values, misalignment=0):
-    """The mock's device memory is the host's."""
-    room = np.zeros(len(values) + 128, np.int32)
-    start = (-room.ctypes.data % 256 + misalignment) // 4
-    array = room[start : start + len(values)]
-    array[:] = values
-    return array, DeviceArray(array.ctypes.data, array.nbytes, "int32", array.shape)
-
-
-def test_tensors_in_device_memory_are_used_where_they_lie(mock, diamond_path):
-    with mock.load(diamond_path) as model, model.context() as context:
-        pairs = [(aligned(diamond_inputs(70, seed)["x"]), aligned([0] * 70)) for seed in (1, 2)]
-        for (x, x_on_device), (y, y_on_device) in pairs * 2:
-            y[:] = -1
-            outputs = run_on_device(context, {"x": x_on_device}, {"y": y_on_device})
-            np.testing.assert_array_equal(y, TABLE[x] + x + RAMP[:70])
-            np.testing.assert_array_equal(outputs.pop("copy"), x)
-            assert not outputs
-        assert graph_counts(context).captured == 2
-
-
-def test_device_memory_must_be_aligned_and_large_enough(mock, diamond_path):
-    with mock.load(diamond_path) as model, model.context() as context:
-        with pytest.raises(Error, match=r"input 'x' .* not aligned to 256"):
-            run_on_device(context, {"x": aligned([1], misalignment=4)[1]}, {})
-        with pytest.raises(Error, match="output 'y' needs 8 bytes, but was given 4"):
-            run_on_device(context, diamond_inputs(2), {"y": aligned([0])[1]})
+def test_the_narrowest_program_that_fits_is_taken(mock, write):
+    ranges = {1: None, 2: (0, 128), 3: (64, 64), 4: (1, 1)}
+    programs = tuple(
+        program(
+            "gfx1151",
+            replace(DOUBLE, grid=(16 + mark, 1, 1)),
+            guards=(Dimension("length", *bounds),) if bounds else (),
+        )
+        for mark, bounds in ranges.items()
+    )
+    with mock.load(write(Bundle((entry({"gfx1151": programs}),)))) as model:
+        for length, mark in {1: 4, 2: 2, 64: 3, 128: 2, 129: 1}.items():
+            check_doubling(model, length)
+            assert mock.last_grid == 16 + mark
 
 
 def test_timing_divides_the_time_between_two_events_by_the_repeats(mock, diamond_path):
-    # The mock's events are always 12 ms apart.
     with mock.load(diamond_path) as model:
-        assert time_runs(model, diamond_inputs(9), repeats=4, samples=2) == [3, 3]
-        assert mock.replays == 1 + 2 * (1 + 4)
-        steps = time_steps(model, diamond_inputs(9), repeats=6)
+        assert time_runs(model, diamond_inputs(99), repeats=4, samples=2) == [7, 7]
+        steps = time_steps(model, diamond_inputs(99), repeats=6)
     assert [step[:5] for step in steps] == [
         ("look_up", ("take",), 2, 0, 0),
-        ("add", ("shift",), 2, 9, 0),
-        ("add", ("sum",), 2, 0, 108),
-        ("copy", (), 2, 0, 72),
+        ("add", ("shift",), 2, 99, 0),
+        ("add", ("sum",), 2, 0, 1188),
+        ("copy", (), 1, 0, 792),
     ]
+
+
+def test_timing_a_step_leaves_the_runs_own_memory_alone(mock, write):
+    # Repeating the loop's count down in place would never let it end.
+    inputs = {"x": np.int32([3]), "count": 1, "twice": np.True_}
+    with mock.load(write(controller("gfx1151"))) as model:
+        names = [step.name for step in time_steps(model, inputs)]
+    assert names == ["copy", "add", "copy", "add", "add", "add", "copy"]

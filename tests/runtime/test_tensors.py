@@ -8,7 +8,7 @@ import pytest
 
 from gfxpack.bundle import Bundle, Dimension, EntryPoint, Program, Tensor
 from gfxpack.ir.index import maximum, minimum, symbol
-from gfxpack_runtime import Error, TensorInfo, UsageError, _arguments
+from gfxpack_runtime import Error, TensorInfo, UsageError, _arrays
 from gfxpack_runtime._manifest import evaluate_size, read_manifest
 from support.bundles import copier
 
@@ -16,6 +16,7 @@ DTYPES = [
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
     *("bool", "float16", "bfloat16", "float32", "float64"),
     *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"),
+    *("float8_e8m0fnu", "float4_e2m1fn", "int4", "uint4", "int2", "uint2"),
 ]
 PAST, NEW = symbol("past", 0, 20), symbol("new", 1, 5)
 DIMENSIONS = (Dimension("past", 0, 20), Dimension("new", 1, 5))
@@ -50,7 +51,7 @@ def decoder_inputs(**changes):
 
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2), (3, 5), (1,) * 16])
 def test_every_type_passes_through_unchanged(load_copier, shape):
-    values = np.random.default_rng(0).integers(0, 100, shape)
+    values = np.random.default_rng(0).integers(1, 100, shape)
     inputs = {dtype: values.astype(dtype) for dtype in DTYPES}
     with load_copier(*(Tensor(dtype, dtype, shape) for dtype in DTYPES)) as model:
         outputs = model.run(inputs)
@@ -60,7 +61,7 @@ def test_every_type_passes_through_unchanged(load_copier, shape):
 
 
 def test_without_ml_dtypes_bfloat16_is_raw_bytes(load_copier, monkeypatch):
-    monkeypatch.setattr(_arguments, "find_spec", lambda name: None)
+    monkeypatch.setattr(_arrays, "find_spec", lambda name: None)
     raw = np.array([1.5, -2], ml_dtypes.bfloat16).view("V2")
     with load_copier(Tensor("x", "bfloat16", (2,))) as model:
         output = model.run({"x": raw})["x"]
@@ -163,6 +164,25 @@ def test_sizes_have_the_values_that_python_gives_them(mock, write, formula):
             inputs = {"cache": np.ones((2, past), np.float16), "ids": np.arange(new)}
             assert len(model.run(inputs)["y"]) == formula(past, new)
             assert evaluate_size(encoded, [past, new]) == formula(past, new)
+
+
+def test_a_dimension_that_is_no_axis_is_solved_for(load_copier):
+    tensors = (Tensor("x", "int8", (32 * NEW,)), Tensor("mask", "int8", (PAST + NEW,)))
+    with load_copier(*tensors, dimensions=DIMENSIONS) as model:
+        for past, new in itertools.product((0, 7, 20), range(1, 6)):
+            inputs = {"x": np.ones(32 * new, np.int8), "mask": np.ones(past + new, np.int8)}
+            assert model.run(inputs)["mask"].tolist() == [1] * (past + new)
+        with pytest.raises(Error, match=r"'x' has shape \[33\], but the model takes \[64\]"):
+            model.run({"x": np.ones(33, np.int8), "mask": [1, 1]})
+
+
+def test_a_tensor_larger_than_the_staging_buffer_passes_through(load_copier):
+    length = symbol("length", 1, 3 << 20)
+    dimensions = (Dimension("length", 1, 3 << 20),)
+    with load_copier(Tensor("x", "int32", (length,)), dimensions=dimensions) as model:
+        for size in (1 << 20, (1 << 20) + 1, 5):
+            x = np.arange(size, dtype=np.int32) + size
+            np.testing.assert_array_equal(model.run({"x": x})["x"], x)
 
 
 def test_dividing_by_an_empty_dimension_gives_zero(load_copier):

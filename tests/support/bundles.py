@@ -2,21 +2,28 @@
 
 import functools
 import hashlib
+from dataclasses import replace
 
 import msgpack
 import numpy as np
 
 from gfxpack.bundle import (
+    Assign,
     Bundle,
     Copy,
     Dimension,
     EntryPoint,
+    If,
     Kernel,
     Launch,
+    Loop,
     Pointer,
     Program,
+    Read,
     Record,
+    Result,
     Space,
+    State,
     Tensor,
     Wait,
 )
@@ -25,12 +32,12 @@ from gfxpack.targets import resolve
 from gfxpack.toolchain import compile_kernel
 from support.native import TEST_SOURCES
 
-ADD, LOOK_UP = 0, 1
+ADD, LOOK_UP, APPEND = range(3)
 THREADS = 64
 MAX_LENGTH = 1000
 LENGTH = symbol("length", 0, MAX_LENGTH)
 GRID = (ceil_div(LENGTH, THREADS), 1, 1)
-BLOCK = Pointer(Space.BLOCK)
+BLOCK, STATE, NEXT_STATE = map(Pointer, (Space.BLOCK, Space.STATE, Space.NEXT_STATE))
 TABLE = np.arange(10, dtype=np.int32) ** 2
 RAMP = np.arange(MAX_LENGTH, dtype=np.int32) % 7
 ERRORS = ("index 10 is past the table.", "index 11 is past the table: 100%s sure.")
@@ -53,7 +60,12 @@ def arena(offset):
 
 
 def add(left, right, total, **fields):
-    return Launch(ADD, GRID, (BLOCK, left, right, total), **fields)
+    results = (Result(3, "int32", (LENGTH,)),)
+    return Launch(ADD, GRID, (BLOCK, left, right, total), results=results, **fields)
+
+
+def look_up(indices, found):
+    return Launch(LOOK_UP, GRID, (BLOCK, constant(0), indices, found))
 
 
 def vector(name):
@@ -70,7 +82,7 @@ def kernels(target):
             THREADS,
             info={"matrix": False, "spills": 0},
         )
-        for number, name in enumerate(["add", "look_up"])
+        for number, name in enumerate(["add", "look_up", "append"])
     )
 
 
@@ -87,7 +99,7 @@ def entry(programs, inputs=("x",), outputs=("y",), name="main"):
 
 
 def diamond(*targets):
-    """y = TABLE[x] + (x + RAMP) on two streams, and a copy of x: every kind of step and space."""
+    """y = TABLE[x] + (x + RAMP) on two streams, and a copy of x: with events."""
     steps = (
         Launch(LOOK_UP, GRID, (BLOCK, constant(0), given(0), arena(0)), stream=1, nodes=("take",)),
         Record(0, stream=1),
@@ -114,6 +126,93 @@ def check_diamond(model, length, seed=0):
     np.testing.assert_array_equal(outputs["copy"], x, strict=True)
 
 
+def _with_table(target, *steps, arena_bytes=4096):
+    constants = (TABLE, np.full(MAX_LENGTH, -1, np.int32))
+    fields = {"constants": constants, "arena_bytes": arena_bytes, "errors": ERRORS}
+    return {target: (program(target, *steps, **fields),)}
+
+
+def accumulator(target):
+    """A recurrent state: total += x, and y = total. Then an x of 10 or more fails the run."""
+    steps = (
+        add(STATE, given(0), NEXT_STATE),
+        Copy(result(0), NEXT_STATE, 4 * LENGTH),
+        look_up(given(0), arena(0)),
+    )
+    states = (State("total", "int32", (LENGTH,), (LENGTH,)),)
+    return Bundle((replace(entry(_with_table(target, *steps)), states=states),))
+
+
+def appender(target, most=300):
+    """A growing state. "main" appends x, and "dump" gives all that there is."""
+    length, past = symbol("length", 0, 100), symbol("past", 0, most)
+    dimensions = (Dimension("length", 0, 100), Dimension("past", 0, most))
+    append = Launch(
+        APPEND, (ceil_div(past + length, THREADS), 1, 1), (BLOCK, given(0), NEXT_STATE, result(0))
+    )
+    main = EntryPoint(
+        "main",
+        dimensions,
+        (Tensor("x", "int32", (length,)), Tensor("mask", "bool", (past + length,))),
+        (Tensor("y", "int32", (length,)),),
+        _with_table(target, append, look_up(given(0), arena(0))),
+        (State("cache", "int32", (past,), (past + length,), in_place=True),),
+    )
+    kept = symbol("kept", 0, most + 100)
+    dump = EntryPoint(
+        "dump",
+        (Dimension("kept", 0, most + 100),),
+        (),
+        (Tensor("cache", "int32", (kept,)),),
+        _with_table(target, Copy(result(0), STATE, 4 * kept)),
+        (State("cache", "int32", (kept,), (kept,), in_place=True),),
+    )
+    return Bundle((main, dump))
+
+
+def controller(target):
+    """Every step for the host.
+
+    doubled = (2 * x if twice else x)[:count], with count + 1 for the latter; and x is counted down
+    until its first element is 0, which gives `rest`, and a `turns` as long as the loop was.
+    """
+    count, kept, turn = symbol("count", 0, 20), symbol("kept", 0, 21), symbol("turn", 0, 100)
+    doubling = (add(given(0), given(0), arena(0)), Assign("kept", count))
+    copying = (Copy(arena(0), given(0), 4 * LENGTH), Assign("kept", count + 1))
+    steps = (
+        Copy(result(1), given(0), 4 * LENGTH, stream=1),
+        Record(0, stream=1),
+        Read("count", given(1)),
+        Wait(0, stream=0),
+        If(given(2), doubling, copying),
+        Copy(result(0), arena(0), 4 * kept),
+        Loop("turn", (add(result(1), constant(1), result(1)),), condition=result(1)),
+        Copy(result(2), constant(1), turn),
+    )
+    bounds = {"length": MAX_LENGTH, "count": 20, "kept": 21, "turn": 100}
+    main = EntryPoint(
+        "main",
+        tuple(Dimension(name, 0, high) for name, high in bounds.items()),
+        (vector("x"), Tensor("count", "int64", ()), Tensor("twice", "bool", ())),
+        (Tensor("doubled", "int32", (kept,)), vector("rest"), Tensor("turns", "int8", (1, turn))),
+        _with_table(target, *steps),
+    )
+    return Bundle((main,))
+
+
+def check_controller(model, first, count, twice):
+    x = np.arange(first, first + 30, dtype=np.int32)
+    outputs = model.run({"x": x, "count": np.int64(count), "twice": np.bool_(twice)})
+    doubled = 2 * x[:count] if twice else x[: count + 1]
+    np.testing.assert_array_equal(outputs["doubled"], doubled, strict=True)
+    np.testing.assert_array_equal(outputs["rest"], x - first, strict=True)
+    np.testing.assert_array_equal(outputs["turns"], np.full((1, first), -1, np.int8), strict=True)
+
+
+def append_to(model, past, *values):
+    return model.run({"x": np.int32(values), "mask": np.ones(past + len(values), bool)})["y"]
+
+
 def copier(target, *tensors, dimensions=()):
     """Copies each input to an output of the same name."""
     steps = []
@@ -138,7 +237,7 @@ def seal(packed_manifest, rest=b"", version=1):
     header = (
         "gfxpack",
         version,
-        {"manifest_bytes": len(packed_manifest), "manifest_sha256": digest},
+        {"manifest_bytes": len(packed_manifest), "manifest_sha256": digest, "signatures": []},
     )
     return b"".join(map(msgpack.packb, header)) + packed_manifest + rest
 

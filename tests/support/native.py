@@ -38,11 +38,14 @@ def mock_library():
 class MockDriver(ctypes.Structure):
     """The `mock` structure of mock_driver.c."""
 
+    _NUMBERS = (
+        *("calls", "alive", "launches", "replays", "allocations", "modules_loaded", "last_grid"),
+        *("transfers", "waits", "last_stream", "last_written", "filled_words"),
+        *("failing_call", "failure", "device_count", "refuses_capture", "is_integrated"),
+        "skips_kernels",
+    )
     _fields_ = (
-        *((name, ctypes.c_long) for name in ("calls", "alive", "launches", "replays")),
-        *((name, ctypes.c_long) for name in ("allocations", "modules_loaded", "last_grid")),
-        *((name, ctypes.c_long) for name in ("failing_call", "failure", "device_count")),
-        ("refuses_capture", ctypes.c_long),
+        *((name, ctypes.c_long) for name in _NUMBERS),
         ("processors", ctypes.c_char * 64 * 4),
     )
 

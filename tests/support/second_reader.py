@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import math
 
 import msgpack
@@ -53,53 +54,132 @@ def value_of(size, dimensions):
     return functools.reduce(operation, (value_of(operand, dimensions) for operand in size[1:]))
 
 
-def run(path, target, inputs, launch):
-    """Runs the first entry point in host memory, or returns the message of its failure.
+def mentions(size):
+    if isinstance(size, int):
+        return set()
+    return {size[1]} if size[0] == "dim" else set().union(*map(mentions, size[1:]))
 
-    `launch(symbol, code, threads, arguments)` stands in for the device.
-    """
-    manifest, buffers = read_bundle(path)
-    entry = manifest["entries"][0]
-    dimensions = [dimension["low"] for dimension in entry["dimensions"]]
-    for tensor in entry["inputs"]:
-        for size, actual in zip(tensor["shape"], inputs[tensor["name"]].shape, strict=True):
-            if isinstance(size, list) and size[0] == "dim":
-                dimensions[size[1]] = actual
-    program = next(
-        program
-        for program in entry["programs"]
-        if program["target"] == target
-        and all(g["low"] <= dimensions[g["dimension"]] <= g["high"] for g in program["guards"])
-    )
 
-    block = np.array([0, *dimensions], "<i4")
-    outputs = {
-        tensor["name"]: np.empty(
-            [value_of(size, dimensions) for size in tensor["shape"]], tensor["dtype"]
+class RunError(Exception):
+    pass
+
+
+class Reader:
+    """Runs a bundle in host memory. `launch(symbol, code, threads, arguments)` is the device."""
+
+    def __init__(self, path, target, launch):
+        self.manifest, self.buffers = read_bundle(path)
+        self.target, self.launch = target, launch
+        self.states = [np.zeros(state["max_bytes"], np.uint8) for state in self.manifest["states"]]
+        self.state_shapes = {}
+
+    def run(self, inputs, entry=None):
+        self.entry = entry = next(x for x in self.manifest["entries"] if entry in (None, x["name"]))
+        self.block = np.array([0, *self.first_dimensions(inputs)], "<i4")
+        self.program = program = next(
+            program
+            for program in entry["programs"]
+            if program["target"] == self.target
+            and all(
+                g["low"] <= self.block[1 + g["dimension"]] <= g["high"] for g in program["guards"]
+            )
         )
-        for tensor in entry["outputs"]
-    }
-    spaces = {
-        "input": [inputs[tensor["name"]] for tensor in entry["inputs"]],
-        "output": list(outputs.values()),
-        "constant": [np.frombuffer(buffers[index], np.uint8) for index in program["constants"]],
-        "arena": [np.empty(program["arena_bytes"], np.uint8)],
-        "block": [block],
-    }
+        used = [(use, self.manifest["states"][use["state"]]) for use in entry["states"]]
+        states = [self.states[use["state"]] for use, _ in used]
+        self.spaces = {
+            "input": [inputs[tensor["name"]] for tensor in entry["inputs"]],
+            "output": [np.empty(tensor["max_bytes"], np.uint8) for tensor in entry["outputs"]],
+            "state": states,
+            "next_state": [
+                memory if state["in_place"] else np.empty_like(memory)
+                for (_, state), memory in zip(used, states, strict=True)
+            ],
+            "constant": [np.frombuffer(self.buffers[x], np.uint8) for x in program["constants"]],
+            "arena": [np.empty(program["arena_bytes"], np.uint8)],
+            "block": [self.block],
+        }
+        self.take(program["steps"])
+        self.check_error_word()
+        for (use, _), memory in zip(used, self.spaces["next_state"], strict=True):
+            self.states[use["state"]] = memory
+            self.state_shapes[use["state"]] = [self.size(size) for size in use["next_shape"]]
+        return {
+            tensor["name"]: np.ndarray(
+                list(map(self.size, tensor["shape"])), tensor["dtype"], memory
+            )
+            for tensor, memory in zip(entry["outputs"], self.spaces["output"], strict=True)
+        }
 
-    def memory(pointer):
+    def first_dimensions(self, inputs):
+        entry = self.entry
+        values = [dimension["low"] for dimension in entry["dimensions"]]
+        axes = [
+            pair
+            for tensor in entry["inputs"]
+            for pair in zip(tensor["shape"], inputs[tensor["name"]].shape, strict=True)
+        ]
+        kept = [
+            pair
+            for use in entry["states"]
+            for pair in itertools.zip_longest(use["shape"], self.state_shapes.get(use["state"], ()))
+        ]
+        have_source = set()
+        for size, actual in axes + kept:
+            if isinstance(size, list) and size[0] == "dim":
+                have_source.add(size[1])
+                values[size[1]] = values[size[1]] if actual is None else actual
+        for size, actual in axes:
+            if len(unknown := mentions(size) - have_source) == 1:
+                have_source.add(index := unknown.pop())
+                while value_of(size, values) < actual:
+                    values[index] += 1
+        return values
+
+    def size(self, size):
+        return value_of(size, self.block[1:].tolist())
+
+    def memory(self, pointer):
         space, index, offset = pointer
-        return spaces[space][index].reshape(-1).view(np.uint8)[offset:]
+        return self.spaces[space][index].reshape(-1).view(np.uint8)[offset:]
 
-    for step in program["steps"]:
-        if step["step"] == "copy":
-            count = value_of(step["bytes"], dimensions)
-            memory(step["destination"])[:count] = memory(step["source"])[:count]
-        elif step["step"] == "launch":
-            kernel = program["kernels"][step["kernel"]]
-            if blocks := math.prod(value_of(size, dimensions) for size in step["grid"]):
-                arguments = [memory(pointer) for pointer in step["arguments"]]
-                launch(
-                    kernel["symbol"], buffers[kernel["code"]], blocks * kernel["threads"], arguments
-                )
-    return program["errors"][block[0] - 1] if block[0] else outputs
+    def check_error_word(self):
+        if self.block[0]:
+            raise RunError(self.program["errors"][self.block[0] - 1])
+
+    def read(self, pointer, count):
+        self.check_error_word()
+        return int.from_bytes(self.memory(pointer)[:count], "little", signed=True)
+
+    def set(self, index, value):
+        dimension = self.entry["dimensions"][index]
+        if not dimension["low"] <= value <= dimension["high"]:
+            raise RunError(dimension["name"])
+        self.block[1 + index] = value
+
+    def take(self, steps):
+        for step in steps:
+            match step["step"]:
+                case "copy":
+                    count = self.size(step["bytes"])
+                    self.memory(step["destination"])[:count] = self.memory(step["source"])[:count]
+                case "launch" if blocks := math.prod(map(self.size, step["grid"])):
+                    kernel = self.program["kernels"][step["kernel"]]
+                    code, threads = self.buffers[kernel["code"]], blocks * kernel["threads"]
+                    arguments = list(map(self.memory, step["arguments"]))
+                    self.launch(kernel["symbol"], code, threads, arguments)
+                case "read":
+                    self.set(step["dimension"], self.read(step["source"], 8))
+                case "assign":
+                    self.set(step["dimension"], self.size(step["size"]))
+                case "if":
+                    self.take(step["then" if self.read(step["condition"], 1) else "otherwise"])
+                case "loop":
+                    self.loop(step)
+
+    def loop(self, step):
+        trips = None if step["trips"] is None else self.size(step["trips"])
+        for turn in itertools.count():
+            self.set(step["counter"], turn)
+            if turn == trips or (step["condition"] and not self.read(step["condition"], 1)):
+                return
+            self.take(step["body"])

@@ -52,19 +52,19 @@ def tuning_bundle(problems: Sequence[Problem]) -> Bundle:
 
 
 def _entry_point(problem: Problem) -> EntryPoint:
-    # The tuner sets the dimensions itself, so none needs to be an axis of an input.
+    sizes = ((each.name, problem.sizes.get(each.name, each.high)) for each in problem.dimensions)
+    pinned = tuple(Dimension(name, size, size) for name, size in sizes)
     inputs = tuple(operand.tensor for operand in problem.operands)
     programs = {
         target: tuple(trial.program for trial in trials)
         for target, trials in problem.trials.items()
     }
-    return EntryPoint(problem.key, problem.dimensions, inputs, problem.outputs, programs)
+    return EntryPoint(problem.key, pinned, inputs, problem.outputs, programs)
 
 
 def _describe(problem: Problem) -> dict[str, Any]:
     return {
         "label": problem.label,
-        "sizes": [problem.sizes.get(each.name, each.high) for each in problem.dimensions],
         "operands": [{"is_weight": x.is_weight, "below": x.below} for x in problem.operands],
         "trials": {
             target: [{"config": trial.config, "source": trial.source} for trial in trials]

@@ -28,3 +28,13 @@ KERNEL look_up(int *block, int *table, int *indices, int *found) {
         block[0] = index - 9;
 }
 #endif
+
+#if !defined(ONLY) || ONLY == 2
+/* Puts the elements after the `block[2]` that the cache has, and gives each plus the cache's first.
+ */
+KERNEL append(int *block, int *fresh, int *cache, int *sums) {
+    if (ELEMENT >= block[1]) return;
+    cache[block[2] + ELEMENT] = fresh[ELEMENT];
+    sums[ELEMENT] = fresh[ELEMENT] + (block[2] ? cache[0] : 0);
+}
+#endif

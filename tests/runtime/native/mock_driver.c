@@ -1,5 +1,6 @@
 /* A HIP and CUDA library that runs kernels.h on the host, counts what is alive, and fails on
- * request. It is synchronous, but for captures, which it records and replays. */
+ * request. It is synchronous, but for captures, which it records and replays. Its clock gains a
+ * millisecond for each block or copy. */
 #include "driver_calls.h"
 #include "kernels.h"
 
@@ -10,13 +11,17 @@
 #include <string.h>
 
 enum { INVALID_VALUE = 1, MAX_NODES = 256, DEFAULT_SHARED_BYTES = 48 << 10 };
+/* A launch with a grid of this height spoils the driver for good, as a real fault does; or kills.
+ */
+enum { FAULTING_HEIGHT = 13, FATAL_HEIGHT = 14 };
 
 /* Tests read and set these. */
 struct {
     atomic_long calls, alive, launches, replays, allocations, modules_loaded, last_grid;
-    long failing_call, failure, device_count, refuses_capture;
+    atomic_long transfers, waits, last_stream, last_written, filled_words;
+    long failing_call, failure, device_count, refuses_capture, is_integrated, skips_kernels;
     char processors[4][64];
-} mock;
+} mock = {.device_count = 1, .processors = {"gfx1151"}};
 
 typedef struct {
     void (*body)(int *, int *, int *, int *);
@@ -37,6 +42,10 @@ typedef struct {
 
 static _Thread_local graph *capture;
 static _Thread_local bool has_device;
+static _Thread_local long clock_now;
+static atomic_bool has_faulted;
+
+static const char *const SYMBOLS[] = {"add", "look_up", "append"};
 
 static int injected_failure(void) {
     return ++mock.calls == mock.failing_call ? (int)mock.failure : 0;
@@ -46,6 +55,7 @@ static int injected_failure(void) {
     if (injected_failure()) return (int)mock.failure
 #define MAY_FAIL()                                                                                 \
     MAY_FAIL_WITHOUT_DEVICE();                                                                     \
+    if (has_faulted) return DRIVER_LAUNCH_FAILURE;                                                 \
     if (!has_device) return INVALID_VALUE
 
 static int create(void **handle, size_t bytes) {
@@ -70,11 +80,14 @@ static int perform(const node *work) {
         capture->nodes[capture->count++] = *work;
     } else if (work->kernel) {
         mock.last_grid = (long)work->count / 64;
+        mock.last_written = (long)work->arguments[3];
+        clock_now += (long)work->count / 64;
         void *const *at = work->arguments;
-        for (ELEMENT = 0; (size_t)ELEMENT < work->count; ELEMENT++)
+        for (ELEMENT = 0; (size_t)ELEMENT < work->count && !mock.skips_kernels; ELEMENT++)
             work->kernel->body(at[0], at[1], at[2], at[3]);
     } else {
-        memcpy(work->arguments[0], work->arguments[1], work->count);
+        clock_now++;
+        memmove(work->arguments[0], work->arguments[1], work->count);
     }
     return 0;
 }
@@ -105,23 +118,50 @@ static int mock_copy(void *to, void *from, size_t bytes, void *stream) {
                            : INVALID_VALUE;
 }
 
-static int mock_upload(void *to, const void *from, size_t bytes, void *stream) {
-    return mock_copy(to, (void *)from, bytes, stream);
+static int mock_download(void *to, void *from, size_t bytes, void *stream) {
+    mock.transfers++;
+    return mock_copy(to, from, bytes, stream);
 }
 
-static int mock_load_module(void **module, const void *image) {
-    const function functions[] = {{add, DEFAULT_SHARED_BYTES}, {look_up, DEFAULT_SHARED_BYTES}};
+static int mock_upload(void *to, const void *from, size_t bytes, void *stream) {
+    return mock_download(to, (void *)from, bytes, stream);
+}
+
+static int mock_fill(void *to, int word, size_t count, void *stream) {
+    MAY_FAIL();
+    if (!count || !stream || capture) return INVALID_VALUE;
+    mock.filled_words += (long)count;
+    /* A sweep of the caches need only be counted. */
+    for (size_t i = 0; i < count && count < 1 << 24; i++)
+        ((int *)to)[i] = word;
+    return 0;
+}
+
+int hipModuleLoadData(void **module, const void *image) {
+    const function functions[] = {{add, DEFAULT_SHARED_BYTES},
+                                  {look_up, DEFAULT_SHARED_BYTES},
+                                  {append, DEFAULT_SHARED_BYTES}};
     mock.modules_loaded++;
     int result = create(module, sizeof functions);
     if (!result) memcpy(*module, functions, sizeof functions);
     return result;
 }
 
+int cuModuleLoadDataEx(void **module, const void *image, unsigned count, int *options,
+                       void **values) {
+    if (count != 2 || options[0] != 5 || options[1] != 6) return INVALID_VALUE;
+    if (!strstr(image, "nonsense")) return hipModuleLoadData(module, image);
+    strncpy(values[0], "ptxas: line 1 is nonsense", (size_t)values[1]);
+    return DRIVER_INVALID_KERNEL_FILE;
+}
+
 static int mock_find_function(void **found, void *module, const char *symbol) {
     MAY_FAIL();
-    if (strcmp(symbol, "add") != 0 && strcmp(symbol, "look_up") != 0) return DRIVER_NOT_FOUND;
-    *found = (function *)module + (strcmp(symbol, "add") != 0);
-    return 0;
+    for (size_t i = 0; i < sizeof SYMBOLS / sizeof *SYMBOLS; i++) {
+        *found = (function *)module + i;
+        if (strcmp(symbol, SYMBOLS[i]) == 0) return 0;
+    }
+    return DRIVER_NOT_FOUND;
 }
 
 static int mock_launch(void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
@@ -136,31 +176,35 @@ static int mock_launch(void *kernel, unsigned grid_x, unsigned grid_y, unsigned 
         (int)lds_bytes > work.kernel->max_shared_bytes)
         return INVALID_VALUE;
     memcpy(work.arguments, extra[1], sizeof work.arguments);
+    if (grid_y == FATAL_HEIGHT) _Exit(1);
+    if (grid_y == FAULTING_HEIGHT) has_faulted = true;
     mock.launches += !capture;
     return perform(&work);
 }
 
 static int mock_create_stream(void **stream, unsigned flags) {
-    return create(stream, 1);
+    return create(stream, sizeof clock_now);
 }
 
 static int mock_synchronize(void *stream) {
     MAY_FAIL();
+    mock.waits++;
     return stream && !capture ? 0 : INVALID_VALUE;
 }
 
-static int mock_record_event(void *event, void *stream) {
+static int mock_wait_event(void *stream, void *event, unsigned flags) {
     MAY_FAIL();
     return event && stream ? 0 : INVALID_VALUE;
 }
 
-static int mock_wait_event(void *stream, void *event, unsigned flags) {
-    return mock_record_event(event, stream);
+static int mock_record_event(void *event, void *stream) {
+    if (event) *(long *)event = clock_now;
+    return mock_wait_event(stream, event, 0);
 }
 
 static int mock_elapsed_time(float *milliseconds, void *start, void *stop) {
     MAY_FAIL();
-    *milliseconds = 12;
+    *milliseconds = (float)(*(long *)stop - *(long *)start);
     return 0;
 }
 
@@ -192,12 +236,12 @@ static int mock_replay(void *executable, void *stream) {
     MAY_FAIL();
     const graph *work = executable;
     mock.replays++;
+    mock.last_stream = (long)stream;
     for (size_t i = 0; i < work->count; i++)
         perform(&work->nodes[i]);
     return 0;
 }
 
-#define mock_download mock_copy
 #define mock_create_event mock_create_stream
 #define mock_release destroy
 #define mock_release_pinned destroy
@@ -229,6 +273,7 @@ int hipSetDevice(int device) {
 int hipGetDevicePropertiesR0600(char *properties, int device) {
     MAY_FAIL_WITHOUT_DEVICE();
     strcpy(properties, "Mock GPU");
+    properties[396] = (char)mock.is_integrated;
     strcpy(properties + 1160, mock.processors[device]);
     return 0;
 }
@@ -258,6 +303,7 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
     MAY_FAIL_WITHOUT_DEVICE();
     int capability = atoi(mock.processors[device] + strlen("sm_"));
     *value = attribute == 75 ? capability / 10 : capability % 10;
+    if (attribute == 18) *value = (int)mock.is_integrated;
     return 0;
 }
 

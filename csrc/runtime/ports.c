@@ -1,0 +1,147 @@
+/* A run's inputs and outputs: where kernels find them, and how they get there and back. */
+#include "context.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* A larger tensor goes straight to the driver, which stages it in overlapping pieces. */
+enum { MAX_STAGING_BYTES = 4 << 20 };
+
+static const char *role(const gfxpack_context *context, size_t index) {
+    return index < context->entry->input_count ? "input" : "output";
+}
+
+static gfxpack_status check_room(const gfxpack_context *context, size_t index,
+                                 const gfxpack_tensor *given, uint64_t bytes,
+                                 gfxpack_error *error) {
+    if (!bytes || (given->data && given->bytes >= bytes)) return GFXPACK_OK;
+    return error_set(error, GFXPACK_BAD_TENSOR,
+                     "%s '%s' needs %" PRIu64 " bytes, but was given %" PRIu64 ".",
+                     role(context, index), context->entry->tensors[index].info.name, bytes,
+                     given->data ? given->bytes : 0);
+}
+
+static gfxpack_status use_in_place(gfxpack_context *context, size_t index,
+                                   const gfxpack_tensor *given, gfxpack_error *error) {
+    TRY(check_room(context, index, given, context->rooms[index], error));
+    context->addresses[index] = given->data;
+    if ((uintptr_t)given->data % GFXPACK_ALIGNMENT == 0) return GFXPACK_OK;
+    return error_set(
+        error, GFXPACK_BAD_TENSOR, "%s '%s' is in device memory that is not aligned to %d bytes.",
+        role(context, index), context->entry->tensors[index].info.name, GFXPACK_ALIGNMENT);
+}
+
+/* An integrated GPU works on the pinned memory itself. */
+static gfxpack_status use_own_memory(gfxpack_context *context, size_t index,
+                                     const gfxpack_tensor *given, gfxpack_error *error) {
+    const driver *gpu = context->gpu;
+    const gfxpack_tensor_info *info = &context->entry->tensors[index].info;
+    port_memory *own = &context->ports[context->entry->first_port + index];
+    transfer *move = &context->transfers[index];
+    bool is_shared = gpu->info.is_integrated;
+
+    move->host = given->data;
+    if (given->memory == GFXPACK_HOST) {
+        bool is_whole = is_shared || info->max_bytes < MAX_STAGING_BYTES;
+        move->staging_bytes = is_whole ? info->max_bytes : MAX_STAGING_BYTES;
+        if (!own->pinned)
+            TRY(driver_allocate_pinned(gpu, &own->pinned, move->staging_bytes, info->name, error));
+        move->staging = own->pinned;
+    }
+    if (!is_shared && !own->device)
+        TRY(driver_allocate(gpu, &own->device, info->max_bytes, info->name, error));
+    context->addresses[index] = is_shared ? own->pinned : own->device;
+    return GFXPACK_OK;
+}
+
+static gfxpack_status place(gfxpack_context *context, size_t index, const gfxpack_tensor *given,
+                            gfxpack_error *error) {
+    const tensor *declared = &context->entry->tensors[index];
+    gfxpack_tensor needed;
+    TRY(shapes_foresee(context->entry, index, context->first_dimensions, &needed, error));
+    context->rooms[index] = needed.bytes;
+    context->transfers[index] = (transfer){.bytes = needed.bytes};
+
+    if (given->memory == GFXPACK_DEVICE ||
+        (given->memory == GFXPACK_PINNED && context->gpu->info.is_integrated))
+        return use_in_place(context, index, given, error);
+    if (given->memory != GFXPACK_HOST && given->memory != GFXPACK_PINNED)
+        return error_set(error, GFXPACK_BAD_ARGUMENT, "%s '%s' is in an unknown kind of memory.",
+                         role(context, index), declared->info.name);
+    if (!declared->has_data_size) TRY(check_room(context, index, given, needed.bytes, error));
+    return use_own_memory(context, index, given, error);
+}
+
+gfxpack_status ports_place(gfxpack_context *context, const gfxpack_tensor *inputs,
+                           const gfxpack_tensor *outputs, gfxpack_error *error) {
+    size_t input_count = context->entry->input_count;
+    for (size_t i = 0; i < context->entry->first_state; i++)
+        TRY(place(context, i, i < input_count ? &inputs[i] : &outputs[i - input_count], error));
+    return GFXPACK_OK;
+}
+
+bool ports_are_in_place(const gfxpack_context *context) {
+    for (size_t i = 0; i < context->entry->first_state; i++)
+        if (context->transfers[i].host) return false;
+    return true;
+}
+
+/* The host memory that the device reads or writes, or NULL if nothing is to be copied. */
+static void *host_side(const transfer *move) {
+    if (!move->host || !move->bytes) return NULL;
+    return move->bytes <= move->staging_bytes ? move->staging : move->host;
+}
+
+gfxpack_status ports_upload(gfxpack_context *context, gfxpack_error *error) {
+    const driver *gpu = context->gpu;
+    int result = 0;
+    for (size_t i = 0; i < context->entry->input_count && !result; i++) {
+        const transfer *move = &context->transfers[i];
+        void *from = host_side(move);
+        if (!from) continue;
+        if (from != move->host) memcpy(from, move->host, (size_t)move->bytes);
+        if (from != context->addresses[i])
+            result = gpu->upload(context->addresses[i], from, (size_t)move->bytes,
+                                 context_stream(context));
+    }
+    return driver_check(gpu, result, error, "uploading the inputs");
+}
+
+gfxpack_status ports_describe_outputs(gfxpack_context *context, gfxpack_tensor *outputs,
+                                      gfxpack_error *error) {
+    const gfxpack_entry *entry = context->entry;
+    for (size_t i = entry->input_count; i < entry->first_state; i++) {
+        gfxpack_tensor *output = &outputs[i - entry->input_count];
+        gfxpack_tensor actual;
+        TRY(shapes_describe(entry, i, context->dimensions, &actual, error));
+        output->dtype = actual.dtype;
+        output->rank = actual.rank;
+        memcpy(output->shape, actual.shape, actual.rank * sizeof *actual.shape);
+        TRY(check_room(context, i, output, actual.bytes, error));
+        context->transfers[i].bytes = actual.bytes;
+    }
+    return GFXPACK_OK;
+}
+
+gfxpack_status ports_download(gfxpack_context *context, bool has_finished, gfxpack_error *error) {
+    const gfxpack_entry *entry = context->entry;
+    const driver *gpu = context->gpu;
+    int result = 0;
+    for (size_t i = entry->input_count; i < entry->first_state && !result; i++) {
+        void *to = host_side(&context->transfers[i]);
+        if (!to || to == context->addresses[i]) continue;
+        result = gpu->download(to, context->addresses[i], (size_t)context->transfers[i].bytes,
+                               context_stream(context));
+        has_finished = false;
+    }
+    if (!result && !has_finished) result = gpu->synchronize(context_stream(context));
+    /* A kernel's fault surfaces in whichever call waits for it first. */
+    TRY(driver_check(gpu, result, error, "running the model"));
+
+    for (size_t i = entry->input_count; i < entry->first_state; i++) {
+        const transfer *move = &context->transfers[i];
+        const void *from = host_side(move);
+        if (from && from != move->host) memcpy(move->host, from, (size_t)move->bytes);
+    }
+    return GFXPACK_OK;
+}
