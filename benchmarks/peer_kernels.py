@@ -16,7 +16,7 @@ class PeerKernel:
     symbol: str
     code: bytes = field(repr=False)
     assembly: str = field(repr=False)
-    threads: int
+    block: tuple[int, ...]
     dynamic_lds_bytes: int = 0
     grid: tuple[int, ...] = ()
     """The grid, if the compiler chose it."""
@@ -48,9 +48,9 @@ def compile_triton(
         target=triton.backends.compiler.GPUTarget("hip", processor, wave_size),
         options=options,
     )
-    threads = compiled.metadata.num_warps * wave_size
+    block = (compiled.metadata.num_warps * wave_size,)
     listing = compiled.asm["amdgcn"]
-    return PeerKernel(name, compiled.asm["hsaco"], listing, threads, compiled.metadata.shared)
+    return PeerKernel(name, compiled.asm["hsaco"], listing, block, compiled.metadata.shared)
 
 
 def compile_iree(function: str, processor: str, *flags: str) -> PeerKernel:
@@ -72,7 +72,7 @@ def compile_iree(function: str, processor: str, *flags: str) -> PeerKernel:
         (listing,) = (path.read_text() for path in folder.glob("*.rocmasm"))
         (lowered,) = (path.read_text() for path in folder.glob("*.executable-targets.mlir"))
     (symbol,) = re.findall(r"\.amdhsa_kernel (\S+)", listing)
-    (threads,) = re.findall(r"\.max_flat_workgroup_size: (\d+)", listing)
+    (block,) = re.findall(r"\.reqd_workgroup_size:" + 3 * r"\s+- (\d+)", listing)
     (counts,) = re.findall(r"hal\.return (%c\d+\S*, %c\d+\S*, %c\d+\S*) : index", lowered)
     grid = tuple(int(count) for count in re.findall(r"%c(\d+)", counts))
-    return PeerKernel(symbol, code, listing, int(threads), grid=grid)
+    return PeerKernel(symbol, code, listing, tuple(map(int, block)), grid=grid)

@@ -37,7 +37,7 @@ def ragged_matmul(a, b, c, m, n, k, tile: tl.constexpr):
         depths = start + tl.arange(0, tile)
         left = tl.load(a + rows * k + depths[None, :], (rows < m) & (depths[None, :] < k), 0)
         right = tl.load(b + depths[:, None] * n + columns, (columns < n) & (depths[:, None] < k), 0)
-        total = tl.dot(left, right, total)
+        total = tl.dot(left, right, total, input_precision="ieee")
     tl.store(c + rows * n + columns, total.to(c.dtype.element_ty), (rows < m) & (columns < n))
 
 

@@ -24,6 +24,8 @@ class Launch:
     kernel: str
     workgroups: int
     counters: dict[str, int]
+    repeated: dict[str, int]
+    """The part of `counters` from instructions that their wave had run before: its loops."""
 
 
 @cache
@@ -79,13 +81,16 @@ def counting() -> Iterator[list[Launch]]:
 
 def _take_launches() -> list[Launch]:
     names = library().gfxpack_emulator_counter_names().decode().split()
-    workgroups, values = ctypes.c_uint64(), (ctypes.c_uint64 * len(names))()
+    workgroups, values = ctypes.c_uint64(), (ctypes.c_uint64 * len(names) * 2)()
     launches: list[Launch] = []
     while kernel := library().gfxpack_emulator_launch(
         ctypes.c_size_t(len(launches)), ctypes.byref(workgroups), values
     ):
-        counters = dict(zip(names, values, strict=True))
-        launches.append(Launch(kernel.decode(errors="replace"), workgroups.value, counters))
+        first, repeated = (dict(zip(names, part, strict=True)) for part in values)
+        counters = {name: first[name] + repeated[name] for name in names}
+        launches.append(
+            Launch(kernel.decode(errors="replace"), workgroups.value, counters, repeated)
+        )
     library().gfxpack_emulator_forget_launches()
     return launches
 

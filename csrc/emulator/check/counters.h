@@ -1,7 +1,10 @@
-// Counts what a kernel does, into its worker's Counters.
+// Counts what a kernel does, into its worker's Tally.
 #pragma once
 
 #include "lds.h"
+
+// Call this before each workgroup.
+void start_counting(Worker *worker);
 
 void count_instruction(Wave *wave, const Instruction *instruction);
 void count_lds_access(Wave *wave, const Access *access);

@@ -128,11 +128,15 @@ static Status record_launch(const Job *job) {
     size_t name_bytes = strlen(job->launch.kernel_name) + 1;
     if (!grow_array(&launch_records, launch_record_count, sizeof *launch_records))
         return out_of_memory();
-    LaunchRecord record = {malloc(name_bytes), volume(job->launch.grid), {0}};
+    LaunchRecord record = {.kernel_name = malloc(name_bytes),
+                           .workgroups = volume(job->launch.grid)};
     if (!record.kernel_name) return out_of_memory();
     memcpy(record.kernel_name, job->launch.kernel_name, name_bytes);
     for (unsigned i = 0; i < job->next_worker; i++) {
-#define ADD(name) record.counters.name += worker_counters(workers[i])->name;
+        const Tally *tally = worker_tally(workers[i]);
+#define ADD(name)                                                                                  \
+    record.tally.first.name += tally->first.name;                                                  \
+    record.tally.repeated.name += tally->repeated.name;
         COUNTERS(ADD)
     }
     launch_records[launch_record_count++] = record;

@@ -23,7 +23,7 @@ extern DispatchSettings dispatch_settings;
 typedef struct {
     char *kernel_name;
     uint64_t workgroups; // Of the whole grid.
-    Counters counters;
+    Tally tally;
 } LaunchRecord;
 
 extern LaunchRecord *launch_records;

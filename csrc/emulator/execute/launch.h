@@ -71,6 +71,12 @@ typedef struct {
 #undef X
 } Counters;
 
+// Counted apart are the instructions that a wave runs for the first time, and those that it
+// repeats, which are its loops' without their first round.
+typedef struct {
+    Counters first, repeated;
+} Tally;
+
 // One thread's registers, LDS and scratch. It serves any number of launches, one at a time.
 typedef struct Worker Worker;
 
@@ -84,4 +90,4 @@ void begin_launch(Worker *worker, const Launch *launch);
 bool run_workgroup(Worker *worker, const uint32_t group[3]);
 const char *worker_fault(const Worker *worker);
 
-const Counters *worker_counters(const Worker *worker);
+const Tally *worker_tally(const Worker *worker);

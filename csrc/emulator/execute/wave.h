@@ -47,7 +47,9 @@ struct Worker {
     unsigned wave_count;
     Storage vectors, scratch, lds, lds_marks, lds_stores;
     LdsWatch lds_watch;
-    Counters counters;
+    Tally tally;
+    Counters *counters; // The part of the tally that the running instruction adds to.
+    Storage visitors;   // While counting: by instruction, a bit for each wave that has run it.
     jmp_buf on_fault;
     char fault[MESSAGE_BYTES];
     Wave waves[MAX_WAVES];

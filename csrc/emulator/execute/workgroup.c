@@ -41,6 +41,7 @@ void free_worker(Worker *worker) {
     free_aligned(worker->lds.bytes);
     free_aligned(worker->lds_marks.bytes);
     free_aligned(worker->lds_stores.bytes);
+    free_aligned(worker->visitors.bytes);
     free(worker);
 }
 
@@ -48,8 +49,8 @@ const char *worker_fault(const Worker *worker) {
     return worker->fault;
 }
 
-const Counters *worker_counters(const Worker *worker) {
-    return &worker->counters;
+const Tally *worker_tally(const Worker *worker) {
+    return &worker->tally;
 }
 
 void begin_launch(Worker *worker, const Launch *launch) {
@@ -57,7 +58,7 @@ void begin_launch(Worker *worker, const Launch *launch) {
     unsigned threads = launch->block[0] * launch->block[1] * launch->block[2];
     bool has_dynamic_stack = program->descriptor.properties & PROPERTY_DYNAMIC_STACK;
     worker->launch = launch;
-    worker->counters = (Counters){0};
+    worker->tally = (Tally){0};
     worker->wave_count = (threads + program->lanes - 1) / program->lanes;
     worker->scratch_bytes =
         program->descriptor.scratch_bytes + (has_dynamic_stack ? DYNAMIC_STACK_BYTES : 0);
@@ -104,7 +105,9 @@ static bool prepare_waves(Worker *worker) {
         if (launch->checking) wave->waits = (Waits){0};
     }
     if (launch->checking) start_watching_lds(worker);
-    if (launch->counting) worker->counters.waves += count;
+    if (!launch->counting) return true;
+    if (!reserve(&worker->visitors, program->count * sizeof(uint32_t))) return false;
+    start_counting(worker);
     return true;
 }
 

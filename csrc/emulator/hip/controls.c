@@ -32,12 +32,11 @@ EXPORTED const char *gfxpack_emulator_counter_names(void) {
 }
 
 // Copies the counters of a launch, and returns its kernel's name; NULL past the last launch.
-EXPORTED const char *gfxpack_emulator_launch(size_t index, uint64_t *workgroups,
-                                             Counters *counters) {
+EXPORTED const char *gfxpack_emulator_launch(size_t index, uint64_t *workgroups, Tally *tally) {
     HOLD_LOCK;
     if (index >= launch_record_count) return NULL;
     *workgroups = launch_records[index].workgroups;
-    *counters = launch_records[index].counters;
+    *tally = launch_records[index].tally;
     return launch_records[index].kernel_name;
 }
 
