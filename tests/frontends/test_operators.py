@@ -17,7 +17,7 @@ from support.operator_cases import CASES
 @pytest.mark.parametrize("name", CASES)
 def test_operators_agree_with_onnxruntime(name):
     case = CASES[name]
-    case.check(partial(interpret, load(case.model(), case.dims())))
+    case.check(partial(interpret, load(case.model(), **case.settings())))
 
 
 @pytest.mark.parametrize("name", ["nearest resize", "cubic resize", "transposed convolutions"])

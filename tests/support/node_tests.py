@@ -10,10 +10,11 @@ import onnx
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
-from gfxpack.frontends import onnx as frontend
 from gfxpack.frontends.onnx import small_types
-from gfxpack.frontends.onnx.known import RunTimeValueError
+from gfxpack.frontends.onnx.binding import bind
 from gfxpack.ir import dtypes
+
+MAX_DATA_SIZE = 64
 
 # Tests whose expected values hold more than the specification says, with what can be asked instead.
 UNATTAINABLE = {
@@ -42,23 +43,9 @@ class NodeTest:
     rtol: float
     atol: float
 
-    @property
-    def shapes(self):
-        return {name: array.shape for name, array in self.inputs.items()}
-
-    def load(self):
-        """The graph, and the inputs (shapes, axes and the like) that it needs as constants."""
-        constants = {}
-        while True:
-            shapes = {name: shape for name, shape in self.shapes.items() if name not in constants}
-            try:
-                return frontend.load(
-                    self.model, shapes=shapes, constants=constants, max_data_size=None
-                ), constants
-            except RunTimeValueError as error:
-                if not error.inputs or not self.inputs.keys() >= {*error.inputs}:
-                    raise
-                constants |= {name: self.inputs[name] for name in error.inputs}
+    def bind(self):
+        """The settings for a build, and the graph that they give."""
+        return bind(self.model, self.inputs, MAX_DATA_SIZE)
 
     def check(self, outputs):
         rtol, atol = next(

@@ -152,4 +152,4 @@ def scan(kind: prim.CombineKind, x: Array) -> Array:
 def argsort(x: Array, descending: bool) -> Array:
     if not descending:
         return np.argsort(widen(x), -1, kind="stable")
-    return x.shape[-1] - 1 - argsort(x[..., ::-1], False)[..., ::-1]
+    return np.asarray(x.shape[-1] - 1 - argsort(x[..., ::-1], False)[..., ::-1])

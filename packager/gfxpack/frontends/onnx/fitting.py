@@ -47,8 +47,8 @@ def fit_axis(run_time: RunTime, x: Tensor, axis: int, size: Size) -> Tensor:
 def common_shape(*shapes: Sequence[Size]) -> list[Size]:
     """What the shapes broadcast to, if they do."""
     rank = max(map(len, shapes))
-    result = []
-    for sizes in zip(*([1] * (rank - len(shape)) + [*shape] for shape in shapes), strict=True):
+    result: list[Size] = []
+    for sizes in zip(*((*[1] * (rank - len(shape)), *shape) for shape in shapes), strict=True):
         distinct = [size for size in dict.fromkeys(sizes) if size != 1] or [1]
         firm = [size for size in distinct if not _may_be_one(size)]
         result.append(simplest(firm) if firm else reduce(ix.maximum, distinct))

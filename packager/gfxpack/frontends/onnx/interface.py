@@ -32,7 +32,7 @@ def declare_inputs(
     shapes: Mapping[str, Sequence[Extent]],
     bound: Container[str],
 ) -> dict[str, Tensor]:
-    infos = {name: info for name, info in _inputs(graph).items() if name not in bound}
+    infos = {name: info for name, info in data_inputs(graph).items() if name not in bound}
     _check_names("--shape", shapes, "input", infos)
     types = {name: _input_type(info) for name, info in infos.items()}
     declared = {name: _declared_shape(info, shapes.get(name)) for name, info in infos.items()}
@@ -81,7 +81,7 @@ def _placeholder(name: str, shape: Sequence[Size], dtype: DType) -> Tensor:
     return placeholder(name, shape, dtype)
 
 
-def _inputs(graph: onnx.GraphProto) -> dict[str, onnx.ValueInfoProto]:
+def data_inputs(graph: onnx.GraphProto) -> dict[str, onnx.ValueInfoProto]:
     """Old exporters list the weights among the inputs; they are not."""
     weights = {tensor.name for tensor in graph.initializer}
     weights |= {sparse.values.name for sparse in graph.sparse_initializer}

@@ -30,19 +30,22 @@ _MOST_ELEMENTS = 2**28
 class RunTimeValueError(Error):
     """A value that is needed at build time depends on the data of these inputs."""
 
-    def __init__(self, message: str, inputs: Sequence[str]) -> None:
+    def __init__(self, message: str, inputs: Sequence[str], needs_bound: bool = False) -> None:
         super().__init__(message)
         self.inputs = inputs
+        self.needs_bound = needs_bound
+        """Whether a bound on the value would do."""
 
 
-def needs_data(x: Tensor, subject: str, advice: str = "") -> RunTimeValueError:
+def needs_data(x: Tensor, subject: str, needs_bound: bool = False) -> RunTimeValueError:
     inputs = [node.op.name for node in ancestors([x]) if isinstance(node.op, Input)]
     listed = ", ".join(f"'{name}'" for name in inputs)
     cause, remedy = f"the data of {listed}", "fix it with --constant NAME=VALUE"
     if not inputs:
         cause, remedy = "a varying size", "pin it with --dim"
-    sentences = [f"{subject} depends on {cause}.", advice, f"If that never changes, {remedy}."]
-    return RunTimeValueError(" ".join(filter(None, sentences)), inputs)
+    advice = " Bound it with --max-data-size N." if needs_bound else ""
+    message = f"{subject} depends on {cause}.{advice} If that never changes, {remedy}."
+    return RunTimeValueError(message, inputs, needs_bound)
 
 
 def value(x: Tensor) -> Array:

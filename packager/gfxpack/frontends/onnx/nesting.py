@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from gfxpack.errors import Error
+from gfxpack.frontends.onnx.known import RunTimeValueError
 from gfxpack.frontends.onnx.registry import UnsupportedError
 from gfxpack.frontends.onnx.run_time import RunTime
 from gfxpack.ir import control, dtypes, ops
@@ -134,9 +134,8 @@ def _widened(run_time: RunTime, room: _Room, first: Tensor, following: Tensor) -
     shape = list(first.shape)
     for axis in loose:
         if run_time.table.max_data_size is None:
-            raise Error(
-                f"a step turns {first} into {following}. Bound its size with --max-data-size N."
-            )
+            advice = "Bound its size with --max-data-size N."
+            raise RunTimeValueError(f"a step turns {first} into {following}. {advice}", [], True)
         shape[axis] = max(run_time.table.max_data_size, ix.high(first.shape[axis]))
     return _Room(tuple(shape), tuple(loose))
 

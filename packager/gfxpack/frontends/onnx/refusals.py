@@ -32,7 +32,7 @@ class Refusals:
         )
         message = f"node '{name}' ({kind}): {cause}"
         if isinstance(error, RunTimeValueError):
-            self.faults.append(RunTimeValueError(message, error.inputs))
+            self.faults.append(RunTimeValueError(message, error.inputs, error.needs_bound))
         else:
             self.faults.append(Error(message))
         self.faults[-1].__cause__ = error

@@ -92,7 +92,7 @@ class RunTime:
     def bound(self, inferred: float, cause: Tensor) -> int:
         given = self.table.max_data_size
         if given is None and inferred > _LARGEST_INFERRED_BOUND:
-            raise known.needs_data(cause, "a size", "Bound it with --max-data-size N.")
+            raise known.needs_data(cause, "a size", needs_bound=True)
         return int(max(_lower(inferred, given), 0))
 
     def interval(self, x: Tensor) -> Interval:

@@ -29,6 +29,11 @@ SMALL = (*INTEGERS, *FLOATS)
 _MANTISSA_BITS, _BIAS = 23, 127
 
 
+def integer_range(dtype: DType) -> tuple[int, int]:
+    info = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+    return int(info.min), int(info.max)
+
+
 def to_bytes(x: Tensor) -> Tensor:
     if isinstance(x.op, Constant):
         return constant(x.op.array.view(dtypes.u8))
@@ -45,8 +50,8 @@ def decode(x: Tensor) -> Tensor:
         return x
     codes = to_bytes(x)
     if x.dtype in INTEGERS:
-        info = ml_dtypes.iinfo(x.dtype)
-        return (((codes + -info.min) & (2**info.bits - 1)).cast(dtypes.i8)) + info.min
+        least, greatest = integer_range(x.dtype)
+        return ((codes + -least) & (greatest - least)).cast(dtypes.i8) + least
     with np.errstate(invalid="ignore"):
         table = np.arange(256, dtype=np.uint8).view(x.dtype).astype(np.float32)
     return ops.gather(constant(table), [codes.cast(dtypes.i32)])
@@ -55,7 +60,8 @@ def decode(x: Tensor) -> Tensor:
 def encode(x: Tensor, dtype: DType, saturate: bool = True, round_mode: str = "up") -> Tensor:
     """ONNX's Cast: integers keep their low bits, and floats round to the nearest even."""
     if dtype in INTEGERS:
-        whole = x.cast(dtypes.i32) & (2 ** ml_dtypes.iinfo(dtype).bits - 1)
+        least, greatest = integer_range(dtype)
+        whole = x.cast(dtypes.i32) & (greatest - least)
         return from_bytes(whole.cast(dtypes.u8), dtype)
     x = x if x.dtype == dtypes.f64 else x.cast(dtypes.f32)
     magnitude = _to_fp32_without_double_rounding(apply("abs", x))
@@ -76,7 +82,7 @@ def _to_fp32_without_double_rounding(magnitude: Tensor) -> Tensor:
 
 
 def _float_code(magnitude: Tensor, is_negative: Tensor, dtype: DType, saturate: bool) -> Tensor:
-    info = ml_dtypes.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
     def code_of(value: float) -> int:
         return int(np.array(value, np.float32).astype(dtype).view(np.uint8))

@@ -1,4 +1,4 @@
-"""The fused operators that ONNX Runtime's optimisers write, attention aside."""
+"""The fused operators that ONNX Runtime's optimisers write, but for attention and quantisation."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from gfxpack.frontends.onnx.operators.formulas import (
     equal,
     full,
     move_axis,
+    pieces,
     plus,
     sigmoid,
     tanh,
@@ -20,16 +21,14 @@ from gfxpack.frontends.onnx.operators.formulas import (
 )
 from gfxpack.frontends.onnx.operators.indexing import gather
 from gfxpack.frontends.onnx.operators.linear import gemm
-from gfxpack.frontends.onnx.operators.normalization import layer_normalization, rms_normalization
-from gfxpack.frontends.onnx.operators.quantization import (
-    dequantize_linear,
-    dynamic_quantize_linear,
-    matmul_integer,
+from gfxpack.frontends.onnx.operators.normalization import (
+    group_normalization,
+    layer_normalization,
+    rms_normalization,
 )
-from gfxpack.frontends.onnx.registry import MICROSOFT, UnsupportedError, check_choice, operator
+from gfxpack.frontends.onnx.registry import MICROSOFT, check_choice, operator
 from gfxpack.ir import dtypes, ops
-from gfxpack.ir.index import Size
-from gfxpack.ir.tensor import Tensor, apply, constant
+from gfxpack.ir.tensor import Tensor
 
 _FUSED_ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
     "": lambda x: x,
@@ -165,59 +164,39 @@ def embed_layer_normalization(
     return layer_normalization(total, gain, shift, epsilon=epsilon)[0], counts, total
 
 
-@operator("MatMulIntegerToFloat", domain=MICROSOFT)
-def matmul_integer_to_float(
-    a: Tensor,
-    b: Tensor,
-    a_scale: Tensor,
-    b_scale: Tensor,
-    a_zero: Tensor | None = None,
-    b_zero: Tensor | None = None,
-    bias: Tensor | None = None,
-) -> Tensor:
-    products = matmul_integer(a, b, a_zero, b_zero).cast(dtypes.f32)
-    scale = a_scale.cast(dtypes.f32) * b_scale.cast(dtypes.f32)
-    return plus((products * scale).cast(a_scale.dtype), bias)
+@operator("BiasAdd", domain=MICROSOFT)
+def bias_add(x: Tensor, bias: Tensor, skip: Tensor) -> Tensor:
+    return x + bias + skip
 
 
-@operator("DynamicQuantizeMatMul", domain=MICROSOFT)
-def dynamic_quantize_matmul(
-    a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
-) -> Tensor:
-    quantized, scale, zero = dynamic_quantize_linear(a)
-    return matmul_integer_to_float(quantized, b, scale, b_scale, zero, b_zero, bias)
+@operator("BiasSplitGelu", domain=MICROSOFT)
+def bias_split_gelu(x: Tensor, bias: Tensor) -> Tensor:
+    values, gates = pieces(x + bias, -1, [x.shape[-1] // 2] * 2)
+    return values * activations.gelu(gates)
 
 
-@operator("MatMulNBits", domain=MICROSOFT, limits="Without `g_idx`. The weights are expanded.")
-def matmul_nbits(
-    a: Tensor,
-    packed: Tensor,
-    scales: Tensor,
-    zeros: Tensor | None = None,
-    groups: Tensor | None = None,
-    bias: Tensor | None = None,
+@operator("GemmFastGelu", domain=MICROSOFT)
+def gemm_fast_gelu(x: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+    return fast_gelu(ops.matmul(x, weights), bias)
+
+
+@operator("NhwcConv", domain=MICROSOFT)
+def nhwc_conv(x: Tensor, filters: Tensor, bias: Tensor | None = None, **window: Any) -> Tensor:
+    return move_axis(conv(move_axis(x, -1, 1), move_axis(filters, -1, 1), bias, **window), 1, -1)
+
+
+@operator("GroupNorm", domain=MICROSOFT)
+def group_norm(
+    x: Tensor,
+    gain: Tensor,
+    shift: Tensor,
     *,
-    K: int,  # noqa: N803
-    N: int,  # noqa: N803
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
+    activation: int,
+    groups: int,
+    channels_last: int = 1,
+    epsilon: float = 1e-5,
 ) -> Tensor:
-    check_choice("bits", bits, (2, 4, 8))
-    if groups is not None:
-        raise UnsupportedError("with g_idx")
-    scales = scales.reshape((N, -1))
-
-    def fields(x: Tensor, count: Size) -> Tensor:
-        """The first `count` of each row, from the low bits of a byte up."""
-        shifted = apply("shr", x.reshape((N, -1, 1)), constant(range(0, 8, bits), x.dtype))
-        return ops.narrow((shifted & (2**bits - 1)).reshape((N, -1)), 1, 0, count)
-
-    if zeros is None:
-        zeros = constant(2 ** (bits - 1), dtypes.u8)
-    else:
-        zeros = (
-            fields(zeros, scales.shape[1]) if zeros.dtype == dtypes.u8 else zeros.reshape((N, -1))
-        )
-    weights = dequantize_linear(fields(packed, K), scales, zeros, axis=1, block_size=block_size)
-    return plus(ops.matmul(a, weights.transpose((1, 0))), bias)
+    planar = move_axis(x, -1, 1) if channels_last else x
+    result = group_normalization(planar, gain, shift, num_groups=groups, epsilon=epsilon)
+    result = activations.swish(result) if activation else result
+    return move_axis(result, 1, -1) if channels_last else result

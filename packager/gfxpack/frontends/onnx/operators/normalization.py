@@ -16,7 +16,7 @@ from gfxpack.frontends.onnx.operators.formulas import (
     widen,
     widening,
 )
-from gfxpack.frontends.onnx.registry import UnsupportedError, check_choice, operator
+from gfxpack.frontends.onnx.registry import check_choice, operator
 from gfxpack.ir import ops
 from gfxpack.ir.tensor import Tensor, apply
 
@@ -38,7 +38,7 @@ def _per_channel(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     return x * scale.cast(x.dtype) + shift.cast(x.dtype)
 
 
-@operator("BatchNormalization", limits="Not in training mode.")
+@operator("BatchNormalization")
 def batch_normalization(
     x: Tensor,
     gain: Tensor,
@@ -50,13 +50,19 @@ def batch_normalization(
     momentum: float = 0.9,
     spatial: int = 1,
     training_mode: int = 0,
-) -> Tensor:
-    if training_mode:
-        raise UnsupportedError("in training mode")
-    wide = widen(x)
+) -> tuple[Tensor, ...]:
+    wide, statistics = widen(x), (centre, variance)
     gain, bias, centre, variance = (v.cast(wide.dtype) for v in (gain, bias, centre, variance))
+    if training_mode:  # The batch's own statistics count, and the running ones are updated.
+        axes = [0, *range(2, x.rank)]
+        deviation = wide - mean(wide, axes)
+        centre, variance = mean(wide, axes, False), mean(deviation * deviation, axes, False)
     scale = gain / sqrt(variance + epsilon)
-    return _per_channel(wide, scale, bias - centre * scale).cast(x.dtype)
+    running = (
+        (old.cast(wide.dtype) * momentum + new * (1 - momentum)).cast(old.dtype)
+        for old, new in zip(statistics if training_mode else (), (centre, variance), strict=False)
+    )
+    return _per_channel(wide, scale, bias - centre * scale).cast(x.dtype), *running
 
 
 @operator("InstanceNormalization")

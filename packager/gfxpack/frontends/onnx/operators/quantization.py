@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
-
 from gfxpack.errors import Error
 from gfxpack.frontends.onnx import known, small_types
 from gfxpack.frontends.onnx.operators.formulas import (
@@ -51,8 +49,7 @@ def saturated(scaled: Tensor, zero: Tensor | None, dtype: DType, saturate: int =
     zero = zero and zero.cast(scaled.dtype)
     if dtype in small_types.FLOATS:
         return encode(plus(scaled, zero), dtype, bool(saturate))
-    info = ml_dtypes.iinfo(dtype)
-    whole = clamp(plus(rounded(scaled), zero), int(info.min), int(info.max))
+    whole = clamp(plus(rounded(scaled), zero), *small_types.integer_range(dtype))
     return encode(whole, dtype) if dtype in SMALL else whole.cast(dtype)
 
 

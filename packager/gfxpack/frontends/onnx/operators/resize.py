@@ -23,7 +23,7 @@ from gfxpack.frontends.onnx.operators.formulas import (
     rounded,
     widen,
 )
-from gfxpack.frontends.onnx.registry import check_choice, operator
+from gfxpack.frontends.onnx.registry import UnsupportedError, check_choice, operator
 from gfxpack.frontends.onnx.run_time import Extents
 from gfxpack.ir import dtypes, ops
 from gfxpack.ir import index as ix
@@ -96,7 +96,10 @@ def resize(
         resized = [_axis_by_scale(x, *pair) for pair in zip(numbers, scales, strict=True)]
     is_crop = transformation == "tf_crop_and_resize"
     if is_crop:
-        ends = known.array(roi).tolist() if roi else [0] * len(numbers) + [1] * len(numbers)
+        region = known.maybe_array(roi) if roi else np.repeat([0, 1], len(numbers))
+        if region is None:
+            raise UnsupportedError("with a roi that varies; fix that with --constant NAME=VALUE")
+        ends = region.tolist()
         lines = [_crop_line(axis, *ends[n :: len(numbers)]) for n, axis in enumerate(resized)]
     else:
         lines = [_line(axis, transformation) for axis in resized]

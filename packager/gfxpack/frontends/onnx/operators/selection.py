@@ -27,15 +27,12 @@ def true_positions(run_time: RunTime, flags: Tensor) -> Tensor:
     """The row-major positions at which `flags` holds, as int32."""
     ones = flags.reshape([flags.size]).cast(dtypes.i32)
     count = run_time.read(ones.sum(), flags.size)
-    rows = ops.where(ones > 0, scan(ones) - 1, -1)
-    return _placed(arange(flags.size).cast(dtypes.i32), rows, count)
-
-
-def _placed(values: Tensor, rows: Tensor, length: ix.Size) -> Tensor:
-    """`result[rows] = values`, for vectors and rows that are distinct or negative."""
-    empty, count = full((1, length, 1), 0, values.dtype), values.size
-    result = scatter(empty, rows.reshape((1, count)), values.reshape((1, count, 1)), distinct=True)
-    return result.reshape([length])
+    # Each element goes to the row of the next true one, which comes last and so prevails.
+    rows = (scan(ones) - ones).reshape((1, flags.size))
+    positions = arange(flags.size).cast(dtypes.i32).reshape((1, flags.size, 1))
+    return scatter(full((1, count, 1), 0, dtypes.i32), rows, positions, rising=True).reshape(
+        [count]
+    )
 
 
 @operator("NonZero")
@@ -87,11 +84,11 @@ def unique(
     count = starts.size
     ends = ops.where(arange(count) < count - 1, ops.pad(starts, [(-1, 1)]), length)
     firsts, counts = gather(order, starts), ends - starts
-    inverse = _placed(scan(is_first.cast(dtypes.i32)) - 1, order, length)
+    inverse = gather(scan(is_first.cast(dtypes.i32)) - 1, argsort(order))
     if not sorted:
         by_arrival = argsort(firsts)
         firsts, counts = gather(firsts, by_arrival), gather(counts, by_arrival)
-        inverse = gather(_placed(arange(count), by_arrival, count), inverse)
+        inverse = gather(argsort(by_arrival), inverse)
     values = gather(x.reshape([x.size]), firsts) if axis is None else gather(x, firsts, axis=axis)
     return values, *(each.cast(dtypes.i64) for each in (firsts, inverse, counts))
 

@@ -8,7 +8,7 @@ from functools import reduce
 from gfxpack.errors import Error
 from gfxpack.frontends.onnx import known
 from gfxpack.frontends.onnx.fitting import common_shape, fit, fit_axis, reshaped, simplest, toward
-from gfxpack.frontends.onnx.known import Int, Ints
+from gfxpack.frontends.onnx.known import Ints
 from gfxpack.frontends.onnx.operators.formulas import (
     clamp,
     distinct_axes,
@@ -38,12 +38,14 @@ def identity(x: Value = None) -> Value:
 def dropout(
     x: Tensor,
     ratio: Tensor | float = 0.5,
-    training_mode: Int = 0,
+    training_mode: Tensor | None = None,
     *,
     seed: int = 0,
+    call: Call,
 ) -> tuple[Tensor, Tensor]:
-    if training_mode and (known.array(ratio) if isinstance(ratio, Tensor) else ratio) != 0:
-        raise UnsupportedError("in training mode")
+    if training_mode and known.maybe_array(training_mode) != 0:
+        is_idle = equal(as_tensor(ratio, dtypes.f32), 0) | ~training_mode
+        call.run_time.require(is_idle, "training mode is not supported")
     return x, full(x.shape, True, dtypes.boolean)
 
 

@@ -1,0 +1,105 @@
+"""What is checked as a model runs, and what must be bounded when it is built."""
+
+import numpy as np
+import pytest
+
+from gfxpack.errors import Error
+from gfxpack.frontends.onnx import load
+from gfxpack.ir import dtypes
+from gfxpack.ir.interpreter import interpret
+from gfxpack.ir.primitives import Concat, Contract, Input
+from support.models import normal, parse_model
+from support.operator_cases import CASES
+
+RANGE = parse_model("(int64 n) => (y) { [count] y = Range(zero, n, one) }", zero=0, one=1)
+
+
+def test_a_size_without_a_bound_names_the_flag():
+    with pytest.raises(Error, match=r"node 'count'.*the data of 'n'.*--max-data-size"):
+        load(RANGE)
+
+
+def test_a_size_past_its_bound_is_an_error_and_not_cut():
+    graph = load(RANGE, max_data_size=5)
+    assert interpret(graph, {"n": np.int64(5)})["y"].tolist() == [0, 1, 2, 3, 4]
+    with pytest.raises(Error, match=r"node 'count'.*0\.\.5.*--max-data-size"):
+        interpret(graph, {"n": np.int64(6)})
+
+
+@pytest.mark.parametrize(
+    ("case", "bound"), [("loop until a value is large", 2), ("loop that grows a value", 5)]
+)
+def test_a_loop_past_its_bound_is_an_error(case, bound):
+    graph = load(CASES[case].model(), CASES[case].dims(), max_data_size=bound)
+    with pytest.raises(Error, match="--max-data-size"):
+        CASES[case].check(lambda inputs: interpret(graph, inputs))
+
+
+def test_sizes_that_turn_out_to_differ_name_the_node():
+    case = CASES["a skip connection"]
+    graph = load(case.model(), case.dims())
+    with pytest.raises(Error, match=r"node 'Concat#4'.*does not fit"):
+        interpret(graph, {"image": normal(1, 2, 4, 4)})
+
+
+def test_sizes_that_are_tied_need_no_check():
+    model = parse_model(
+        "(float[h] x) => (y) { half = Slice(x, zero, end, zero, two) twice = Tile(half, two)"
+        " y = Add(twice, x) }",
+        zero=[0],
+        two=[2],
+        end=[99],
+    )
+    assert load(model, {"h": (2, 8)}).sizes
+    graph = load(model, {"h": "2*k", "k": (1, 4)})
+    assert not graph.sizes
+    assert interpret(graph, {"x": np.float32([1, 2, 3, 4])})["y"].tolist() == [2, 5, 4, 7]
+
+
+def test_two_varying_sizes_broadcast_either_way():
+    graph = load(
+        parse_model("(float[a] p, float[b] q) => (y) { y = Add(p, q) }"), {"a": (1, 4), "b": (1, 4)}
+    )
+    for p, q in ([1], [1, 2]), ([1, 2], [1]), ([1, 1], [1, 2]):
+        assert interpret(graph, {"p": np.float32(p), "q": np.float32(q)})["y"].tolist() == [2, 3]
+    with pytest.raises(Error, match="does not fit"):
+        interpret(graph, {"p": normal(2), "q": normal(3)})
+
+
+@pytest.mark.parametrize("index", [4, -5, 2**32])
+def test_a_scatter_out_of_range_names_the_node(index):
+    model = parse_model(
+        "(float[4] x, int64[1] i, float[1] u) => (y) { [put] y = ScatterElements(x, i, u) }"
+    )
+    with pytest.raises(Error, match=r"out of range.*'put'"):
+        interpret(load(model), {"x": normal(4), "i": np.int64([index]), "u": normal(1)})
+
+
+def test_branches_of_different_ranks_ask_for_the_condition():
+    model = parse_model(
+        """(float[2] x, bool flag) => (y) { y = If(flag) <
+            then_branch = a () => (p) { p = Neg(x) },
+            else_branch = b () => (p) { p = ReduceSum<keepdims=0>(x) }> }"""
+    )
+    with pytest.raises(Error, match=r"rank.*'flag'.*--constant"):
+        load(model)
+    assert load(model, constants={"flag": False}).outputs["y"].shape == ()
+
+
+def test_grouped_query_attention_appends_to_its_cache():
+    case = CASES["grouped-query attention after a past"]
+    graph = load(case.model())
+    present = graph.outputs["y2"]
+    assert (present.op, present.inputs[0].op) == (Concat(2), Input("keys"))
+    with pytest.raises(Error, match="lengths"):
+        case.check(lambda inputs: interpret(graph, inputs | {"last": np.int32([4])}))
+
+
+@pytest.mark.parametrize(
+    "case", ["integer products", "integer convolutions with zero points from the data"]
+)
+def test_integer_products_stay_on_eight_bits(case):
+    graph = load(CASES[case].model(), CASES[case].dims())
+    products = [node for node in graph.nodes if isinstance(node.op, Contract)]
+    types = {(*(x.dtype for x in node.inputs), node.dtype) for node in products}
+    assert types == {(dtypes.i8, dtypes.i8, dtypes.i32)}
