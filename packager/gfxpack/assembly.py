@@ -1,76 +1,147 @@
-"""From calls and their kernels to a program: the plan, written out as the bundle's steps."""
+"""From a schedule and its kernels to a program: the plan, written out as the bundle's steps."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping
 
 from gfxpack import bundle, plan
-from gfxpack.fusion import Buffer, Fusion
-from gfxpack.ir.graph import Graph
+from gfxpack.fusion import Buffer, Call, Fusion, Group
+from gfxpack.fusion.steps import Block, Branch, HostStep, Measure, Repeat
+from gfxpack.interface import Interface
+from gfxpack.ir.primitives import Constant
 from gfxpack.selection import BuiltKernel
 from gfxpack.targets import Target
 
 
 def assemble(
-    graph: Graph, fusion: Fusion, kernels: Sequence[BuiltKernel], target: Target
+    fusion: Fusion, kernels: Mapping[Group, BuiltKernel], ports: Interface, target: Target
 ) -> bundle.Program:
-    """Plan the calls' memory and order, and write them out as steps. Each has a kernel."""
-    buffers = list(dict.fromkeys(buffer for call in fusion.calls for buffer in call.buffers))
-    number = {buffer: n for n, buffer in enumerate(buffers)}
-    tasks = [
-        plan.Task(
-            tuple(number[buffer] for buffer in call.reads),
-            tuple(number[buffer] for buffer in call.writes),
-            tuple((number[written], number[read]) for written, read in call.overwrites),
-            kernel.candidate.seconds,
-            kernel.candidate.utilisation,
-        )
-        for call, kernel in zip(fusion.calls, kernels, strict=True)
-    ]
-    sizes = {number[buffer]: buffer.slot.max_bytes for buffer in buffers if buffer.in_arena}
-    planned = plan.plan(tasks, sizes, event_seconds=target.launch_ns / 1e9)
+    """Plan the calls' memory and order, and write them out as steps."""
+    planned = _Planned(fusion.steps, set(), kernels, target)
+    writer = _Writer(kernels, ports)
+    steps = writer.steps(planned, 0, ChainMap())
+    constants = tuple(constant.array for constant in writer.constants)
+    code = tuple(built.kernel for _, built in writer.used.values())
+    return bundle.Program(constants, code, steps, planned.plan.arena_bytes, fusion.errors)
 
-    constants = [buffer for buffer in buffers if buffer.values is not None]
-    pointers = {x: bundle.Pointer(bundle.Space.CONSTANT, n) for n, x in enumerate(constants)}
-    inputs, outputs = ({name: n for n, name in enumerate(x)} for x in (graph.inputs, graph.outputs))
 
-    def pointer(buffer: Buffer) -> bundle.Pointer:
-        if buffer.input is not None:
-            return bundle.Pointer(bundle.Space.INPUT, inputs[buffer.input])
-        if buffer.output is not None:
-            return bundle.Pointer(bundle.Space.OUTPUT, outputs[buffer.output])
-        offset = planned.offsets.get(number[buffer], 0)
-        return pointers.get(buffer) or bundle.Pointer(bundle.Space.ARENA, 0, offset)
+class _Planned:
+    """A block's plan. The arena of a host step's blocks is one more buffer that the step writes."""
 
-    distinct = {id(built): built.kernel for built in kernels}
-    kernel_numbers = {key: n for n, key in enumerate(distinct)}
+    def __init__(
+        self, block: Block, outer: set[Buffer], kernels: Mapping[Group, BuiltKernel], target: Target
+    ) -> None:
+        self.block, self.is_nested = block, bool(outer)
+        buffers = dict.fromkeys(x for step in block for x in (*step.reads, *step.writes))
+        self.own = [x for x in buffers if x.in_arena and x not in outer]
+        self.numbers: dict[object, int] = {}
+        self.inner: dict[HostStep, list[_Planned]] = {}
+        number = self.number
+        sizes = {number(buffer): buffer.slot.max_bytes for buffer in self.own}
+        sizes = {buffer: size for buffer, size in sizes.items() if size}
+        # Buffers without a size keep each phase between the host's steps before and after it.
+        tasks, phase = [], 0
+        for step in block:
+            reads = (*map(number, step.reads), number(("begun", phase)))
+            writes = tuple(map(number, step.writes))
+            if isinstance(step, Call):
+                pairs = tuple((number(a), number(b)) for a, b in step.overwrites)
+                cost = kernels[step.group].candidate
+                writes += (number(("done", phase)),)
+                tasks.append(plan.Task(reads, writes, pairs, cost.seconds, cost.utilisation))
+                continue
+            shared = {*step.reads, *step.writes}
+            self.inner[step] = [_Planned(x, shared, kernels, target) for x in step.blocks]
+            sizes[number(step)] = max((x.plan.arena_bytes for x in self.inner[step]), default=0)
+            writes += (number(step), number(("begun", phase + 1)))
+            tasks.append(plan.Task((*reads, number(("done", phase))), writes))
+            phase += 1
+        self.plan: plan.Plan = plan.plan(tasks, sizes, event_seconds=target.launch_ns / 1e9)
 
-    runs = (step.task for step in planned.steps if isinstance(step, plan.Run))
-    last_writer = {buffer: task for task in runs for buffer in fusion.calls[task].writes}
+    def number(self, buffer: object) -> int:
+        return self.numbers.setdefault(buffer, len(self.numbers))
 
-    def step_of(step: plan.Run | plan.Record | plan.Wait) -> bundle.Step:
-        if not isinstance(step, plan.Run):
-            kind = bundle.Record if isinstance(step, plan.Record) else bundle.Wait
-            return kind(step.event, step.stream)
-        call = fusion.calls[step.task]
-        blocks = kernels[step.task].blocks
+    def offset(self, buffer: Buffer | HostStep) -> int:
+        return self.plan.offsets.get(self.numbers[buffer], 0)
+
+
+class _Writer:
+    def __init__(self, kernels: Mapping[Group, BuiltKernel], ports: Interface) -> None:
+        self.kernels, self.ports = kernels, ports
+        self.constants: dict[Constant, int] = {}
+        self.used: dict[int, tuple[int, BuiltKernel]] = {}
+
+    def steps(
+        self, planned: _Planned, start: int, outer: ChainMap[Buffer, int]
+    ) -> tuple[bundle.Step, ...]:
+        """Those of a block whose own part of the arena begins at `start`."""
+        offsets = outer.new_child({x: start + planned.offset(x) for x in planned.own})
+        runs = (planned.block[x.task] for x in planned.plan.steps if isinstance(x, plan.Run))
+        last_writers = {buffer: step for step in runs for buffer in step.writes}
+        if planned.is_nested:  # It may write just a row of what is not its own.
+            last_writers = {
+                buffer: last_writers[buffer] for buffer in planned.own if buffer in last_writers
+            }
+        steps: list[bundle.Step] = []
+        for each in planned.plan.steps:
+            if not isinstance(each, plan.Run):
+                kind = bundle.Record if isinstance(each, plan.Record) else bundle.Wait
+                steps.append(kind(each.event, each.stream))
+            elif isinstance(step := planned.block[each.task], Call):
+                completed = [
+                    x for x in step.writes if last_writers.get(x) is step and not x.extends
+                ]
+                steps.append(self._launch(step, each.stream, completed, offsets))
+            else:
+                at = start + planned.offset(step)
+                blocks = [self.steps(inner, at, offsets) for inner in planned.inner[step]]
+                steps.append(self._host_step(step, blocks, offsets))
+        return tuple(steps)
+
+    def _launch(
+        self, call: Call, stream: int, completed: list[Buffer], offsets: Mapping[Buffer, int]
+    ) -> bundle.Launch:
+        built = self.kernels[call.group]
+        number, _ = self.used.setdefault(id(built), (len(self.used), built))
         return bundle.Launch(
-            kernel_numbers[id(kernels[step.task])],
-            (blocks, 1, 1),
-            (*map(pointer, call.buffers), bundle.Pointer(bundle.Space.BLOCK)),
-            step.stream,
+            number,
+            (built.blocks, 1, 1),
+            (
+                *(self._pointer(x, offsets) for x in call.buffers),
+                bundle.Pointer(bundle.Space.BLOCK),
+            ),
+            stream,
             call.sources,
             call.group.flops,
             call.group.bytes_moved,
             tuple(
                 bundle.Result(call.buffers.index(x), x.slot.dtype.name, x.slot.shape)
-                for x in call.writes
-                if last_writer[x] == step.task
+                for x in completed
             ),
         )
 
-    return bundle.Program(
-        tuple(buffer.values for buffer in constants if buffer.values is not None),
-        tuple(distinct.values()),
-        tuple(map(step_of, planned.steps)),
-        planned.arena_bytes,
-        fusion.errors,
-    )
+    def _host_step(
+        self, step: HostStep, blocks: list[tuple[bundle.Step, ...]], offsets: Mapping[Buffer, int]
+    ) -> bundle.Step:
+        if isinstance(step, Measure):
+            return bundle.Read(step.symbol.name, self._pointer(step.reads[0], offsets))
+        if isinstance(step, Branch):
+            return bundle.If(self._pointer(step.condition, offsets), *blocks)
+        assert isinstance(step, Repeat)
+        copies = (
+            bundle.Copy(self._pointer(old, offsets), self._pointer(new, offsets), new.slot.bytes)
+            for old, new in step.copies
+        )
+        condition = self._pointer(step.condition, offsets) if step.condition else None
+        return bundle.Loop(step.counter.name, (*blocks[0], *copies), step.limit, condition)
+
+    def _pointer(self, buffer: Buffer, offsets: Mapping[Buffer, int]) -> bundle.Pointer:
+        if buffer.input is not None:
+            return self.ports.inputs[buffer.input]
+        if buffer.output is not None:
+            return self.ports.outputs[buffer.output]
+        if buffer.values is None:
+            return bundle.Pointer(bundle.Space.ARENA, 0, offsets[buffer])
+        number = self.constants.setdefault(Constant(buffer.values), len(self.constants))
+        return bundle.Pointer(bundle.Space.CONSTANT, number)

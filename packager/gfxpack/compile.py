@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gfxpack import bundle
 from gfxpack.assembly import assemble
-from gfxpack.fusion import Call, Fusion, fuse
+from gfxpack.fusion import Call, Fusion, State, fuse, lay_out_states
+from gfxpack.interface import Interface, check_shared_states
 from gfxpack.ir import index as ix
+from gfxpack.ir.control import all_symbols
 from gfxpack.ir.graph import Graph
 from gfxpack.ir.index import Variable
-from gfxpack.ir.tensor import Tensor
 from gfxpack.options import Options
-from gfxpack.passes import optimise
+from gfxpack.passes import Watch, optimise
 from gfxpack.selection import build_kernels, problem_key
+from gfxpack.state import pair_states
 from gfxpack.targets import Target
 from gfxpack.workers import Progress, no_progress
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class Lowered:
 
     graph: Graph
     fusion: Fusion
+    states: tuple[State, ...] = ()
     guards: tuple[bundle.Dimension, ...] = ()
     """The narrower ranges of sizes that it was specialised for."""
 
@@ -37,7 +43,6 @@ class Lowered:
         return [keys[call.group.signature] for call in self.fusion.calls]
 
 
-Watch = Callable[[str, Graph], None]
 Entries = Mapping[str, Sequence[Lowered]]
 """For each entry point its specialised variants, and last the general one."""
 
@@ -46,26 +51,54 @@ def compile_graph(graph: Graph, targets: Sequence[Target], options: Options) -> 
     return compile_entries({"main": [lower(graph, options)]}, targets, options, no_progress)
 
 
-def lower(graph: Graph, options: Options, watch: Watch | None = None) -> Lowered:
-    graph = optimise(graph, options)
-    return Lowered(graph, fuse(graph, options))
+def lower(
+    graph: Graph,
+    options: Options,
+    watch: Watch | None = None,
+    state: Mapping[str, str] | None = None,
+) -> Lowered:
+    """`state` has patterns for inputs, each with the pattern for the outputs that follow them."""
+    pairs = pair_states(graph, state or {})
+    states = lay_out_states(graph, pairs, half=options.precision == "fp16")
+    graph = optimise(graph, options, watch)
+    return Lowered(graph, fuse(graph, options, states), states)
 
 
-def lower_variant(graph: Graph, general: Graph, options: Options) -> Lowered:
-    """`graph` is `general` with narrower ranges of sizes, some of them pinned."""
+def lower_entry(
+    graphs: Sequence[Graph],
+    options: Options,
+    watch: Watch | None = None,
+    state: Mapping[str, str] | None = None,
+) -> list[Lowered]:
+    """The last graph is the general one, which `watch` sees. The others have narrower sizes."""
+    general = lower(graphs[-1], options, watch, state)
+    variants = (_lower_variant(graph, general, options) for graph in graphs[:-1])
+    return [*filter(None, variants), general]
+
+
+def _lower_variant(graph: Graph, general: Lowered, options: Options) -> Lowered | None:
     narrowed: dict[Variable, ix.Size] = {}
-    for name, tensor in general.inputs.items():
+    for name, tensor in general.graph.inputs.items():
         for size, narrower in zip(tensor.shape, graph.inputs[name].shape, strict=True):
             if isinstance(symbol := ix.as_atom(size), Variable) and size != narrower:
                 narrowed[symbol] = narrower
     guards = tuple(bundle.Dimension(x.name, ix.low(n), ix.high(n)) for x, n in narrowed.items())
 
     # Every program of an entry point finds a size at the same place on the device.
-    lowered = lower(graph, options)
-    own = {symbol.name: symbol for symbol in lowered.graph.symbols}
-    symbols = tuple(own.get(symbol.name, symbol) for symbol in general.symbols)
-    calls = (replace(x, group=replace(x.group, symbols=symbols)) for x in lowered.fusion.calls)
-    return Lowered(lowered.graph, replace(lowered.fusion, calls=tuple(calls)), guards)
+    own = {symbol.name: symbol for symbol in all_symbols(graph)}
+    shared = {symbol: own.pop(symbol.name, None) for symbol in all_symbols(general.graph)}
+    reported = {v for x in general.graph.outputs.values() for n in x.shape for v in ix.variables(n)}
+    if own or not all(
+        (old.low <= new.low and new.high <= old.high) if new else old not in reported
+        for old, new in shared.items()
+        if old not in general.graph.symbols
+    ):
+        sizes = ", ".join(f"{x.name}={x.low}..{x.high}" for x in guards)
+        log.warning("no program is specialised for %s: the data decides other sizes there.", sizes)
+        return None
+    graph = optimise(graph, options)
+    fusion = fuse(graph, options, general.states, [new or old for old, new in shared.items()])
+    return Lowered(graph, fusion, general.states, guards)
 
 
 def distinct_calls(entries: Entries) -> dict[str, Call]:
@@ -81,30 +114,23 @@ def distinct_calls(entries: Entries) -> dict[str, Call]:
 def compile_entries(
     entries: Entries, targets: Sequence[Target], options: Options, progress: Progress
 ) -> bundle.Bundle:
+    interfaces = {name: Interface(x[-1].graph, x[-1].states) for name, x in entries.items()}
+    check_shared_states(interfaces)
     calls = distinct_calls(entries)
     problems = {(target, key): call.group for target in targets for key, call in calls.items()}
     built = build_kernels(problems, options, progress)
 
-    def program(lowered: Lowered, target: Target) -> bundle.Program:
-        kernels = [built[target, key] for key in lowered.keys]
-        assembled = assemble(lowered.graph, lowered.fusion, kernels, target)
+    def program(name: str, lowered: Lowered, target: Target) -> bundle.Program:
+        pairs = zip(lowered.fusion.calls, lowered.keys, strict=True)
+        kernels = {call.group: built[target, key] for call, key in pairs}
+        assembled = assemble(lowered.fusion, kernels, interfaces[name], target)
         return replace(assembled, guards=lowered.guards)
 
-    def entry_point(name: str, variants: Sequence[Lowered]) -> bundle.EntryPoint:
-        graph = variants[-1].graph
-        return bundle.EntryPoint(
-            name,
-            tuple(bundle.Dimension(x.name, x.low, x.high) for x in graph.symbols),
-            _ports(graph, graph.inputs),
-            _ports(graph, graph.outputs),
-            {target.name: tuple(program(each, target) for each in variants) for target in targets},
+    return bundle.Bundle(
+        tuple(
+            interfaces[name].entry_point(
+                name, {x.name: tuple(program(name, each, x) for each in variants) for x in targets}
+            )
+            for name, variants in entries.items()
         )
-
-    return bundle.Bundle(tuple(entry_point(name, variants) for name, variants in entries.items()))
-
-
-def _ports(graph: Graph, tensors: Mapping[str, Tensor]) -> tuple[bundle.Tensor, ...]:
-    return tuple(
-        bundle.Tensor(name, graph.encodings.get(name, x.dtype).name, x.shape)
-        for name, x in tensors.items()
     )

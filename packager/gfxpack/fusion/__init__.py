@@ -1,33 +1,31 @@
 """Fusion: a graph becomes a list of calls, each of one kernel on some buffers.
 
-It takes three steps. `regions` walks forwards and attaches consumers to anchors, `storage` walks
-backwards and decides what is kept in memory, and `extract` cuts each region out as a group.
+`control` cuts the graph into phases where the host takes part. In each, `regions` walks forwards
+and attaches consumers to anchors, `storage` walks backwards and decides what is kept in memory,
+and `extract` cuts each region out as a group.
 """
 
 from __future__ import annotations
 
-from gfxpack.errors import Error
-from gfxpack.fusion.extract import extract
-from gfxpack.fusion.group import Buffer, Call, Fusion, Group, Slot, Store
-from gfxpack.fusion.regions import form_regions
-from gfxpack.fusion.storage import assign_storage
+from collections.abc import Sequence
+
+from gfxpack.fusion.control import schedule
+from gfxpack.fusion.group import Buffer, Call, Group, Slot, Store
+from gfxpack.fusion.phase import Fuser
+from gfxpack.fusion.ports import State, lay_out_states, port_places
+from gfxpack.fusion.steps import Fusion
+from gfxpack.ir.control import all_symbols
 from gfxpack.ir.graph import Graph
-from gfxpack.ir.primitives import If, Loop, ReadSize, Scan, Scatter, Sort
+from gfxpack.ir.index import Variable
 from gfxpack.options import Options
 
-__all__ = ["Buffer", "Call", "Fusion", "Group", "Slot", "Store", "fuse"]
+__all__ = ["Buffer", "Call", "Fusion", "Group", "Slot", "State", "Store", "fuse", "lay_out_states"]
 
 
-def fuse(graph: Graph, options: Options) -> Fusion:
-    _refuse_what_has_no_kernel(graph)
-    storage = assign_storage(graph, form_regions(graph), half=options.precision == "fp16")
-    errors: dict[str, int] = {}
-    calls = [extract(region, storage, graph.symbols, errors) for region in storage.regions]
-    return Fusion(tuple(calls), tuple(errors))
-
-
-def _refuse_what_has_no_kernel(graph: Graph) -> None:
-    for node in graph.nodes:
-        if isinstance(node.op, Scatter | Scan | Sort | ReadSize | If | Loop):
-            subject = f"node '{node.sources[0]}'" if node.sources else "the model"
-            raise Error(f"{subject} needs a {type(node.op).__name__}, which is not supported")
+def fuse(
+    graph: Graph, options: Options, states: Sequence[State] = (), symbols: Sequence[Variable] = ()
+) -> Fusion:
+    """`symbols` is the order in which the device holds the sizes, if not the graph's own."""
+    fuser = Fuser(symbols or all_symbols(graph), half=options.precision == "fp16")
+    steps = schedule(graph, *port_places(graph, states), fuser)
+    return Fusion(steps, tuple(fuser.errors))

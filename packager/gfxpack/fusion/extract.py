@@ -10,7 +10,7 @@ from gfxpack.fusion.storage import Storage
 from gfxpack.ir import index as ix
 from gfxpack.ir.graph import ancestors
 from gfxpack.ir.index import Variable
-from gfxpack.ir.primitives import Constant, Gather, Input, Iota
+from gfxpack.ir.primitives import Constant, Gather, Input, Iota, ReadSize
 from gfxpack.ir.tensor import Tensor, placeholder
 
 
@@ -59,9 +59,9 @@ def extract(
         for value, write in zip(values, writes, strict=True)
     )
     codes = {
-        copies[node]: errors.setdefault(_range_error(node), len(errors) + 1)
+        copies[node]: errors.setdefault(_error(node), len(errors) + 1)
         for node in computed
-        if isinstance(node.op, Gather)
+        if isinstance(node.op, Gather | ReadSize)
     }
     anchor = copies.get(region.anchor) if region.anchor else None
     parameters = tuple(buffer.slot for buffer in slots)
@@ -74,8 +74,10 @@ def extract(
     return Call(group, tuple(slots), sources, overwrites)
 
 
-def _range_error(gather: Tensor) -> str:
-    where = f"node '{gather.sources[0]}'" if gather.sources else "a gather"
+def _error(node: Tensor) -> str:
+    if isinstance(node.op, ReadSize):
+        return node.op.message
+    where = f"node '{node.sources[0]}'" if node.sources else "a gather"
     return f"{where} got an index that is out of range"
 
 

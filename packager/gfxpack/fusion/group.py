@@ -40,10 +40,25 @@ class Buffer:
     input: str | None = None
     output: str | None = None
     values: Array | None = None
+    extends: Buffer | None = None
+    """An input that is the same memory. Only what that does not hold yet is written."""
 
     @property
     def in_arena(self) -> bool:
         return self.input is None and self.output is None and self.values is None
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a tensor's elements go in a buffer."""
+
+    buffer: Buffer
+    mapping: IndexMap
+
+    @staticmethod
+    def new(x: Tensor, input: str | None = None, output: str | None = None) -> Place:
+        """The whole of a new buffer."""
+        return Place(Buffer(Slot(x.shape, x.dtype), input, output), IndexMap.identity(x.shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +89,7 @@ class Group:
     symbols: tuple[Variable, ...]
     """All of the program's, in the order in which the device holds their values."""
     error_codes: Mapping[Tensor, int]
-    """What each gather writes to the error word when an index is out of range."""
+    """What each gather or size writes to the error word when a value is out of range."""
 
     @cached_property
     def nodes(self) -> list[Tensor]:
@@ -95,19 +110,18 @@ class Group:
 
     @property
     def flops(self) -> Size:
-        """Twice the multiply-adds of the anchor, or else one for each point of the space."""
-        if self.anchor is None:
+        """Twice the multiply-adds of a matrix anchor, or else one for each point of the space."""
+        if self.anchor is None or not isinstance(self.anchor.op, Attention | Contract):
             return ix.product(self.space)
         groups, m, k = self.anchor.inputs[0].shape
         n = self.anchor.inputs[1].shape[1]
         depth = k + self.space[2] if isinstance(self.anchor.op, Attention) else k
-        assert isinstance(self.anchor.op, Attention | Contract)
         return 2 * groups * m * n * depth
 
     @cached_property
     def bytes_moved(self) -> Size:
         """Each slot once, but no more of a table than the space has points."""
-        points = self.flops if self.anchor else ix.product(self.space)
+        points = self.flops
         return ix.total(
             min(slot.bytes, points * slot.dtype.itemsize, key=ix.high) for slot in self.slots
         )
@@ -135,11 +149,3 @@ class Call:
     def reads(self) -> tuple[Buffer, ...]:
         written = self.writes
         return tuple(buffer for buffer in self.buffers if buffer not in written)
-
-
-@dataclass(frozen=True)
-class Fusion:
-    calls: tuple[Call, ...]
-    """In an order in which they can run."""
-    errors: tuple[str, ...]
-    """The message of error code `n` is at `n - 1`."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from gfxpack.ir import dtypes
 from gfxpack.ir.graph import Graph
-from gfxpack.ir.primitives import Concat, Constant, Map, Reduce, View
+from gfxpack.ir.primitives import Concat, Constant, Gather, Map, Reduce, Scan, Scatter, Sort, View
 from gfxpack.ir.tensor import Tensor
 
 _LARGEST_HALF = 65504.0
@@ -20,6 +20,8 @@ def needing_range(graph: Graph) -> set[Tensor]:
     for node in graph.nodes:
         if _is_huge(node) or (_passes_values_on(node) and not masked.isdisjoint(node.inputs)):
             masked.add(node)
+    # Rounding would make ties among the keys of a sort.
+    masked.update(node.inputs[0].base for node in graph.nodes if isinstance(node.op, Sort))
     return masked | {
         node
         for node in graph.nodes
@@ -39,11 +41,13 @@ def _is_huge(node: Tensor) -> bool:
 def _passes_values_on(node: Tensor) -> bool:
     if isinstance(node.op, Map):
         return dtypes.is_float(node.dtype) and node.op.function not in _BOUNDING
-    return isinstance(node.op, View | Concat)
+    return isinstance(node.op, View | Concat | Scatter) or (
+        isinstance(node.op, Gather) and dtypes.is_float(node.dtype)
+    )
 
 
 def _grows(node: Tensor) -> bool:
-    if isinstance(node.op, Reduce):
+    if isinstance(node.op, Reduce | Scan | Scatter):
         return node.op.kind in ("sum", "prod")
     is_square = node.op == Map("mul") and node.inputs[0] is node.inputs[1]
     return is_square or node.op in (Map("exp"), Map("pow"))

@@ -10,7 +10,7 @@ from typing import Literal
 from gfxpack.fusion.regions import Region
 from gfxpack.ir import index as ix
 from gfxpack.ir.indexmap import IndexMap
-from gfxpack.ir.primitives import Attention, Contract, Reduce
+from gfxpack.ir.primitives import Attention, Contract, Reduce, Scan, Scatter, Sort
 from gfxpack.ir.tensor import Tensor
 
 _TYPICAL_TILE = 64
@@ -62,6 +62,10 @@ def operand_reads(node: Tensor, read: Read) -> Iterator[tuple[Tensor, Read]]:
                 extra,
                 Read(read.region, IndexMap.identity(extra.shape), extra.max_size, "scattered"),
             )
+    elif isinstance(node.op, Scan | Sort | Scatter):
+        for operand in node.inputs:
+            count = max(node.max_size, operand.max_size)
+            yield operand, Read(read.region, IndexMap.identity(operand.shape), count, "scattered")
     else:
         for number, operand in enumerate(node.inputs):
             pointwise = number >= len(node.inputs) - len(node.pointwise_inputs)

@@ -7,11 +7,10 @@ concatenation that wants its values. Whatever is not stored is computed by those
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from gfxpack.fusion.group import Buffer, Slot
-from gfxpack.fusion.ranges import needing_range
+from gfxpack.fusion.group import Buffer, Place, Slot
 from gfxpack.fusion.reads import Read, operand_reads
 from gfxpack.fusion.regions import MAX_REGION_NODES, Region, Regions
 from gfxpack.ir import dtypes
@@ -25,14 +24,6 @@ _LAUNCH_WORK = 1 << 21  # Operations that take about as long as one more launch.
 _MAX_DISTINCT_READS = 6  # By one region: each is another copy of the node's code.
 _MAX_SELECTED_PARTS = 8  # Of a concatenation that readers select among.
 _MAX_PLACES = 32
-
-
-@dataclass(frozen=True)
-class Place:
-    """Where a tensor's elements go in a buffer."""
-
-    buffer: Buffer
-    mapping: IndexMap
 
 
 @dataclass(frozen=True)
@@ -53,12 +44,18 @@ class Storage:
     reads: dict[Tensor, dict[Read, None]] = field(default_factory=lambda: defaultdict(dict))
 
 
-def assign_storage(graph: Graph, regions: Regions, *, half: bool) -> Storage:
-    walk = _Walk(graph, regions, needing_range(graph) if half else None)
-    for name, output in graph.outputs.items():
-        buffer = Buffer(Slot(output.shape, output.dtype), output=name)
-        if output.max_size:
-            walk.wanted[output].append(Place(buffer, IndexMap.identity(output.shape)))
+def assign_storage(
+    graph: Graph,
+    regions: Regions,
+    inputs: Mapping[Tensor, Place],
+    outputs: Iterable[tuple[Tensor, Place]],
+    halved: set[Tensor] | None,
+) -> Storage:
+    """With `halved`, those tensors and the operands of matrix kernels are stored in fp16."""
+    walk = _Walk(graph, regions, halved)
+    walk.storage.homes.update(inputs)
+    for output, place in outputs:
+        walk.want(output, place)
     for node in reversed(graph.nodes):
         walk.visit(node)
     walk.storage.regions = sorted(walk.storage.writes, key=walk.turns.__getitem__)
@@ -66,8 +63,8 @@ def assign_storage(graph: Graph, regions: Regions, *, half: bool) -> Storage:
 
 
 class _Walk:
-    def __init__(self, graph: Graph, regions: Regions, wide: set[Tensor] | None) -> None:
-        self.graph, self.regions, self.wide = graph, regions, wide
+    def __init__(self, graph: Graph, regions: Regions, halved: set[Tensor] | None) -> None:
+        self.graph, self.regions, self.halved = graph, regions, halved
         self.storage = Storage()
         self.wanted: dict[Tensor, list[Place]] = defaultdict(list)
         self.turns = {region: (region.number, 0, 0) for region in regions.started}
@@ -75,6 +72,10 @@ class _Walk:
         """The turn of each buffer's first reader."""
         self.elementwise: dict[int, Region] = {}
         """By the number of an anchored region, the elementwise one that runs right after it."""
+
+    def want(self, node: Tensor, place: Place) -> None:
+        if node.max_size and not self._lies_at(node, place):
+            self.wanted[node].append(place)
 
     def visit(self, node: Tensor) -> None:
         reads, places = list(self.storage.reads[node]), self.wanted.pop(node, [])
@@ -90,11 +91,10 @@ class _Walk:
             self._visit_loose(node, reads, places)
 
     def _visit_leaf(self, node: Tensor, places: list[Place]) -> None:
-        name = node.op.name if isinstance(node.op, Input) else None
-        values = node.op.array if isinstance(node.op, Constant) else None
-        buffer = Buffer(Slot(node.shape, node.dtype), input=name, values=values)
         whole = IndexMap.identity(node.shape)
-        self.storage.homes[node] = Place(buffer, whole)
+        if isinstance(node.op, Constant):
+            buffer = Buffer(Slot(node.shape, node.dtype), values=node.op.array)
+            self.storage.homes[node] = Place(buffer, whole)
         if places:
             region = self._elementwise_region(node, [], places)
             self.storage.writes[region] += [Write(node, whole, place) for place in places]
@@ -171,10 +171,15 @@ class _Walk:
         if not reads:
             return places
         feeds_matrix = any(read.manner == "matrix" for read in reads)
-        narrow = self.wide is not None and node.dtype == dtypes.f32
-        narrow = narrow and (feeds_matrix or node not in (self.wide or ()))
+        narrow = self.halved is not None and (feeds_matrix or node in self.halved)
+        narrow = narrow and node.dtype == dtypes.f32
         slot = Slot(node.shape, dtypes.f16 if narrow else node.dtype)
-        suitable = (p for p in places if p.mapping.is_reshape and p.buffer.slot.dtype == slot.dtype)
+        suitable = (
+            place
+            for place in places
+            if (place.mapping.is_reshape and place.buffer.slot.dtype == slot.dtype)
+            or (place.buffer.extends and isinstance(node.op, Concat))
+        )
         home = next(suitable, None) or Place(Buffer(slot), IndexMap.identity(node.shape))
         self.storage.homes[node] = home
         turns = [self.turns[read.region] for read in reads]
@@ -209,11 +214,18 @@ class _Walk:
         """Whether the parts of a concatenation are better written into it by their producers."""
         if not reads and not places:
             return False
-        if len(node.inputs) > _MAX_SELECTED_PARTS:
+        if len(node.inputs) > _MAX_SELECTED_PARTS or any(x.buffer.extends for x in places):
             return True
         copies = sum(not self._has_a_producer(part) for part in node.inputs)
         must_be_stored = bool(places) or any(read.manner == "matrix" for read in reads)
         return copies < len(node.inputs) and copies <= must_be_stored
+
+    def _lies_at(self, node: Tensor, place: Place) -> bool:
+        """Whether the node is the part of a growing state that earlier runs have written."""
+        home = self.storage.homes.get(node.base)
+        if home is None or home.buffer is not place.buffer.extends or node.mapping.mask:
+            return False
+        return node.mapping.then(home.mapping).position == place.mapping.position
 
     def _has_a_producer(self, part: Tensor) -> bool:
         produced = part.base in self.regions.home or isinstance(part.base.op, Concat)
@@ -225,7 +237,8 @@ class _Walk:
             index = list(IndexMap.identity(part.shape).index)
             index[axis] += start
             shift = IndexMap(part.shape, node.shape, tuple(index))
-            self.wanted[part] += [Place(p.buffer, shift.then(p.mapping)) for p in places]
+            for place in places:
+                self.want(part, Place(place.buffer, shift.then(place.mapping)))
             start += part.shape[axis]
 
     def _is_cheap_to_repeat(self, node: Tensor, region: Region, outside: list[Read]) -> bool:

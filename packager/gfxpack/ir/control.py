@@ -69,6 +69,22 @@ def nested_graphs(node: Tensor) -> tuple[Graph, ...]:
     return (node.op.body,) if isinstance(node.op, Loop) else ()
 
 
+def all_symbols(graph: Graph, after: bool = False) -> list[Variable]:
+    """Those of the inputs, then those that the host sets, in nested graphs too.
+
+    With `after`, a loop's counter also has the value that it ends with.
+    """
+    found = dict.fromkeys(graph.symbols)
+    for node in graph.nodes:
+        if isinstance(node.op, ReadSize) and node.op.symbol.low < node.op.symbol.high:
+            found[node.op.symbol] = None
+        elif isinstance(node.op, Loop):
+            found[Variable(node.op.step.name, 0, node.op.step.high + after)] = None
+        for inner in nested_graphs(node):
+            found |= dict.fromkeys(x for x in all_symbols(inner, after) if x not in inner.symbols)
+    return list(found)
+
+
 def mentioned_symbols(node: Tensor) -> set[Variable]:
     """The symbols that must have values before `node` can be computed."""
     expressions = list(node.shape)

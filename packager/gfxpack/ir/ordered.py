@@ -16,7 +16,7 @@ def scatter(
     rows: Tensor,
     updates: Tensor,
     kind: Literal["set"] | CombineKind = "set",
-    distinct: bool = False,
+    rising: bool = False,
 ) -> Tensor:
     """`data[g, rows[g, u]] = updates[g, u]`, or the two combined. Rows outside are skipped."""
     fits = data.rank == 3 and updates.shape == (*rows.shape, data.shape[2])
@@ -25,7 +25,7 @@ def scatter(
     if updates.max_size == 0 or data.max_size == 0:
         return data
     operands = [data, rows.cast(dtypes.i32), updates]
-    return Tensor(Scatter(kind, distinct), operands, data.shape, data.dtype)
+    return Tensor(Scatter(kind, rising), operands, data.shape, data.dtype)
 
 
 def scan(x: Tensor, kind: CombineKind = "sum") -> Tensor:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from gfxpack.ir.dtypes import Array, DType, Number
+from gfxpack.ir.dtypes import Array, DType, Number, extremes
 from gfxpack.ir.index import Size, Variable
 from gfxpack.ir.indexmap import IndexMap
 
@@ -63,6 +63,15 @@ FUNCTIONS = (
 
 CombineKind: TypeAlias = Literal["sum", "prod", "max", "min"]
 ReduceKind: TypeAlias = Literal[CombineKind, "argmax", "argmin", "argmax_last", "argmin_last"]
+
+COMBINERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+"""The function that each kind combines two values with."""
+
+
+def neutral(kind: ReduceKind, dtype: DType) -> Number:
+    """The value that changes nothing when it is combined with another."""
+    least, greatest = extremes(dtype)
+    return {"sum": 0, "prod": 1}.get(kind, least if "max" in kind else greatest)
 
 
 @dataclass(frozen=True)
@@ -175,12 +184,12 @@ class Scatter:
     """For operands `data[G, N, W], rows[G, U], updates[G, U, W]`: a copy of the data in which,
     for each `u` in rising order, `[g, rows[g, u], w]` is combined with `updates[g, u, w]`.
 
-    `rows` is int32, and one outside `0..N-1` is skipped. `distinct` promises that no row of a
-    group is hit twice, so that the order is free.
+    `rows` is int32, and one outside `0..N-1` is skipped. `rising` promises that the rows
+    of a group never decrease, which saves sorting them.
     """
 
     kind: Literal["set"] | CombineKind
-    distinct: bool
+    rising: bool
 
 
 @dataclass(frozen=True)
@@ -198,6 +207,8 @@ class Sort:
     """
 
     descending: bool
+    halves_sorted: bool = False
+    """A promise that each half of the axis is in order already."""
 
 
 @dataclass(frozen=True)

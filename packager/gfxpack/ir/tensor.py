@@ -26,8 +26,12 @@ from gfxpack.ir.primitives import (
     Iota,
     Map,
     Primitive,
+    ReadSize,
     Reduce,
     ReduceKind,
+    Scan,
+    Scatter,
+    Sort,
     View,
 )
 
@@ -42,7 +46,7 @@ class Tensor:
     """The result of one primitive. Immutable but for `sources`, and compared by identity.
 
     `sources` names the nodes of the user's model that it came from. `stage` counts the
-    contractions and reductions on the longest path that leads to it.
+    contractions, reductions and the like on the longest path that leads to it.
     """
 
     __slots__ = ("dtype", "inputs", "op", "shape", "sources", "stage")
@@ -55,7 +59,9 @@ class Tensor:
         self.shape: Shape = tuple(shape)
         self.sources: tuple[str, ...] = ()
         before: int = max((operand.stage for operand in self.inputs), default=0)
-        self.stage: int = before + isinstance(op, Contract | Attention | Reduce)
+        self.stage: int = before + isinstance(
+            op, Contract | Attention | Reduce | Scan | Sort | Scatter
+        )
 
     def __repr__(self) -> str:
         return f"{dtypes.short_name(self.dtype)}{list(self.shape)}"
@@ -86,7 +92,7 @@ class Tensor:
     @property
     def pointwise_inputs(self) -> tuple[Tensor, ...]:
         """The operands of which each element of the result reads just its own counterpart."""
-        if isinstance(self.op, Map | Gather):
+        if isinstance(self.op, Map | Gather | ReadSize):
             return self.inputs[isinstance(self.op, Gather) :]
         return ()
 

@@ -11,9 +11,14 @@ from gfxpack.kernels.contraction import ContractionConfig, generate_contraction
 from gfxpack.kernels.generated import Generated
 from gfxpack.kernels.prelude import prelude
 from gfxpack.kernels.rows import RowsConfig, generate_rows
+from gfxpack.kernels.scan import ScanConfig, generate_scan
+from gfxpack.kernels.scatter import ScatterConfig, generate_scatter
+from gfxpack.kernels.sort import SortConfig, generate_sort
 from gfxpack.targets import Target
 
-Config: TypeAlias = ContractionConfig | AttentionConfig | RowsConfig
+Config: TypeAlias = (
+    ContractionConfig | AttentionConfig | RowsConfig | ScanConfig | ScatterConfig | SortConfig
+)
 
 
 def generate(group: Group, target: Target, config: Config) -> Generated:
@@ -24,6 +29,12 @@ def generate(group: Group, target: Target, config: Config) -> Generated:
             return generate_attention(group, target, config)
         case RowsConfig():
             return generate_rows(group, target, config)
+        case ScanConfig():
+            return generate_scan(group, target, config)
+        case ScatterConfig():
+            return generate_scatter(group, target, config)
+        case SortConfig():
+            return generate_sort(group, target, config)
 
 
 def source_of(kernel: Generated, target: Target) -> str:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from gfxpack.ir.graph import Graph
+from gfxpack.ir.primitives import Constant, If, Loop
+from gfxpack.ir.tensor import Tensor
 from gfxpack.options import Options
 from gfxpack.passes.attention import recognise_attention
 from gfxpack.passes.constants import fold_constants
 from gfxpack.passes.contractions import align_contractions, order_depths, reduce_thin_contractions
 from gfxpack.passes.fast_math import relax_rounding
 from gfxpack.passes.layout import propagate_layout
+from gfxpack.passes.ordered import sort_scatters, split_long_scans, split_long_sorts
 from gfxpack.passes.precision import use_half_operands
 from gfxpack.passes.reductions import split_long_reductions
 from gfxpack.passes.scales import fold_scales
@@ -18,11 +22,13 @@ from gfxpack.passes.siblings import merge_siblings
 from gfxpack.passes.simplify import share_common_nodes, simplify
 
 Pass = Callable[[Graph], Graph]
+Watch = Callable[[str, Graph], None]
 
 
 def pipeline(options: Options) -> list[Pass]:
     return [
         simplify,
+        sort_scatters,
         fold_constants,
         simplify,
         propagate_layout,
@@ -36,13 +42,36 @@ def pipeline(options: Options) -> list[Pass]:
         order_depths,
         align_contractions,
         split_long_reductions,
+        split_long_scans,
+        split_long_sorts,
         propagate_layout,
         fold_constants,
         share_common_nodes,
     ]
 
 
-def optimise(graph: Graph, options: Options) -> Graph:
+def optimise(graph: Graph, options: Options, watch: Watch | None = None) -> Graph:
+    """Run the pipeline, and then again in each branch and loop. `watch` sees each outer step."""
     for rewrite in pipeline(options):
-        graph = rewrite(graph)
-    return graph
+        if rewrite.__name__ not in options.disabled_passes:
+            graph = rewrite(graph)
+            if watch:
+                watch(rewrite.__name__, graph)
+    return graph.rewrite(lambda node, _: _optimised_inside(node, options))
+
+
+def _optimised_inside(node: Tensor, options: Options) -> Tensor | None:
+    def inside(graph: Graph, operands: Sequence[Tensor]) -> Graph:
+        """The graph's last inputs are `operands`. Those that are constants by now move in."""
+        pairs = zip(reversed(list(graph.inputs.values())), reversed(operands), strict=False)
+        known = {own: x for own, x in pairs if isinstance(x.base.op, Constant)}
+        return optimise(graph.rewrite(lambda x, _: known.get(x)), options)
+
+    op: If | Loop
+    if isinstance(node.op, If):
+        op = If(*(inside(x, node.inputs[1:]) for x in (node.op.then, node.op.otherwise)))
+    elif isinstance(node.op, Loop):
+        op = replace(node.op, body=inside(node.op.body, node.inputs[node.op.carried :]))
+    else:
+        return None
+    return Tensor(op, node.inputs, node.shape, node.dtype)

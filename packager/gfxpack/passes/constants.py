@@ -6,7 +6,18 @@ from gfxpack.ir import index as ix
 from gfxpack.ir.dtypes import Array
 from gfxpack.ir.graph import Graph, ancestors
 from gfxpack.ir.interpreter import evaluate
-from gfxpack.ir.primitives import Constant, Contract, Input, Iota, Map, Reduce, View
+from gfxpack.ir.primitives import (
+    Constant,
+    Contract,
+    If,
+    Input,
+    Iota,
+    Loop,
+    Map,
+    ReadSize,
+    Reduce,
+    View,
+)
 from gfxpack.ir.tensor import Tensor, constant
 
 _ALWAYS_FOLDED_SIZE = 4096
@@ -20,7 +31,7 @@ def fold_constants(graph: Graph) -> Graph:
         if _is_static(node) and all(operand in data_sizes for operand in node.inputs):
             own = node.max_size if isinstance(node.op, Constant | Contract | Reduce) else 0
             data_sizes[node] = max(own, sum(data_sizes[operand] for operand in node.inputs))
-    needed, folded = set(graph.outputs.values()), set()
+    needed, folded = {*graph.outputs.values(), *graph.sizes}, set()
     for node in reversed(graph.nodes):
         if node not in needed:
             continue
@@ -44,7 +55,7 @@ def value_of(tensor: Tensor, known: dict[Tensor, Array] | None = None) -> Array:
 
 def _is_static(node: Tensor) -> bool:
     match node.op:
-        case Input():
+        case Input() | ReadSize() | If() | Loop():
             return False
         case Iota(value):
             expressions = (value, *node.shape)

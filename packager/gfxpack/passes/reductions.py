@@ -5,7 +5,7 @@ from __future__ import annotations
 from gfxpack.ir import dtypes, ops
 from gfxpack.ir import index as ix
 from gfxpack.ir.graph import Graph
-from gfxpack.ir.primitives import Map, Reduce, View
+from gfxpack.ir.primitives import Map, Reduce, View, neutral
 from gfxpack.ir.tensor import Tensor
 
 _LEAST_LENGTH = 1 << 16
@@ -27,10 +27,10 @@ def split_long_reductions(graph: Graph) -> Graph:
         kind, length = node.op.kind, ix.product(x.shape[node.rank :])
         part = max(_PART, 1 << (ix.high(length).bit_length() + 1) // 2)
         count = ix.ceil_div(length, part)
-        least, greatest = dtypes.extremes(x.dtype)
-        neutral = {"sum": 0, "prod": 1, "max": least, "min": greatest}[kind]
         rows = x.cast(dtypes.widened(x.dtype)).reshape([*node.shape, length])
-        rows = ops.pad(rows, [(0, 0)] * node.rank + [(0, count * part - length)], neutral)
+        rows = ops.pad(
+            rows, [(0, 0)] * node.rank + [(0, count * part - length)], neutral(kind, x.dtype)
+        )
         parts = rows.reshape([*node.shape, count, part]).reduce(kind, -1)
         return parts.reduce(kind, -1).cast(node.dtype)
 

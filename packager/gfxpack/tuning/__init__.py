@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 from gfxpack.fusion import Group
-from gfxpack.ir.primitives import Attention
+from gfxpack.ir.primitives import Attention, Contract, Scan, Scatter, Sort
 from gfxpack.targets import Target
 from gfxpack.tuning.attention import rank_attention
 from gfxpack.tuning.contraction import rank_contraction
 from gfxpack.tuning.machine import Candidate
+from gfxpack.tuning.ordered import rank_scan, rank_scatter, rank_sort
 from gfxpack.tuning.rows import rank_rows
 
 __all__ = ["Candidate", "rank"]
 
 _USUAL_COUNT = 20
+_RANKERS = {
+    Attention: rank_attention,
+    Contract: rank_contraction,
+    Scan: rank_scan,
+    Scatter: rank_scatter,
+    Sort: rank_sort,
+}
 
 
 def rank(group: Group, target: Target, count: int | None = _USUAL_COUNT) -> list[Candidate]:
     """The `count` most promising configurations, or all that fit the target; the best first."""
-    if group.anchor is None:
-        return rank_rows(group, target, count)
-    if isinstance(group.anchor.op, Attention):
-        return rank_attention(group, target, count)
-    return rank_contraction(group, target, count)
+    ranker = _RANKERS[type(group.anchor.op)] if group.anchor else rank_rows
+    return ranker(group, target, count)

@@ -10,9 +10,9 @@ from gfxpack.fusion import Group, Store
 from gfxpack.ir import dtypes
 from gfxpack.ir import index as ix
 from gfxpack.ir.dtypes import Number
-from gfxpack.ir.index import Size
+from gfxpack.ir.index import Size, Variable
 from gfxpack.ir.indexmap import Index, Mask, bind, ravel, simplify_mask
-from gfxpack.ir.primitives import Concat, Constant, Gather, Input, Iota, Map, View
+from gfxpack.ir.primitives import Concat, Constant, Gather, Input, Iota, Map, ReadSize, View
 from gfxpack.ir.tensor import Tensor
 from gfxpack.kernels.body import arithmetic
 from gfxpack.kernels.body.memory import Memory, at_lane, find_lanes, without_lanes
@@ -124,6 +124,8 @@ class Body:
                 return self._concat(node, axis, index, guard)
             case Gather():
                 return self._gather(node, index, guard)
+            case ReadSize(symbol):
+                return [self._size(node, symbol, guard)]
         raise AssertionError(f"no value was provided for {node.op}")
 
     def _map(self, node: Tensor, function: str, index: Index, guard: Mask) -> list[Value]:
@@ -171,11 +173,22 @@ class Body:
         wrapped = code.select(code.infix(wide, "<", 0), code.infix(wide, "+", size), wide)
         position = code.convert(wrapped, dtypes.u64)
         bad = code.infix(position, ">=", code.convert(size, dtypes.u64))
-        with code.when(code.all_of([bad, code.holds(guard)])):
-            error = code.literal(self.group.error_codes[gather], dtypes.u32)
-            code.write(code.address(code.status, 0), error)
+        self._report(gather, bad, guard)
         safe = code.convert(position, code.lower(extent).type)
         return code.bind(code.select(bad, code.literal(0, safe.type), safe), extent)
+
+    def _size(self, node: Tensor, symbol: Variable, guard: Mask) -> Value:
+        """One that is out of bounds is reported, and becomes -1 so that the host stops too."""
+        code, (size,) = self.code, self.values(node.inputs[0], (), guard)
+        bad = code.infix(code.infix(size, "<", symbol.low), "|", code.infix(size, ">", symbol.high))
+        self._report(node, bad, guard)
+        return code.select(bad, code.literal(-1, size.type), size)
+
+    def _report(self, node: Tensor, bad: Value, guard: Mask) -> None:
+        code = self.code
+        with code.when(code.all_of([bad, code.holds(guard)])):
+            error = code.literal(self.group.error_codes[node], dtypes.u32)
+            code.write(code.address(code.status, 0), error)
 
     def _evaluate_opaquely(self, node: Tensor, index: Index, guard: Mask) -> list[Value]:
         """Forget how the index came about, since each view in a stack can double its size."""

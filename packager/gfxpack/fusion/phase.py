@@ -1,0 +1,47 @@
+"""Fusing work that is for kernels alone."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gfxpack.fusion.extract import extract
+from gfxpack.fusion.group import Call, Place
+from gfxpack.fusion.regions import form_regions
+from gfxpack.fusion.storage import assign_storage
+from gfxpack.ir.graph import Graph, ancestors
+from gfxpack.ir.index import Variable
+from gfxpack.ir.tensor import Tensor, placeholder
+
+
+@dataclass(frozen=True)
+class Fuser:
+    """What the phases of one program share."""
+
+    symbols: Sequence[Variable]
+    half: bool
+    errors: dict[str, int] = field(default_factory=dict)
+
+    def calls(
+        self,
+        homes: Mapping[Tensor, Place],
+        wanted: Sequence[tuple[Tensor, Place]],
+        halved: set[Tensor],
+    ) -> list[Call]:
+        """From the tensors that have `homes` to those `wanted`. `halved` may be stored in fp16."""
+        roots = [x for x, _ in wanted]
+        nodes = ancestors(roots, homes)
+        needed = dict.fromkeys([*roots, *(x for node in nodes for x in node.inputs)])
+        own = {x: placeholder("", x.shape, x.dtype) for x in needed if x in homes}
+        leaves = {leaf: homes[x] for x, leaf in own.items()}
+        for node in nodes:
+            own[node] = node.with_inputs([own[x] for x in node.inputs])
+        graph = Graph({}, {str(number): own[x] for number, x in enumerate(roots)})
+        storage = assign_storage(
+            graph,
+            form_regions(graph),
+            leaves,
+            [(own[x], place) for x, place in wanted],
+            {own[x] for x in nodes if x in halved} if self.half else None,
+        )
+        return [extract(region, storage, self.symbols, self.errors) for region in storage.regions]

@@ -1,0 +1,55 @@
+"""Where a graph's inputs and outputs lie, those that stay on the device between runs included."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gfxpack.fusion.group import Buffer, Place, Slot
+from gfxpack.fusion.ranges import needing_range
+from gfxpack.ir import dtypes
+from gfxpack.ir import index as ix
+from gfxpack.ir.graph import Graph
+from gfxpack.ir.indexmap import IndexMap
+from gfxpack.ir.primitives import Concat
+from gfxpack.ir.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class State:
+    """An output that is an input of the next run."""
+
+    input: str
+    output: str
+    room: Slot | None = None
+    """If the output only appends to the input: one array for both, sized for their bounds."""
+
+
+def lay_out_states(graph: Graph, pairs: Mapping[str, str], *, half: bool) -> tuple[State, ...]:
+    """`pairs` gives the output that follows each input."""
+    wide = needing_range(graph) if half and pairs else None
+
+    def room(past: Tensor, present: Tensor) -> Slot | None:
+        if not isinstance(present.op, Concat) or present.inputs[0] is not past:
+            return None
+        narrow = wide is not None and present.dtype == dtypes.f32 and present not in wide
+        return Slot(tuple(map(ix.high, present.shape)), dtypes.f16 if narrow else present.dtype)
+
+    return tuple(State(a, b, room(graph.inputs[a], graph.outputs[b])) for a, b in pairs.items())
+
+
+def port_places(graph: Graph, states: Sequence[State]) -> tuple[list[Place], list[Place]]:
+    """Those of the inputs, and those of the outputs."""
+    inputs = {name: Place.new(x, input=name) for name, x in graph.inputs.items()}
+    outputs = {name: Place.new(x, output=name) for name, x in graph.outputs.items()}
+    for state in states:
+        if state.room:
+            past = Buffer(state.room, input=state.input)
+            present = Buffer(state.room, output=state.output, extends=past)
+            inputs[state.input] = _corner(past, graph.inputs[state.input])
+            outputs[state.output] = _corner(present, graph.outputs[state.output])
+    return list(inputs.values()), list(outputs.values())
+
+
+def _corner(buffer: Buffer, x: Tensor) -> Place:
+    return Place(buffer, IndexMap.of(x.shape, buffer.slot.shape, lambda at: at))
