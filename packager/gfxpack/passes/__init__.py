@@ -9,7 +9,7 @@ from gfxpack.ir.graph import Graph
 from gfxpack.ir.primitives import Constant, If, Loop
 from gfxpack.ir.tensor import Tensor
 from gfxpack.options import Options
-from gfxpack.passes.attention import recognise_attention
+from gfxpack.passes.attention import recognise_attention, scale_scores
 from gfxpack.passes.constants import fold_constants
 from gfxpack.passes.contractions import align_contractions, order_depths, reduce_thin_contractions
 from gfxpack.passes.fast_math import relax_rounding
@@ -20,6 +20,7 @@ from gfxpack.passes.reductions import split_long_reductions
 from gfxpack.passes.scales import fold_scales
 from gfxpack.passes.siblings import merge_siblings
 from gfxpack.passes.simplify import share_common_nodes, simplify
+from gfxpack.passes.vectors import reduce_slices_apart, repeat_statistics
 
 Pass = Callable[[Graph], Graph]
 Watch = Callable[[str, Graph], None]
@@ -35,6 +36,7 @@ def pipeline(options: Options) -> list[Pass]:
         share_common_nodes,
         recognise_attention,
         fold_scales,
+        scale_scores,
         merge_siblings,
         *([relax_rounding] if options.fast_math else []),
         *([use_half_operands] if options.precision == "fp16" else []),
@@ -47,6 +49,8 @@ def pipeline(options: Options) -> list[Pass]:
         propagate_layout,
         fold_constants,
         share_common_nodes,
+        reduce_slices_apart,
+        repeat_statistics,
     ]
 
 

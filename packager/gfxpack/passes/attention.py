@@ -7,13 +7,14 @@ scores: a contraction, any elementwise function, a softmax over rows, and a seco
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from gfxpack.ir import dtypes
 from gfxpack.ir import index as ix
 from gfxpack.ir.graph import Graph
 from gfxpack.ir.indexmap import axes, unravel
 from gfxpack.ir.primitives import Attention, Contract, Formula, Map, Reduce
-from gfxpack.ir.tensor import Tensor
+from gfxpack.ir.tensor import Tensor, constant
 from gfxpack.passes.patterns import (
     Captures,
     Matcher,
@@ -24,10 +25,13 @@ from gfxpack.passes.patterns import (
     maybe_cast,
     number,
     primitive,
+    scalar_value,
+    such_that,
 )
 
 MAX_HEAD_SIZE = 256
 _MAX_FORMULA_SIZE = 32
+_LEAST_SCALE = 1 / 256  # A smaller one may be what keeps an operand in range.
 
 
 def _over_rows(kind: str, name: str) -> Matcher:
@@ -51,6 +55,8 @@ _POWERS = both(call("exp", call("sub", "scores", _over_rows("max", "scores"))), 
 _SOFTMAX = both(maybe_cast(call("div", _POWERS, _over_rows("sum", "powers"))), "softmax")
 _NAN_AS_ZERO = both(call("select", "is_nan", number(0), _SOFTMAX), "guarded")
 _ATTENTION = primitive(Contract, both(maybe_cast(either(_NAN_AS_ZERO, _SOFTMAX)), "weights"), "v")
+_SCALAR = both(such_that(lambda x: scalar_value(x) is not None), "by")
+_SCALED = either(call("mul", "x", _SCALAR), call("div", "x", _SCALAR))
 
 
 def recognise_attention(graph: Graph) -> Graph:
@@ -75,6 +81,39 @@ def recognise_attention(graph: Graph) -> Graph:
         return result
 
     return graph.rewrite(rule)
+
+
+def scale_scores(graph: Graph) -> Graph:
+    """A scale of the queries or keys that no weights absorbed moves to the scores.
+
+    The operands can then be loaded as they are, straight from a cache.
+    """
+
+    def rule(node: Tensor, _: Tensor) -> Tensor | None:
+        if not isinstance(node.op, Attention):
+            return None
+        operands, factor = list(node.inputs), 1.0
+        for side, x in enumerate(node.inputs[:2]):
+            while not x.mapping.mask and (found := match(_SCALED, x.base)):
+                by = float(scalar_value(found["by"]) or 0)
+                if not _LEAST_SCALE < abs(by) < 1 / _LEAST_SCALE:
+                    break
+                factor *= by if x.base.op == Map("mul") else 1 / by
+                x = operands[side] = found["x"].view(x.mapping)
+        if operands == list(node.inputs):
+            return None
+        scale = constant(factor, dtypes.f32).broadcast([*node.shape[:2], operands[1].shape[1]])
+        scaled = Formula("mul", (0, len(operands) - 2), dtypes.f32)
+        op = replace(node.op, score=_on_products(node.op.score, scaled))
+        return Tensor(op, [*operands, scale], node.shape, node.dtype)
+
+    return graph.rewrite(rule)
+
+
+def _on_products(formula: Formula | int, products: Formula) -> Formula | int:
+    if isinstance(formula, int):
+        return formula or products
+    return replace(formula, operands=tuple(_on_products(x, products) for x in formula.operands))
 
 
 def _tests_for_nan(test: Tensor, x: Tensor) -> bool:

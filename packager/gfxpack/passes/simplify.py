@@ -9,10 +9,20 @@ import numpy as np
 from gfxpack.ir import dtypes
 from gfxpack.ir import index as ix
 from gfxpack.ir.graph import Graph
-from gfxpack.ir.indexmap import IndexMap, axes
-from gfxpack.ir.primitives import Constant, Contract, Input, Iota, Map, Reduce, View
+from gfxpack.ir.indexmap import IndexMap, axes, inside, within
+from gfxpack.ir.primitives import Concat, Constant, Contract, Gather, Input, Iota, Map, Reduce, View
 from gfxpack.ir.tensor import Tensor, constant
-from gfxpack.passes.patterns import Captures, Pattern, call, either, match, number, scalar_value
+from gfxpack.passes.patterns import (
+    Captures,
+    Pattern,
+    both,
+    call,
+    either,
+    match,
+    number,
+    scalar_value,
+    such_that,
+)
 
 
 def _undo_widening(node: Tensor, found: Captures) -> Tensor | None:
@@ -28,6 +38,7 @@ _IDENTITIES: dict[str, tuple[Pattern, Callable[[Tensor, Captures], Tensor | None
         "sub": call("sub", "x", number(0)),
         "mul": call("mul", "x", number(1)),
         "div": call("div", "x", number(1)),
+        "and": call("and", "x", both(number(True), such_that(lambda x: x.dtype == dtypes.boolean))),
         "not": call("not", call("not", "x")),
         "select": either(
             call("select", number(True), "x", "other"), call("select", number(False), "other", "x")
@@ -58,6 +69,10 @@ def _simplified(node: Tensor) -> Tensor:
             return _filled(node, array.flat[0])
         case View(mapping, fill) if mapping.mask == (-1,) or node.base.max_size == 0:
             return _filled(node, fill)
+        case View() if isinstance(node.base.op, Concat):
+            return _within_one_part(node, node.base.op.axis) or node
+        case Gather():
+            return _as_view(node) or node
         case Contract() if node.inputs[0].max_size == 0:
             return _filled(node, 0)
         case Reduce(kind) if node.inputs[0].shape[node.rank :].count(1) == node.op.depth:
@@ -71,6 +86,31 @@ def _simplified(node: Tensor) -> Tensor:
 
 def _filled(like: Tensor, value: dtypes.Number) -> Tensor:
     return constant(value, like.dtype).broadcast(like.shape)
+
+
+def _within_one_part(view: Tensor, axis: int) -> Tensor | None:
+    assert isinstance(view.op, View)
+    index = list(view.mapping.index)
+    for part in view.base.inputs:
+        if not inside(index[axis], part.shape[axis]):
+            mapping = IndexMap(view.shape, part.shape, tuple(index), view.mapping.mask)
+            return _simplified(part.view(mapping, view.op.fill))
+        index[axis] -= part.shape[axis]
+    return None
+
+
+def _as_view(gather: Tensor) -> Tensor | None:
+    """A gather whose indices are index arithmetic that stays in range."""
+    data, *operands = gather.inputs
+    index: list[ix.Size] = []
+    for operand in operands:
+        value = operand.op.value if isinstance(operand.op, Iota) else scalar_value(operand)
+        if value is None or isinstance(value, float):
+            return None
+        index.append(value)
+    if within(index, data.shape):
+        return None
+    return _simplified(data.view(IndexMap(gather.shape, data.shape, tuple(index))))
 
 
 def _is_uniform(array: dtypes.Array) -> bool:
