@@ -7,7 +7,7 @@ encoded, and whatever assembles gives a row. Run this after changing a .def file
 import re
 import subprocess
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib.resources import files
 from itertools import product
@@ -27,6 +27,10 @@ RESPELLINGS = (
     (r"_atomic_(min|max)_f32$", r"_atomic_f\1"),
     (r"_atomic_(min|max)_f64$", r"_atomic_f\1_x2"),
 )
+
+# These exist only in the syntax that names halves of registers, which takes a flag.
+HALVES_ONLY = ("v_mov_b16", "v_swap_b16")
+HALVES_FEATURE = ("-target-feature", "+real-true16")
 
 # Per encoding: the generations, the bits that start it, and the top and bottom bit of its opcode.
 ALL = " ".join(GENERATIONS)
@@ -70,7 +74,7 @@ def read_operations() -> list[Operation]:
     command = [ZIG, "clang", "-E", "-P", "-x", "c", macro, str(HERE / "operations.def")]
     text = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     entries = [entry.split() for entry in text.split("@")[1:]]
-    return [Operation(*e[:3], tuple(e[3:6]), " ".join(e[6:])) for e in entries]
+    return [Operation(e[0], e[1], e[2], tuple(e[3:6]), " ".join(e[6:])) for e in entries]
 
 
 def read_processors() -> dict[str, str]:
@@ -137,6 +141,8 @@ def attempts(name: str, operation: Operation, generation: str) -> Iterator[str]:
     """Lines of assembly, of which the right ones assemble."""
     if "BARE" in operation.flags:
         yield name
+    elif name in HALVES_ONLY:
+        yield from (f"{name}{suffix} v0.l, v1.l" for suffix in ("", "_e64"))
     elif operation.form in ("LDS", "FLAT", "GLOBAL", "SCRATCH", "BUFFER"):
         yield from (f"{name} {operands}" for operands in memory_operands(operation))
     elif operation.form == "SCALAR_MEMORY":
@@ -151,8 +157,6 @@ def attempts(name: str, operation: Operation, generation: str) -> Iterator[str]:
             if name.startswith("v_cmpx") and generation != "GFX9":
                 operands = operands[1:]
             yield f"{name}{suffix} {', '.join(operands)}"
-            if name in ("v_swap_b16", "v_mov_b16"):
-                yield f"{name}{suffix} v0.l, v1.l"
             if name == "s_barrier_signal":
                 yield f"{name} -1"
             if name == "s_waitcnt_vscnt":
@@ -162,10 +166,10 @@ def attempts(name: str, operation: Operation, generation: str) -> Iterator[str]:
                 yield f"v_dual_mov_b32 v1, v1 :: v_dual_{name[2:]} {second}"
 
 
-def assemble(processor: str, lines: list[str]) -> dict[int, tuple[str, int]]:
+def assemble(processor: str, lines: list[str], flags: Iterable[str]) -> dict[int, tuple[str, int]]:
     """The printed mnemonic and the first word of each line that assembles, by its index."""
     command = [ZIG, "clang", "-cc1as", "-triple", "amdgcn-amd-amdhsa", "-target-cpu", processor]
-    command += ["-filetype", "asm", "-show-encoding", "-o", "-", "-"]
+    command += [*flags, "-filetype", "asm", "-show-encoding", "-o", "-", "-"]
     done = subprocess.run(command, input="\n".join(lines) + "\n", capture_output=True, text=True)
     refused = {int(line) - 1 for line in re.findall(r"<stdin>:(\d+):\d+: error", done.stderr)}
     accepted = [index for index in range(len(lines)) if index not in refused]
@@ -188,7 +192,7 @@ def opcode_of(word: int, generation: str, operation: Operation) -> tuple[str, in
 
 
 def learn(
-    processor: str, generation: str, operations: list[Operation]
+    processor: str, generation: str, operations: list[Operation], flags: Iterable[str] = ()
 ) -> dict[tuple[str, int], tuple[str, str]]:
     """Maps each encoding and opcode to its mnemonic and operation."""
     tried = [
@@ -200,7 +204,8 @@ def learn(
         for line in attempts(name, operation, generation)
     ]
     found: dict[tuple[str, int], tuple[str, str]] = {}
-    for index, (mnemonic, word) in assemble(processor, [line for _, line in tried]).items():
+    assembled = assemble(processor, [line for _, line in tried], flags)
+    for index, (mnemonic, word) in assembled.items():
         operation = tried[index][0]
         key = opcode_of(word, generation, operation)
         # An alias may lead to an instruction that has its own entry, which then wins.
@@ -213,7 +218,11 @@ def generate() -> str:
     operations = read_operations()
     rows: dict[tuple[str, str, str], list[int]] = defaultdict(lambda: [0, -1, -1, -1, -1])
     for position, (processor, generation) in enumerate(read_processors().items()):
-        for (encoding, number), names in learn(processor, generation, operations).items():
+        found = learn(processor, generation, operations)
+        if generation not in ("GFX9", "GFX10"):
+            halves = [operation for operation in operations if operation.name in HALVES_ONLY]
+            found |= learn(processor, generation, halves, HALVES_FEATURE)
+        for (encoding, number), names in found.items():
             row, column = rows[(*names, encoding)], 1 + GENERATIONS.index(generation)
             if row[column] not in (-1, number):
                 raise ValueError(f"{names[0]} has two opcodes within {generation}")

@@ -77,11 +77,12 @@ def _integers(space: str, width: int) -> Check:
     # Row 0 is what the slots start from. Odd factors keep a product from becoming zero.
     values = random_bits(name, f"uint{width}", THREADS // _SLOTS + 1, _SLOTS) | 1
     operations = {**_INTEGER_OPERATIONS, "compare and swap": np.multiply}
+    first = f"slots + i % {_SLOTS}"
     updates = [
-        f"__scoped_atomic_fetch_{operation}(slots + {row * _SLOTS} + i % {_SLOTS}, x[i], {_RELAXED});"
+        f"__scoped_atomic_fetch_{operation}({first} + {row * _SLOTS}, x[i], {_RELAXED});"
         for row, operation in enumerate(_INTEGER_OPERATIONS)
     ]
-    updates.append(f"multiply(slots + {len(updates) * _SLOTS} + i % {_SLOTS}, x[i]);")
+    updates.append(f"multiply({first} + {len(updates) * _SLOTS}, x[i]);")
     expected = np.stack([each.reduce(values, dtype=values.dtype) for each in operations.values()])
     return _contended(
         name,
@@ -107,7 +108,8 @@ def _floats(space: str, addition: _FloatAdd, target: Target) -> Check:
             if addition.ptx == "f64"
             else f'"r"(bit_cast<u32>({value}))'
         )
-        update = f'asm volatile("red.add.{addition.ptx} [%0], %1;" :: "l"({slot}), {operand} : "memory");'
+        instruction = f"red.add.{addition.ptx} [%0], %1;"
+        update = f'asm volatile("{instruction}" :: "l"({slot}), {operand} : "memory");'
     elif space == "LDS" and addition.lds_feature is None:
         update = f"__scoped_atomic_fetch_add({slot}, {value}, {_RELAXED});"
     else:

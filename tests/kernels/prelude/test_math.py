@@ -50,7 +50,9 @@ def arguments(function, dtype):
 
 def sweep(function, dtype):
     columns = arguments(function, dtype)
-    expected = function.reference(*(column.astype(np.longdouble) for column in columns))
+    # NumPy rounds the exact functions correctly, which a detour through a wider type would spoil.
+    wide = dtype if function in EXACT else np.longdouble
+    expected = function.reference(*(column.astype(wide) for column in columns))
     expected = expected.astype(dtype)
     if (function.name, dtype) == ("sigmoid", np.float32):
         expected[expected < np.finfo(dtype).tiny] = 0
