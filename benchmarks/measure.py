@@ -70,24 +70,28 @@ def fp16_build(model: Path, target: str, output: Path, *flags: str) -> Command:
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
     """A parser with the options that all benchmarks share."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--rounds", type=_positive, default=5, help="default: 5")
+    parser.add_argument("--rounds", type=positive, default=5, help="default: 5")
     parser.add_argument("--target", default="gfx1151", help="default: gfx1151")
     parser.add_argument("--seeded", action="store_true", help="seeded weights; no download")
     return parser
 
 
-def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """Print a table as Markdown, ready for the docs."""
+def markdown_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
     table = Table(*headers, box=box.MARKDOWN)
     for row in rows:
         table.add_row(*map(str, row))
-    console = Console(width=200, markup=False)
+    console = Console(width=400, markup=False, emoji=False, color_system=None)
     with console.capture() as captured:
         console.print(table)
-    print(f"\n{captured.get().strip()}")
+    return f"{captured.get().strip()}\n"
 
 
-def _positive(text: str) -> int:
+def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Print a table as Markdown, ready for the docs."""
+    print(f"\n{markdown_table(headers, rows)}", end="")
+
+
+def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
     return int(text)

@@ -45,7 +45,7 @@ def _condition(model: Any) -> None:
 
 def export(model: Any, inputs: samples.Arrays, output: str, path: Path) -> None:
     torch.onnx.export(
-        _OneOutput(model, list(inputs), output).eval(),
+        OneOutput(model, list(inputs), output).eval(),
         tuple(map(torch.from_numpy, inputs.values())),
         path,
         input_names=list(inputs),
@@ -55,7 +55,7 @@ def export(model: Any, inputs: samples.Arrays, output: str, path: Path) -> None:
     )
 
 
-class _OneOutput(torch.nn.Module):  # type: ignore[misc, unused-ignore]
+class OneOutput(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     def __init__(self, model: Any, input_names: list[str], output: str) -> None:
         super().__init__()
         self.model, self.input_names, self.output = model, input_names, output

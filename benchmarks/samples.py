@@ -33,6 +33,11 @@ def sentence(length: int = 128) -> Arrays:
     }
 
 
+def tokens(batch: int, length: int) -> NDArray[np.int64]:
+    """BERT tokens without padding."""
+    return np.random.default_rng(0).integers(*_BERT_WORDS, (batch, length))
+
+
 def _clouds(shape: tuple[int, ...], seed: int) -> NDArray[np.float32]:
     """Noise of unit variance in which coarse patches outweigh fine detail."""
     random = np.random.default_rng(seed)

@@ -35,11 +35,11 @@ tiny_encoder (
 
 def write(folder: Path, texts: Iterable[str]) -> tuple[Path, Path]:
     """Write the model and a tokenizer that knows the words of `texts`; return both paths."""
-    tokenizer = Tokenizer(models.WordLevel(unk_token="?"))
+    tokenizer = Tokenizer(models.WordLevel(unk_token="[UNK]"))
     tokenizer.normalizer = normalizers.Lowercase()
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.train_from_iterator(
-        texts, trainers.WordLevelTrainer(special_tokens=["?"], show_progress=False)
+        texts, trainers.WordLevelTrainer(special_tokens=["[UNK]"], show_progress=False)
     )
     random = np.random.default_rng(0)
     weights = {

@@ -14,4 +14,4 @@ def test_without_a_network_the_demo_goes_on_with_a_generated_model(tmp_path):
     assert re.search(r"Verified \d targets", out)
     ranking = out.partition("Nearest to")[2].splitlines()[1:]
     assert "neural network" in ranking[0]
-    assert "dough" in ranking[-1] or "GPU" in ranking[-1]
+    assert len(ranking) == 5

@@ -24,6 +24,7 @@ def build(
     shapes: Mapping[str, Sequence[Extent]] | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
     max_data_size: int | None = None,
+    state: Mapping[str, str] | None = None,
     fast_math: bool = False,
     tuning: Sequence[str | os.PathLike[str]] = (),
     meta: Mapping[str, str] | None = None,
@@ -45,6 +46,8 @@ def build(
         shapes: By input name, a size or bounds for each axis.
         constants: Values for inputs that must be known now, such as a Reshape's shape.
         max_data_size: The bound for sizes that only the data decides.
+        state: Inputs that stay on the device between runs, each with the output that is its
+            next value, such as `{"past_key_values.*": "present.*"}`.
         fast_math: Allow rewrites that change rounding by more than reassociation does.
         tuning: Records from `gfxpack-runtime tune`, whose fastest kernels are used.
         meta: Text to keep in the bundle, which `inspect` shows.
@@ -56,18 +59,12 @@ def build(
     Raises:
         gfxpack.Error: If an argument is wrong or the model cannot be compiled.
     """
-    from gfxpack.builder import lower_request, write_program
-    from gfxpack.options import Options
-    from gfxpack.request import check_output, make_request, make_subject
+    keywords = dict(locals())
+    del keywords["output"]
 
-    subject = make_subject(model, dims, shapes, constants, max_data_size)
-    options = Options(
-        precision=precision,
-        fast_math=fast_math,
-        jobs=jobs,
-        cache=cache,
-        scheduler=scheduler,
-    )
-    request = make_request(subject, targets, options, meta, compress, tuning)
+    from gfxpack.builder import lower_request, write_program
+    from gfxpack.request import check_output, make_request
+
+    request = make_request(**keywords)
     path = check_output(output, request.inputs)
     write_program(request, lower_request(request), path)

@@ -5,11 +5,13 @@ from pathlib import Path
 
 from gfxpack.bundle import write_bundle
 from gfxpack.bundle.tuning import tuning_bundle
-from gfxpack.compile import Entries, Watch, compile_entries, distinct_calls, lower, lower_variant
+from gfxpack.compile import Entries, compile_entries, distinct_calls, lower_entry
 from gfxpack.loading import load_entries
+from gfxpack.passes import Watch
 from gfxpack.provenance import provenance
 from gfxpack.request import Request
 from gfxpack.selection import build_problems
+from gfxpack.state import check_patterns
 from gfxpack.workers import Progress, no_progress
 
 USUAL_TRIALS = 20
@@ -18,10 +20,12 @@ USUAL_TRIALS = 20
 def lower_request(request: Request, watch: Watch | None = None) -> Entries:
     """`watch` sees the general variant of each model."""
     entries = {}
-    for name, (*variants, graph) in load_entries(request.subject):
-        general = lower(graph, request.options, watch)
-        specialised = (lower_variant(each, general.graph, request.options) for each in variants)
-        entries[name] = [*specialised, general]
+    for name, graphs in load_entries(request.subject):
+        if watch:
+            watch("import", graphs[-1])
+        entries[name] = lower_entry(graphs, request.options, watch, request.subject.state)
+    inputs = (name for variants in entries.values() for name in variants[-1].graph.inputs)
+    check_patterns(request.subject.state, inputs)
     return entries
 
 
@@ -29,7 +33,8 @@ def write_program(
     request: Request, entries: Entries, output: Path, progress: Progress = no_progress
 ) -> None:
     bundle = compile_entries(entries, request.targets, request.options, progress)
-    bundle = replace(bundle, provenance={**bundle.provenance, **provenance(request)})
+    state = {x.input: x.output for variants in entries.values() for x in variants[-1].states}
+    bundle = replace(bundle, provenance={**bundle.provenance, **provenance(request, state)})
     write_bundle(output, bundle, request.compress)
 
 

@@ -26,12 +26,15 @@ def load_entries(subject: Subject) -> Iterator[tuple[str, list[Graph]]]:
 
 
 def _load(model: Model, subject: Subject) -> list[Graph]:
-    return [load(model, dims, subject.shapes, subject.constants) for dims in variants(subject.dims)]
+    return [
+        load(model, dims, subject.shapes, subject.constants, subject.max_data_size)
+        for dims in variants(subject.dims)
+    ]
 
 
 def _shares(subject: Subject) -> dict[str, Subject]:
     """Each model gets the settings that name something of its own, or of no model's."""
-    names = {entry: _names(model) for entry, model in subject.models.items()}
+    names = {entry: names_in(model) for entry, model in subject.models.items()}
     known = set().union(*names.values())
 
     def share(own: set[str]) -> Subject:
@@ -46,7 +49,7 @@ def _shares(subject: Subject) -> dict[str, Subject]:
     return {entry: share(own) for entry, own in names.items()}
 
 
-def _names(model: Model) -> set[str]:
+def names_in(model: Model) -> set[str]:
     """Those of a model's inputs and of their dimensions."""
     proto = read_model(model)[0] if isinstance(model, Path) else model
     names = set()

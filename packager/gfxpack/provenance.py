@@ -1,6 +1,7 @@
 """What a manifest says of its build. It holds no time and no path, so that builds repeat."""
 
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,8 @@ from gfxpack_runtime import __version__
 _UNSAID = ("jobs", "cache", "scheduler", "tuning")
 
 
-def provenance(request: Request) -> dict[str, Any]:
+def provenance(request: Request, state: Mapping[str, str]) -> dict[str, Any]:
+    """`state` is what the request's patterns came to."""
     subject, options = request.subject, request.options
     hashes = {name: model_sha256(model) for name, model in subject.models.items()}
     return {
@@ -26,6 +28,7 @@ def provenance(request: Request) -> dict[str, Any]:
             "dims": {name: _spell(each) for name, each in subject.dims.items()},
             "shapes": subject.shapes,
             "constants": {name: values.tolist() for name, values in subject.constants.items()},
+            "state": state,
             "max_data_size": subject.max_data_size,
         },
         "versions": {"gfxpack": __version__, "toolchain": toolchain_version()},

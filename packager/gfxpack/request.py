@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import SupportsInt
@@ -37,6 +37,8 @@ class Subject:
     shapes: Mapping[str, tuple[Extent, ...]]
     constants: Mapping[str, Array]
     max_data_size: int | None
+    state: Mapping[str, str]
+    """Patterns for the inputs that stay on the device, each with that of their next values."""
 
 
 @dataclass(frozen=True)
@@ -54,53 +56,53 @@ class Request:
         return [*models, *self.options.tuning]
 
 
-def make_subject(
+def make_request(
     model: object,
+    targets: object,
+    *,
+    precision: object = None,
     dims: object = None,
     shapes: object = None,
     constants: object = None,
     max_data_size: object = None,
-) -> Subject:
-    """Turn whatever a caller passed into a subject, or say what is wrong with it."""
-    return Subject(
+    state: object = None,
+    fast_math: object = False,
+    disabled_passes: object = (),
+    tuning: object = (),
+    meta: object = None,
+    compress: object = "zstd",
+    jobs: object = None,
+    cache: object = True,
+    scheduler: object = None,
+) -> Request:
+    """Turn whatever a caller passed into a request, or say what is wrong with it."""
+    subject = Subject(
         _models(model),
         {name: sizes.dimension(size, name) for name, size in _named(dims, "dims")},
         {name: sizes.shape(shape, name) for name, shape in _named(shapes, "shapes")},
         {name: _constant(values, name) for name, values in _named(constants, "constants")},
         _count(max_data_size, "the bound of sizes that the data decides"),
+        {
+            name: _text(output, f"the output for state {name!r}")
+            for name, output in _named(state, "state")
+        },
     )
-
-
-def make_request(
-    subject: Subject,
-    targets: object,
-    options: Options,
-    meta: object = None,
-    compress: object = "zstd",
-    tuning: object = (),
-) -> Request:
-    records = tuple(_path(record, "tuning record") for record in _several(tuning))
+    precision = _choice(
+        "fp32" if precision is None else precision, ("fp32", *PRECISIONS), "precision"
+    )
+    options = Options(
+        precision=None if precision == "fp32" else precision,
+        fast_math=_switch(fast_math, "fast_math"),
+        disabled_passes=frozenset(map(pass_name, _several(disabled_passes))),
+        tuning=tuple(_path(record, "tuning record") for record in _several(tuning)),
+        jobs=_count(jobs, "the number of jobs"),
+        cache=_switch(cache, "cache"),
+        scheduler=str(scheduler) if scheduler else None,
+    )
+    texts = {key: str(value) for key, value in _named(meta, "meta")}
     return Request(
-        subject,
-        _targets(targets),
-        replace(check_options(options), tuning=records),
-        {key: str(value) for key, value in _named(meta, "meta")},
-        _choice(compress, CODECS, "compression"),
+        subject, _targets(targets), options, texts, _choice(compress, CODECS, "compression")
     )
-
-
-def check_options(options: Options) -> Options:
-    if options.precision is not None:
-        _choice(options.precision, ("fp32", *PRECISIONS), "precision")
-    options = replace(
-        options,
-        precision=None if options.precision == "fp32" else options.precision,
-        fast_math=bool(options.fast_math),
-        jobs=_count(options.jobs, "the number of jobs"),
-    )
-    for name in sorted(options.disabled_passes):
-        check_pass_name(name)
-    return options
 
 
 def every_pass() -> dict[str, Pass]:
@@ -109,10 +111,13 @@ def every_pass() -> dict[str, Pass]:
     return {each.__name__: each for options in settings for each in pipeline(options)}
 
 
-def check_pass_name(name: str) -> None:
-    if name not in (known := every_pass()):
-        hint = "".join(f" did you mean {x!r}?" for x in get_close_matches(name, known, 1))
+def pass_name(name: object) -> str:
+    if not isinstance(name, str) or name not in every_pass():
+        hint = "".join(
+            f" did you mean {x!r}?" for x in get_close_matches(str(name), every_pass(), 1)
+        )
         raise UsageError(f"there is no pass named {name!r};{hint} `gfxpack passes` lists them.")
+    return name
 
 
 def check_output(output: object, inputs: Iterable[Path] = ()) -> Path:
@@ -144,6 +149,18 @@ def _models(given: object) -> dict[str, Model]:
 
 def _several(values: object) -> Iterable[object]:
     return values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+
+
+def _text(value: object, what: str) -> str:
+    if not isinstance(value, str) or not value:
+        raise UsageError(f"{what} must be a name, not {value!r}.")
+    return value
+
+
+def _switch(value: object, what: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise UsageError(f"{what} must be true or false, not {value!r}.")
+    return bool(value)
 
 
 def _count(value: object, what: str) -> int | None:

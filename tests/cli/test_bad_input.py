@@ -142,7 +142,7 @@ def flip_a_bit_near_the_end(data):
     [
         (flip_a_bit_near_the_end, "damaged"),
         (lambda data: data[:-100], "truncated"),
-        (lambda data: data.replace(b"gfxpack\x01", b"gfxpack\x02", 1), "format 2"),
+        (lambda data: data.replace(b"gfxpack\x01", b"gfxpack\x02", 1), "newer than"),
         (lambda data: b"something else entirely", "not a gfxpack bundle"),
     ],
     ids=["damaged", "truncated", "newer", "other"],

@@ -5,15 +5,20 @@ import pytest
 from gfxpack.cli.flags import ModelFlags
 from gfxpack.cli.settings import parse_constants, parse_models
 from gfxpack.errors import UsageError
+from gfxpack.request import make_request
 from gfxpack.sizes import variants
 
 
+def subject(**flags):
+    return make_request("m.onnx", "gfx942", **ModelFlags(**flags).keywords()).subject
+
+
 def dims(*settings):
-    return ModelFlags(dim=list(settings)).subject(["m.onnx"]).dims
+    return subject(dim=list(settings)).dims
 
 
 def shapes(*settings):
-    return ModelFlags(shape=list(settings)).subject(["m.onnx"]).shapes
+    return subject(shape=list(settings)).shapes
 
 
 def test_dimensions_are_pinned_or_bounded():

@@ -11,8 +11,7 @@ import pytest
 
 import gfxpack
 from gfxpack.builder import lower_request, write_program
-from gfxpack.options import Options
-from gfxpack.request import make_request, make_subject
+from gfxpack.request import make_request
 from support.models import parse_model
 
 KERNELS = 8
@@ -85,8 +84,8 @@ def test_a_dask_cluster_gives_the_same_bytes_though_a_worker_is_killed(model, ex
             if done == 2:
                 doomed.kill()
 
-        options = Options(cache=False, scheduler=client.scheduler.address)
-        request = make_request(make_subject(model, {"n": (1, 9)}), ["gfx1151"], options)
+        address = client.scheduler.address
+        request = make_request(model, "gfx1151", dims={"n": (1, 9)}, cache=False, scheduler=address)
         write_program(request, lower_request(request), tmp_path / "out", kill_midway)
         assert doomed.wait(10) == -signal.SIGKILL
     assert (tmp_path / "out").read_bytes() == expected

@@ -4,12 +4,12 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import onnx
-from gfxpack_runtime._emulator import checking
 
 import gfxpack
 import gfxpack_runtime
 from gfxpack.verify.compare import Tolerance, compare, default_relative_l2
 from gfxpack.verify.reference import Reference, narrowest_float
+from gfxpack_runtime._emulator import checking
 from gfxpack_runtime._summary import summarize
 
 

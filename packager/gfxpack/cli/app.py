@@ -15,6 +15,7 @@ from gfxpack.cli.cache import cache
 from gfxpack.cli.inspect import inspect
 from gfxpack.cli.run import run
 from gfxpack.cli.selftest import selftest
+from gfxpack.cli.show import passes, show
 from gfxpack.cli.targets import targets
 from gfxpack.cli.verify import verify
 from gfxpack.errors import Error, UsageError
@@ -24,6 +25,8 @@ COMMANDS: tuple[Callable[..., int | None], ...] = (
     run,
     verify,
     inspect,
+    show,
+    passes,
     targets,
     selftest,
     cache,

@@ -6,8 +6,10 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from gfxpack.cli.flags import NO_MODEL_FLAGS, NO_WORK_FLAGS, ModelFlags, WorkFlags
-from gfxpack.cli.output import progress_bar, report_written
-from gfxpack.cli.settings import assignments, split_commas
+from gfxpack.cli.output import progress_bar, report_written, show
+from gfxpack.cli.project import build_project
+from gfxpack.cli.settings import assignments, parse_models, split_commas
+from gfxpack.cli.show import trace_table
 from gfxpack.errors import UsageError
 
 
@@ -20,6 +22,9 @@ def build(
     tuning: list[Path] | None = None,
     tuning_bundle: Path | None = None,
     exhaustive: bool = False,
+    project: Path | None = None,
+    trace: bool = False,
+    dump: Path | None = None,
     flags: ModelFlags = NO_MODEL_FLAGS,
     work: WorkFlags = NO_WORK_FLAGS,
 ) -> None:
@@ -31,6 +36,7 @@ def build(
     ----------
     model
         An ONNX file, or several entry points: `encoder=a.onnx decoder=b.onnx`.
+        With none, all of a project file is built.
     target
         GPU names, product names or target files, separated by commas. See `gfxpack targets`.
     output
@@ -45,10 +51,26 @@ def build(
         Write rival kernels to this file, for `gfxpack-runtime tune` to time.
     exhaustive
         Put every configuration in the tuning bundle, not only the most promising.
+    project
+        The project file to build when no model is given; by default `gfxpack.toml`.
+    trace
+        Print each pass's time and effect.
+    dump
+        A folder for the IR after each pass, and each kernel's source and assembly.
     """
     from gfxpack.builder import USUAL_TRIALS, lower_request, write_program, write_trials
+    from gfxpack.report.stages import Stages
     from gfxpack.request import check_output, make_request
 
+    texts = assignments(meta or [], "--meta", "KEY=VALUE", in_value=True)
+    if not model:
+        given = target or output or tuning or tuning_bundle or exhaustive or trace or dump
+        if given or flags != NO_MODEL_FLAGS or compress != "zstd":
+            raise UsageError("no model was given; a project file takes its options from itself.")
+        build_project(project, texts, work)
+        return
+    if project:
+        raise UsageError("give either a model or --project, not both.")
     for flag, value in (("--target", target), ("--output", output or tuning_bundle)):
         if not value:
             raise UsageError(f"{flag} is missing.\n  See `gfxpack build --help`.")
@@ -57,20 +79,27 @@ def build(
     if output and tuning_bundle and output.resolve() == tuning_bundle.resolve():
         raise UsageError("--output and --tuning-bundle name the same file.")
     request = make_request(
-        flags.subject(model),
+        parse_models(model),
         split_commas(target or []),
-        work.applied_to(flags.options()),
-        assignments(meta or [], "--meta", "KEY=VALUE", in_value=True),
-        compress,
-        tuning or [],
+        meta=texts,
+        compress=compress,
+        tuning=tuning or [],
+        **flags.keywords(),
+        **work.keywords(),
     )
     files = [check_output(path, request.inputs) for path in (output, tuning_bundle) if path]
+    stages = Stages(dump)
     with progress_bar("Optimising the graph") as stage:
-        entries = lower_request(request)
+        entries = lower_request(request, stages.watch if trace or dump else None)
+        stages.finish("fusion")
         if output:
             write_program(request, entries, output, stage("Compiling kernels"))
+            stages.finish("kernels, plan and bundle")
         if tuning_bundle:
             count = None if exhaustive else USUAL_TRIALS
             write_trials(request, entries, tuning_bundle, count, stage("Compiling candidates"))
+        stages.dump_kernels(request, entries)
+    if trace:
+        show(trace_table(stages.rows))
     for path in files:
         report_written(path, (each.name for each in request.targets))

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from gfxpack.cli.output import format_bytes, format_count, print_json
+from gfxpack.cli.output import print_json
+from gfxpack.formatting import format_bytes, format_count
 
 
 def cache(action: Literal["show", "clear"] = "show", /, *, json: bool = False) -> None:

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import dataclass
+from typing import Annotated
 
 from cyclopts import Parameter
 
-from gfxpack.cli.settings import assignments, parse_constants, parse_models
-from gfxpack.options import Options
+from gfxpack.cli.settings import assignments, parse_constants
 from gfxpack.sizes import DIM_FORM, SHAPE_FORM
-
-if TYPE_CHECKING:
-    from gfxpack.request import Subject
 
 
 @Parameter(name="*", group="The model")
@@ -30,25 +25,25 @@ class ModelFlags:
     """Fix the values of an input, such as a shape: `INPUT=2,3,4`. Repeatable."""
     max_data_size: int | None = None
     """The bound for sizes that only the data decides."""
+    state: list[str] | None = None
+    """Keep inputs on the device, with outputs as their next values: `'past.*=present.*'`."""
     fast_math: bool = False
     """Allow rewrites that change rounding by more than reassociation does."""
     disable_pass: list[str] | None = None
     """Leave out one of `gfxpack passes`. Repeatable."""
 
-    def subject(self, models: Sequence[str]) -> Subject:
-        from gfxpack.request import make_subject
-
-        return make_subject(
-            parse_models(models),
-            assignments(self.dim or [], "--dim", DIM_FORM),
-            assignments(self.shape or [], "--shape", SHAPE_FORM),
-            parse_constants(self.constant or []),
-            self.max_data_size,
-        )
-
-    def options(self) -> Options:
-        disabled = frozenset(self.disable_pass or [])
-        return Options(self.precision, self.fast_math, disabled_passes=disabled)
+    def keywords(self) -> dict[str, object]:
+        """As `make_request` takes them."""
+        return {
+            "precision": self.precision,
+            "dims": assignments(self.dim or [], "--dim", DIM_FORM),
+            "shapes": assignments(self.shape or [], "--shape", SHAPE_FORM),
+            "constants": parse_constants(self.constant or []),
+            "max_data_size": self.max_data_size,
+            "state": assignments(self.state or [], "--state", "INPUT=OUTPUT"),
+            "fast_math": self.fast_math,
+            "disabled_passes": self.disable_pass or [],
+        }
 
 
 @Parameter(name="*", group="The work")
@@ -61,8 +56,8 @@ class WorkFlags:
     scheduler: str | None = None
     """The address of a Dask scheduler, whose workers then compile the kernels."""
 
-    def applied_to(self, options: Options) -> Options:
-        return replace(options, jobs=self.jobs, cache=not self.no_cache, scheduler=self.scheduler)
+    def keywords(self) -> dict[str, object]:
+        return {"jobs": self.jobs, "cache": not self.no_cache, "scheduler": self.scheduler}
 
 
 NO_MODEL_FLAGS, NO_WORK_FLAGS = ModelFlags(), WorkFlags()

@@ -1,20 +1,28 @@
 """`gfxpack inspect`."""
 
-import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rich.table import Table
 
-from gfxpack.cli.output import format_bytes, format_tensor, print_json, printable, show, table
+from gfxpack.cli.output import print_json, report_written, show, table
+from gfxpack.errors import UsageError
+from gfxpack.formatting import format_bytes, printable
 
-_MAX_FACT_LENGTH = 300
 _MAX_NODES_SHOWN = 4
 _MAX_NODE_LENGTH = 40
 
 
-def inspect(bundle: Path, /, *, kernels: bool = False, json: bool = False) -> None:
+def inspect(
+    bundle: Path,
+    /,
+    *,
+    kernels: bool = False,
+    json: bool = False,
+    html: Path | None = None,
+    against: Path | None = None,
+) -> None:
     """Check a bundle and describe it. No device is needed.
 
     Example: `gfxpack inspect model.gfxpack --kernels`
@@ -27,59 +35,62 @@ def inspect(bundle: Path, /, *, kernels: bool = False, json: bool = False) -> No
         Also list each target's launches, with their registers and source nodes.
     json
         Print everything as JSON.
+    html
+        Write one self-contained page, with pictures of the memory plan and the schedule.
+    against
+        An older bundle: print what has changed since.
     """
     from gfxpack_runtime._summary import summarize
 
-    summary = summarize(bundle)
+    if sum(map(bool, (kernels, json, html, against))) > 1:
+        raise UsageError("give only one of --kernels, --json, --html and --against.")
     if json:
-        print_json(summary)
-        return
+        print_json(summarize(bundle))
+    elif html:
+        _write_page(bundle, html)
+    elif against:
+        from gfxpack.report.changes import changes
+
+        show("\n".join(changes(against, bundle)) or "The two bundles do not differ.")
+    else:
+        _describe(bundle, summarize(bundle), kernels)
+
+
+def _write_page(bundle: Path, path: Path) -> None:
+    from gfxpack.report.page import page
+    from gfxpack.request import check_output
+    from gfxpack_runtime._files import replacing
+
+    with replacing(check_output(path, [bundle])) as temporary:
+        temporary.write_text(page(bundle), "utf-8")
+    report_written(path)
+
+
+def _describe(bundle: Path, summary: dict[str, Any], kernels: bool) -> None:
+    from gfxpack.report.facts import TARGET_FIGURES, interface, target_figures
+
+    facts = Table.grid(padding=(0, 2))
+    facts.add_column()
+    facts.add_column(overflow="fold")
+    for row in interface(summary):
+        facts.add_row(*row)
+    targets = table("target", *TARGET_FIGURES, right=TARGET_FIGURES)
+    for name, target in summary["targets"].items():
+        targets.add_row(printable(name), *(text for _, text in target_figures(target)))
     show(f"{bundle}: {format_bytes(summary['file_bytes'])}, format {summary['format_version']}")
-    show(_interface(summary), "", _targets(summary["targets"]))
-    if kernels:
-        for name, target in summary["targets"].items():
-            show("", printable(name), _kernels(target["kernels"]))
-
-
-def _interface(summary: Mapping[str, Any]) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column()
-    grid.add_column(overflow="fold")
-    for role in ("input", "output"):
-        for tensor in summary[f"{role}s"]:
-            grid.add_row(role, format_tensor(tensor["name"], tensor["dtype"], tensor["shape"]))
-    for each in summary["dimensions"]:
-        grid.add_row("dimension", f"{printable(each['name'])}: {each['low']}..{each['high']}")
-    for key, value in summary["provenance"].items():
-        if isinstance(value, Mapping):
-            value = ", ".join(f"{name} {setting}" for name, setting in value.items() if setting)
-        if value:
-            grid.add_row(printable(key), printable(textwrap.shorten(str(value), _MAX_FACT_LENGTH)))
-    return grid
-
-
-def _targets(targets: Mapping[str, Any]) -> Table:
-    figures = ("launches", "on matrix cores", "spilling", "streams", "arena", "weights", "code")
-    result = table("target", *figures, right=figures)
-    for name, target in targets.items():
-        counts = (
-            target["launches"],
-            sum(bool(kernel.get("matrix")) for kernel in target["kernels"]),
-            sum(bool(kernel.get("spills")) for kernel in target["kernels"]),
-            max(program["streams"] for program in target["programs"]),
-        )
-        sizes = (target["arena_bytes"], target["weight_bytes"], target["code_bytes"])
-        result.add_row(printable(name), *map(str, counts), *map(format_bytes, sizes))
-    return result
+    show(facts, "", targets)
+    for name, target in summary["targets"].items() if kernels else ():
+        show("", printable(name), _kernels(target["kernels"]))
 
 
 def _kernels(kernels: Sequence[Mapping[str, Any]]) -> Table:
     figures = {"stream": "stream", "VGPRs": "vgprs", "LDS": "lds_bytes", "spills": "spills"}
-    result = table("kernel", "matrix", *figures, "chosen by", "nodes", right=figures)
+    result = table("kernel", "matrix", "types", *figures, "chosen by", "nodes", right=figures)
     for kernel in kernels:
         result.add_row(
             printable(kernel["name"]),
             "yes" if kernel.get("matrix") else "no",
+            printable(" ".join(kernel.get("types", []))),
             *(printable(str(kernel.get(key, ""))) for key in figures.values()),
             printable(str(kernel.get("chosen_by", ""))),
             _nodes(kernel["nodes"]),

@@ -10,6 +10,7 @@ from rich import box
 from rich.console import Console, RenderableType
 from rich.table import Table
 
+from gfxpack.formatting import format_bytes
 from gfxpack.workers import Progress, no_progress
 
 _UNLIMITED_WIDTH = 10_000
@@ -34,26 +35,6 @@ def table(*headers: str, right: Iterable[str] = ()) -> Table:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
-
-
-def printable(name: str) -> str:
-    """A name from a model, with control characters spelt out so that a terminal shows them."""
-    return name if name.isprintable() else repr(name)
-
-
-def format_bytes(count: int) -> str:
-    for unit, size in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count} B"
-
-
-def format_count(count: int, noun: str) -> str:
-    return f"{count} {noun}" + ("" if count == 1 else "s")
-
-
-def format_tensor(name: str, dtype: str, shape: Iterable[object]) -> str:
-    return f"{printable(name)}: {dtype}[{printable(', '.join(map(str, shape)))}]"
 
 
 def report_written(path: Path, targets: Iterable[str] = ()) -> None:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gfxpack.cli.output import format_tensor
+from gfxpack.formatting import format_tensor
 
 
 def run(
@@ -12,6 +12,7 @@ def run(
     inputs: Path | None = None,
     outputs: Path | None = None,
     device: str = "auto",
+    entry: str | None = None,
 ) -> None:
     """Run a bundle on the arrays of a .npz file.
 
@@ -27,13 +28,15 @@ def run(
         Where to write the results, under the model's own output names.
     device
         `auto`, `hip[:N]`, `cuda[:N]` or `emu[:gfx1151]`. `auto` never emulates.
+    entry
+        The entry point; by default the first.
     """
     import gfxpack_runtime
     from gfxpack_runtime._files import load_npz, save_npz
 
     arrays = load_npz(inputs) if inputs else {}
     with gfxpack_runtime.load(bundle, device) as model:
-        results = model.run(arrays)
+        results = model.run(arrays, entry=entry)
     if outputs:
         save_npz(outputs, results)
     print(f"Ran on {model.device}.")

@@ -6,7 +6,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from gfxpack.cli.output import format_count, print_json
+from gfxpack.cli.output import print_json
+from gfxpack.formatting import format_count
 
 
 def selftest(

@@ -9,23 +9,32 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from gfxpack.cli.output import format_count, printable, show, table
+from gfxpack.cli.diagnosis import show_bisection, show_losses
+from gfxpack.cli.output import show, table
+from gfxpack.cli.settings import parse_models
 from gfxpack.errors import Error
+from gfxpack.formatting import format_count, printable
 
 if TYPE_CHECKING:
-    from gfxpack.verify import TargetResult
+    from gfxpack.verify import TargetResult, Verification
 
 
 def verify(
     bundle: Path,
     /,
     *,
-    model: Path,
+    model: list[str],
     inputs: Path | None = None,
     device: str = "auto",
     rtol: float | None = None,
     atol: float | None = None,
     no_check: bool = False,
+    junit: Path | None = None,
+    embed: bool = False,
+    bisect: bool = False,
+    reproducer: Path = Path("reproducer.onnx"),
+    per_layer: bool = False,
+    scheduler: str | None = None,
 ) -> None:
     """Run every target of a bundle and compare its outputs with ONNX Runtime's.
 
@@ -36,7 +45,7 @@ def verify(
     bundle
         A file made by `gfxpack build`.
     model
-        The ONNX file that it was built from.
+        The ONNX file that it was built from, or `ENTRY=FILE` for each entry point.
     inputs
         A .npz file. By default, seeded inputs at both ends of each range of sizes and between.
     device
@@ -49,24 +58,67 @@ def verify(
         See `--rtol`. By default, rtol times the root mean square of the expected output.
     no_check
         Emulate faster, without looking for races and reads of unwritten memory.
+    junit
+        Also write the results to this file, as JUnit XML.
+    embed
+        If all pass, store the inputs and the reference's outputs for `gfxpack-runtime check`.
+    bisect
+        If a target fails, find the first pass or kernel that is wrong.
+    reproducer
+        Where `--bisect` writes a small model that shows the fault, with its inputs beside it.
+    per_layer
+        List the nodes that add the most error.
+    scheduler
+        The address of a Dask scheduler, whose workers then do the emulating.
     """
-    from gfxpack.verify import Verification
+    from gfxpack.request import check_output
+    from gfxpack.verify import verifications
+    from gfxpack.verify.junit import write_junit
     from gfxpack_runtime._files import load_npz
 
+    models = parse_models(model)
+    for path in (junit, bisect and reproducer, embed and bundle):
+        if path:
+            check_output(path, [*models.values(), *([] if path is bundle else [bundle])])
     arrays = load_npz(inputs) if inputs else None
-    verification = Verification(bundle, model, arrays, rtol=rtol, atol=atol)
-    show(f"Reference: {verification.reference.name}\nTolerance: {verification.tolerance}")
-    if not verification.same_model:
-        show(f"Note: {model} is not the very file that the bundle was built from.")
-    results = []
-    for result in verification.run(device, check=not no_check):
-        results.append(result)
-        show(f"\n{printable(result.target)}: {_where(result, device, no_check)}")
-        if result.comparisons:
-            show(Padding.indent(_errors(result), 2))
-        if result.error:
-            show(Text.assemble("  ", ("FAIL", "bold red"), " ", result.error))
-    show(f"\n{_conclusion(results)}")
+    checks = verifications(bundle, models, arrays, rtol=rtol, atol=atol)
+    results: dict[str, list[TargetResult]] = {}
+    for check in checks:
+        if check.entry != "main":
+            show(f"Entry point: {printable(check.entry)}")
+        show(f"Reference: {check.reference.name}\nTolerance: {check.tolerance}")
+        if not check.same_model:
+            show(f"Note: {check.model_path} is not the very file that the bundle was built from.")
+        results[check.entry] = []
+        for result in check.run(device, check=not no_check, scheduler=scheduler):
+            results[check.entry].append(result)
+            _show_result(result, _where(result, device, no_check))
+        show("")
+    if junit:
+        write_junit(junit, results)
+    for check in checks:
+        ran = [result for result in results[check.entry] if result.device]
+        failed = [result for result in ran if result.fault]
+        if per_layer and ran:
+            show_losses(check, (failed or ran)[0])
+        if bisect and failed:
+            show_bisection(check, failed[0], reproducer)
+            break
+    show(_conclusion([result for each in results.values() for result in each]))
+    if embed:
+        _embed(bundle, checks)
+
+
+def _show_result(result: TargetResult, where: str) -> None:
+    show(f"\n{printable(result.target)}: {where}")
+    if result.comparisons:
+        show(Padding.indent(_errors(result), 2))
+    if result.error:
+        show(Text.assemble("  ", ("FAIL", "bold red"), " ", result.error))
+
+
+def _embed(bundle: Path, checks: list[Verification]) -> None:
+    raise NotImplementedError
 
 
 def _where(result: TargetResult, request: str, no_check: bool) -> str:
@@ -99,10 +151,10 @@ def _errors(result: TargetResult) -> Table:
 
 def _conclusion(results: list[TargetResult]) -> str:
     if failed := [result for result in results if result.fault]:
-        names = ", ".join(result.target for result in failed)
+        names = ", ".join(dict.fromkeys(result.target for result in failed))
         raise Error(f"verification failed on {names}: {failed[0].fault}")
-    not_run = ", ".join(result.target for result in results if not result.device)
-    count = sum(bool(result.device) for result in results)
+    not_run = ", ".join(dict.fromkeys(result.target for result in results if not result.device))
+    count = len({result.target for result in results if result.device})
     if not count:
         raise Error(f"nothing was verified, since nothing here can run {not_run}.")
     return f"Verified {format_count(count, 'target')}." + (

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import gfxpack_runtime
+from gfxpack.errors import Error
 from gfxpack_runtime._devices import Device, list_devices, list_gpus
 
 
@@ -21,6 +22,17 @@ def choose_devices(bundle: Path, targets: Sequence[str], request: str) -> dict[s
             each for each in list_devices(driver) if request == driver or each.device == chosen
         ]
     return {each.target: each for each in reversed(offered) if each.target in targets}
+
+
+def find_gpu(request: str) -> Device:
+    """The GPU that "auto", "hip", "hip:1" and so on mean."""
+    driver, _, index = request.partition(":")
+    offered = list_gpus() if request == "auto" else list_devices(driver)
+    for each in offered:
+        if not index or each.device == request:
+            return each
+    names = ", ".join(each.device for each in offered) or "none"
+    raise Error(f"found no GPU for the device {request!r}; this machine has {names}.")
 
 
 def is_emulated(device: Device) -> bool:

@@ -1,7 +1,7 @@
 """Seeded inputs that make sense for a model, for when the user gives none."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -23,11 +23,13 @@ class Sample:
     label: str
     inputs: Arrays
     reference: Reference
+    state: Arrays = field(default_factory=dict)
+    """The inputs that the bundle keeps on the device, as the reference has them."""
 
     @cached_property
     def expected(self) -> Arrays:
         """Computed late, so that the runtime gets to explain a wrong input first."""
-        return self.reference.run(self.inputs)
+        return self.reference.run({**self.inputs, **self.state})
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ def make_sample(
     tensors: Mapping[str, tuple[DType, tuple[int, ...]]],
     model: onnx.ModelProto,
     reference: Reference,
+    state: Arrays | None = None,
 ) -> Sample:
     """Fill tensors of the given types and shapes with values that the model accepts."""
     limits = index_limits(model.graph)
@@ -66,7 +69,7 @@ def make_sample(
             name: np.asarray(_values(name, dtype, shape, limits.get(name), style, random), dtype)
             for name, (dtype, shape) in tensors.items()
         }
-        sample = Sample(label, inputs, reference)
+        sample = Sample(label, inputs, reference, state or {})
         try:
             nans = [np.isnan(array) for array in sample.expected.values() if array.size]
         except ReferenceFailedError as error:

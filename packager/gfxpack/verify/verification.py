@@ -1,27 +1,34 @@
 """One bundle, one model, and the result of running every target."""
 
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
-import gfxpack_runtime
-from gfxpack.errors import Error
-from gfxpack.frontends.onnx.files import read_model
+from gfxpack.errors import Error, UsageError
+from gfxpack.frontends.onnx.files import element_type, read_model
 from gfxpack.frontends.onnx.interface import bind_constants
 from gfxpack.ir.primitives import Constant
+from gfxpack.loading import names_in
 from gfxpack.provenance import model_sha256
+from gfxpack.request import ONLY_ENTRY
 from gfxpack.verify.compare import Comparison, Tolerance, compare, default_relative_l2
 from gfxpack.verify.devices import choose_devices, is_emulated
+from gfxpack.verify.execution import Execution, execute
+from gfxpack.verify.interface import Interface, Point
 from gfxpack.verify.reference import Arrays, Reference, narrowest_float
-from gfxpack.verify.samples import Sample, make_sample, size_points
+from gfxpack.verify.samples import Sample, make_sample
+from gfxpack.workers import cluster
 from gfxpack_runtime._devices import Device
-from gfxpack_runtime._emulator import checking
-from gfxpack_runtime._manifest import evaluate_size, read_manifest
+from gfxpack_runtime._manifest import Record, read_manifest
+
+_RUNS_WITH_STATE = 3
 
 
 @dataclass
@@ -33,6 +40,12 @@ class TargetResult:
     """By the sample's label, then by output."""
     error: str | None = None
     """What the runtime or the emulator reported, if a run did not finish."""
+    seconds: float = 0.0
+
+    def passed(self, label: str) -> bool:
+        return label in self.comparisons and not any(
+            x.fault for x in self.comparisons[label].values()
+        )
 
     @property
     def fault(self) -> str | None:
@@ -47,91 +60,161 @@ class TargetResult:
 
 
 class Verification:
-    """Reads both files and settles the tolerance and the inputs. `run` does the slow part."""
+    """Settles the tolerance and the inputs for one entry point. `run` does the slow part."""
 
     def __init__(
         self,
         bundle: Path,
+        manifest: Record,
+        entry: str,
         model: Path,
-        inputs: Arrays | None = None,
-        *,
-        rtol: float | None = None,
-        atol: float | None = None,
+        inputs: Arrays | None,
+        tolerance: Mapping[str, Any],
     ) -> None:
-        manifest = read_manifest(bundle)
-        provenance, self._entry = manifest["provenance"], manifest["entries"][0]
-        self._bundle, (self._model, _) = bundle, read_model(model)
-        options = provenance.get("options", {})
-        constants = _constant_arrays(self._model.graph, options.get("constants", {}))
-        self._check_names(model, constants)
+        self.interface = Interface(manifest, entry)
+        self.bundle, self.entry, self.model_path = bundle, entry, model
+        self.model, _ = read_model(model)
+        self.options = _options_for(self.model, manifest["provenance"])
+        self.constants = _constant_arrays(self.model.graph, self.options.get("constants", {}))
+        states = (each["name"] for each in self.interface.states)
+        self._next_state = {name: self.options["state"][name] for name in states}
+        self._check_names()
 
-        precisions = (options.get("precision"), narrowest_float(self._model))
-        self.tolerance = Tolerance(default_relative_l2(*precisions), rtol, atol)
-        self.same_model = provenance.get("model_sha256") in (None, model_sha256(model))
-        self.targets = list(dict.fromkeys(each["target"] for each in self._entry["programs"]))
-        self.reference = Reference(self._model, model, constants)
+        precisions = (self.options.get("precision"), narrowest_float(self.model))
+        self.tolerance = Tolerance(**{"relative_l2": default_relative_l2(*precisions), **tolerance})
+        self.same_model = _hashes(manifest).get(entry) in (None, model_sha256(model))
+        self.targets = self.interface.targets
+        self.reference = Reference(self.model, model, self.constants)
         self.samples = list(self._seeded_samples()) if inputs is None else [self._given(inputs)]
 
-    def run(self, device: str = "auto", *, check: bool = True) -> Iterator[TargetResult]:
-        """Yield each target's result as it is ready. `check` is the emulator's checking mode."""
-        devices = choose_devices(self._bundle, self.targets, device)
-        for target in self.targets:
-            result = TargetResult(target, devices.get(target))
-            if result.device:
-                try:
-                    with checking() if check and is_emulated(result.device) else nullcontext():
-                        self._run_samples(result.device, result)
-                except gfxpack_runtime.Error as error:
-                    result.error = str(error)
-            yield result
+    def run(
+        self, device: str = "auto", *, check: bool = True, scheduler: str | None = None
+    ) -> Iterator[TargetResult]:
+        """Yield each target's result as it is ready. `check` is the emulator's checking mode.
 
-    def _run_samples(self, device: Device, result: TargetResult) -> None:
-        with gfxpack_runtime.load(self._bundle, device.device) as model:
-            for sample in self.samples:
-                outputs = model.run(sample.inputs)
-                result.comparisons[sample.label] = {
-                    name: compare(outputs[name], expected, self.tolerance)
-                    for name, expected in sample.expected.items()
-                }
-
-    def _check_names(self, model: Path, constants: Arrays) -> None:
-        graph = self._model.graph
-        weights = {tensor.name for tensor in graph.initializer}
-        weights |= {sparse.values.name for sparse in graph.sparse_initializer}
-        declared = {
-            "inputs": {value.name for value in graph.input} - weights - set(constants),
-            "outputs": {value.name for value in graph.output},
+        With the address of a Dask scheduler, its workers do the emulating.
+        """
+        devices = choose_devices(self.bundle, self.targets, device)
+        inputs = [sample.inputs for sample in self.samples]
+        executions = {
+            target: Execution(self.bundle, each.device, self.entry, inputs, check)
+            for target, each in devices.items()
         }
-        for role, theirs in declared.items():
-            ours = {tensor["name"] for tensor in self._entry[role]}
-            if ours != theirs:
+        with ExitStack() as stack:
+            remote = {}
+            if scheduler:
+                workers, contents = (
+                    stack.enter_context(cluster(scheduler)),
+                    self.bundle.read_bytes(),
+                )
+                remote = {
+                    target: workers.submit(execute, replace(each, bundle=contents))
+                    for target, each in executions.items()
+                    if is_emulated(devices[target])
+                }
+            for target in self.targets:
+                result, start = TargetResult(target, devices.get(target)), time.perf_counter()
+                if result.device:
+                    future = remote.get(target)
+                    runs, result.error = future.result() if future else execute(executions[target])
+                    for sample, outputs in zip(self.samples, runs, strict=False):
+                        result.comparisons[sample.label] = {
+                            name: compare(values, sample.expected[name], self.tolerance)
+                            for name, values in outputs.items()
+                        }
+                    result.seconds = time.perf_counter() - start
+                yield result
+
+    def _check_names(self) -> None:
+        graph = self.model.graph
+        absent = {*self.constants, *self._next_state, *(x.name for x in graph.initializer)}
+        absent |= {sparse.values.name for sparse in graph.sparse_initializer}
+        inputs = {value.name for value in graph.input} - absent
+        outputs = {value.name for value in graph.output} - set(self._next_state.values())
+        for role, theirs, tensors in (
+            ("inputs", inputs, self.interface.inputs),
+            ("outputs", outputs, self.interface.outputs),
+        ):
+            if (ours := {tensor["name"] for tensor in tensors}) != theirs:
                 raise Error(
-                    f"'{self._bundle}' was not built from '{model}': "
+                    f"'{self.bundle}' was not built from '{self.model_path}': "
                     f"its {role} are {sorted(ours)}, and the model's are {sorted(theirs)}."
                 )
 
     def _seeded_samples(self) -> Iterator[Sample]:
-        bounds = {each["name"]: (each["low"], each["high"]) for each in self._entry["dimensions"]}
-        for point in size_points(bounds):
-            sizes = list(point.values())
-            tensors = {
-                tensor["name"]: (
-                    np.dtype(tensor["dtype"]),
-                    tuple(evaluate_size(size, sizes) for size in tensor["shape"]),
-                )
-                for tensor in self._entry["inputs"]
-            }
-            label = " ".join(f"{name}={size}" for name, size in point.items()) or "seeded"
-            yield make_sample(label, tensors, self._model, self.reference)
+        """With state, each run goes on from the one before."""
+        interface = self.interface
+        if not interface.states:
+            yield from (self._seeded(point) for point in interface.points())
+            return
+        point: Point | None = interface.first_point()
+        state = self._fresh_state(interface.first_point())
+        for number in range(1, _RUNS_WITH_STATE + 1):
+            if point is None:
+                return
+            yield (sample := self._seeded(point, state, f"run {number}"))
+            state = {name: sample.expected[output] for name, output in self._next_state.items()}
+            point = interface.next_point(state)
+
+    def _seeded(self, point: Point, state: Arrays | None = None, *words: str) -> Sample:
+        label = " ".join([*words, *(f"{name}={size}" for name, size in point.items())]) or "seeded"
+        tensors = self.interface.shapes(self.interface.inputs, point)
+        return make_sample(label, tensors, self.model, self.reference, state)
 
     def _given(self, inputs: Arrays) -> Sample:
         typed = dict(inputs)
-        for tensor in self._entry["inputs"]:
+        for tensor in self.interface.inputs:
             # A .npz file holds the types that NumPy lacks as raw bytes.
             name, dtype = tensor["name"], np.dtype(tensor["dtype"])
             if name in typed and typed[name].dtype == np.dtype((np.void, dtype.itemsize)):
                 typed[name] = typed[name].view(dtype)
-        return Sample("given", typed, self.reference)
+        state = self._fresh_state(self.interface.first_point(typed))
+        return Sample("given", typed, self.reference, state)
+
+    def _fresh_state(self, point: Point) -> Arrays:
+        """Zeros, in the model's types: the bundle may keep them in narrower ones."""
+        types = {x.name: x.type.tensor_type.elem_type for x in self.model.graph.input}
+        shapes = self.interface.shapes(self.interface.states, point)
+        return {
+            name: np.zeros(shape, element_type(types[name])) for name, (_, shape) in shapes.items()
+        }
+
+
+def verifications(
+    bundle: Path,
+    models: Mapping[str, Path],
+    inputs: Arrays | None = None,
+    **tolerance: float | None,
+) -> list[Verification]:
+    """One for each model, by entry point. A lone model without a name is found by its hash."""
+    manifest = read_manifest(bundle)
+    entries = [entry["name"] for entry in manifest["entries"]]
+    if list(models) == [ONLY_ENTRY] and ONLY_ENTRY not in entries:
+        model = models[ONLY_ENTRY]
+        read_model(model)
+        by_hash = {digest: name for name, digest in _hashes(manifest).items()}
+        models = {by_hash.get(model_sha256(model), entries[0]): model}
+    if unknown := [name for name in models if name not in entries]:
+        raise Error(f"'{bundle}' has no entry point {unknown[0]!r}; it has {entries}.")
+    if inputs is not None and len(models) > 1:
+        raise UsageError("given inputs fit one model; verify each entry point with its own.")
+    return [
+        Verification(bundle, manifest, entry, model, inputs, tolerance)
+        for entry, model in models.items()
+    ]
+
+
+def _hashes(manifest: Record) -> Mapping[str, str | None]:
+    hashes = manifest["provenance"].get("model_sha256")
+    return hashes if isinstance(hashes, dict) else {ONLY_ENTRY: hashes}
+
+
+def _options_for(model: onnx.ModelProto, provenance: Record) -> Record:
+    """The options of the build, less those that name parts of another entry point's model."""
+    options, names = dict(provenance.get("options", {})), names_in(model)
+    for key in ("dims", "shapes", "constants", "state"):
+        options[key] = {name: x for name, x in options.get(key, {}).items() if name in names}
+    return options
 
 
 def _constant_arrays(graph: onnx.GraphProto, values: Mapping[str, ArrayLike]) -> Arrays:

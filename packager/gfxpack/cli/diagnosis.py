@@ -1,0 +1,46 @@
+"""What `gfxpack verify --bisect` and `--per-layer` print."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gfxpack.cli.output import progress_bar, show, table
+from gfxpack.formatting import format_count, printable
+
+if TYPE_CHECKING:
+    from gfxpack.verify import TargetResult, Verification
+
+_MOST_ROWS = 15
+
+
+def show_bisection(verification: Verification, result: TargetResult, path: Path) -> None:
+    from gfxpack.verify.diagnosis import Diagnosis
+    from gfxpack_runtime._files import replacing, save_npz
+
+    with progress_bar(f"Bisecting on {result.target}"):
+        finding = Diagnosis(verification, result).bisect()
+    show(f"On {result.target}, the first to depart from the reference is {finding.culprit}.")
+    if finding.nodes:
+        show(f"  Source nodes: {', '.join(map(printable, finding.nodes))}")
+    show(f"  {finding.fault}")
+    if excerpt := finding.reproducer:
+        with replacing(path) as temporary:
+            temporary.write_bytes(excerpt.model.SerializeToString())
+        save_npz(inputs := path.with_suffix(".inputs.npz"), excerpt.inputs)
+        nodes = format_count(len(excerpt.model.graph.node), "node")
+        show(f"  Wrote {path} ({nodes}) and {inputs}, which reproduce it.")
+
+
+def show_losses(verification: Verification, result: TargetResult) -> None:
+    from gfxpack.verify.diagnosis import Diagnosis
+
+    with progress_bar(f"Running every node on {result.target}"):
+        losses = Diagnosis(verification, result).losses()
+    worsening = (each for each in losses if each.after > each.before)
+    figures = ("error of its inputs", "of its outputs")
+    listing = table("node", "operator", *figures, right=figures)
+    for each in sorted(worsening, key=lambda each: each.before - each.after)[:_MOST_ROWS]:
+        names = map(printable, (each.node, each.operator))
+        listing.add_row(*names, f"{each.before:.2e}", f"{each.after:.2e}")
+    show(f"The nodes that add the most relative L2 error on {result.target}:", listing, "")

@@ -1,0 +1,1 @@
+"""Views of a build and of a bundle, for people."""
