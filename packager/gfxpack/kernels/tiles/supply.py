@@ -78,14 +78,16 @@ class Supply:
         group, first_row, first_k = self.origin(step)
         _, rows, depth = self.operand.shape
 
-        def elements(row: Size, k: Size, count: int) -> list[Value]:
+        def elements(row: Size, k: Size, count: int, guard: Mask = ()) -> list[Value]:
             mask = simplify_mask(inside(row, rows) + inside(k, depth))
-            values = self.body.masked(self.operand, (group, row, k), mask, 0)
+            values = self.body.masked(self.operand, (group, row, k), mask, 0, guard)
             return values * (count // len(values))
 
         row, k = first_row + piece.row, first_k + piece.k
         if self.height == 1:
-            return [elements(self.code.clamped(row, rows), k + lanes(self.width), self.width)]
+            # Spare rows read nothing: from all blocks at once, they would jam the last row's line.
+            at = self.code.clamped(row, rows), k + lanes(self.width)
+            return [elements(*at, self.width, inside(row, rows))]
         columns = (
             elements(row + lanes(self.height), k + n, self.height) for n in range(self.width)
         )
