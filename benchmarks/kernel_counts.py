@@ -21,10 +21,11 @@ from gfxpack_runtime._emulator import Launch, counting, library, workgroup_limit
 from gfxpack_runtime._summary import summarize
 
 _MATRIX_UNIT = 16**3
-_OTHER_INSTRUCTIONS = [
-    f"{kind}_instructions"
-    for kind in ["control", "scalar", "vector", "transcendental", "scalar_memory", "global", "scratch", "lds"]
-]
+_OTHER_INSTRUCTIONS = (
+    *("control_instructions", "scalar_instructions", "scalar_memory_instructions"),
+    *("vector_instructions", "transcendental_instructions"),
+    *("global_instructions", "scratch_instructions", "lds_instructions"),
+)
 
 
 @dataclass(frozen=True)
