@@ -43,6 +43,40 @@ def encoder_layer(x, mask):
     return layer_norm(dense(hidden * (apply("erf", hidden * 0.7071) + 1) * 0.5, width, 6) + x)
 
 
+def rms_norm(x):
+    return x * apply("rsqrt", (x * x).sum(-1, keepdims=True) / x.shape[-1] + 1e-6) * weights(64)
+
+
+def decoder_layer(x, past_keys, past_values):
+    """Four heads on two caches, with rotary positions, a causal mask and a gated product."""
+    new, past, normalised = x.shape[0], past_keys.shape[1], rms_norm(x)
+    angles = ops.iota((new, 16), lambda at: at[0] + past).cast(x.dtype) * weights(16)
+
+    def heads(count, seed):
+        return dense(normalised, 16 * count, seed).reshape((new, count, 16)).transpose((1, 0, 2))
+
+    def rotated(y):
+        turned = ops.concat([-ops.narrow(y, 2, 8, 8), ops.narrow(y, 2, 0, 8)], 2)
+        return y * apply("cos", angles) + turned * apply("sin", angles)
+
+    def shared(y):
+        return ops.reindex(y, (4, *y.shape[1:]), lambda at: (at[0] // 2, *at[1:]))
+
+    keys = ops.concat([past_keys, rotated(heads(2, 1))], 1)
+    values = ops.concat([past_values, heads(2, 2)], 1)
+    scores = ops.matmul(rotated(heads(4, 3)) * 0.5, shared(keys).transpose((0, 2, 1)) * 0.5)
+    seen = ops.iota(scores.shape, lambda at: past + at[1] - at[2]) >= 0
+    mixed = ops.matmul(softmax(ops.where(seen, scores, float("-inf"))), shared(values))
+    x = x + dense(mixed.transpose((1, 0, 2)).reshape(x.shape), 64, 4)
+    gate, up = (dense(rms_norm(x), 96, seed) for seed in (5, 6))
+    return x + dense(gate * apply("sigmoid", gate) * up, 64, 7), keys, values
+
+
+def decoder(new):
+    cache = f32[2, ix.symbol("past", 0, 60), 16]
+    return graph(decoder_layer, f32[new, 64], cache, cache)
+
+
 def branches(x):
     joined = ops.concat([relu(conv(x, 8, 1)), relu(conv(x, 16, 3))], 1)
     return conv(joined, 8, 3, seed=1)
