@@ -28,7 +28,10 @@ def test_a_file_and_a_loaded_model_give_the_same_bundle(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"model": b"bytes"}, "the model must be a path or an onnx.ModelProto, not bytes"),
+        (
+            {"model": b"bytes"},
+            "the model must be a path, an onnx.ModelProto or a PyTorch module, not bytes",
+        ),
         ({"output": None}, "the output must be a path"),
         ({"output": ""}, "names no file"),
         ({"targets": []}, "no target was given"),

@@ -2,6 +2,7 @@
 
 import json
 import statistics
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from gfxpack_runtime._benchmark import time_runs, time_steps
 from gfxpack_runtime._files import replacing
 from gfxpack_runtime._manifest import read_manifest
 from gfxpack_runtime._record import read_record
+from gfxpack_runtime._tuner import tune
 
 
 class Ours:
@@ -42,9 +44,8 @@ class Ours:
         write_trials(self.request, self.entries, self.trials, count)
 
     def tune(self, record: Path) -> None:
-        from gfxpack_runtime._tuner import tune
-
-        tune(self.trials, record, self.device)
+        outcome = tune(self.trials, record, self.device)
+        print(f"{self.name}: {outcome.as_text()}", file=sys.stderr)
 
     def build(self, records: tuple[Path, ...]) -> Any:
         """Returns the model's output."""

@@ -1,9 +1,20 @@
 """gfxpack: an ahead-of-time compiler for neural networks on AMD GPUs.
 
-Only the names exported here are public. Bundles are run by `gfxpack_runtime`.
+Only the names exported here are public, with the modules `onnx_backend`, `operators` and `torch`.
+Bundles are run by `gfxpack_runtime`.
 """
+
+import importlib
+from types import ModuleType
 
 from gfxpack.api import build
 from gfxpack.errors import Error
 
 __all__ = ["Error", "build"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """The public modules are slow to import, so each waits for its first use."""
+    if name in ("onnx_backend", "operators", "torch"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

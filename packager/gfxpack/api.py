@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     import onnx
+    import torch
     from numpy.typing import ArrayLike
 
-    Model = str | os.PathLike[str] | onnx.ModelProto
+    Model: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | torch.nn.Module
     Extent = int | tuple[int, int]
 
 
@@ -19,6 +20,8 @@ def build(
     *,
     targets: Sequence[str | os.PathLike[str]],
     output: str | os.PathLike[str],
+    example_inputs: Any = None,
+    dynamic_dims: Any = None,
     precision: str | None = None,
     dims: Mapping[str, Extent | list[Extent] | str] | None = None,
     shapes: Mapping[str, Sequence[Extent]] | None = None,
@@ -33,12 +36,15 @@ def build(
     scheduler: str | None = None,
     compress: str = "zstd",
 ) -> None:
-    """Compile an ONNX model into a bundle, which appears at `output` whole or not at all.
+    """Compile a model into a bundle, which appears at `output` whole or not at all.
 
     Args:
-        model: The path of an ONNX file, a loaded model, or several by entry point's name.
+        model: The path of an ONNX, TensorFlow or PyTorch export, an onnx.ModelProto or a
+            PyTorch module; or several of them, by entry point's name.
         targets: GPU names, product names, or paths of target files.
         output: Where to write the bundle.
+        example_inputs: For a PyTorch module, the arguments to trace it with.
+        dynamic_dims: For a PyTorch module, the axes whose sizes vary; see docs/frameworks.md.
         precision: "fp16", or None for the model's own. Inputs and outputs keep their types.
         dims: For each symbolic dimension a size, inclusive (low, high) bounds, or a sum of
             products of other dimensions, such as "past+sequence". `[1, 128, (1, 512)]` adds

@@ -97,7 +97,7 @@ def _figures(bundle: Path, product: Product) -> dict[str, float]:
 
 
 def _errors(bundle: Path, product: Product) -> Iterator[float]:
-    models = {name: x for name, x in product.request.subject.models.items() if isinstance(x, Path)}
+    models = dict(zip(product.request.subject.models, product.request.inputs, strict=False))
     inputs = load_npz(product.inputs) if product.inputs else None
     for verification in verifications(bundle, models, inputs, relative_l2=math.inf):
         results = list(verification.run(scheduler=product.request.options.scheduler))

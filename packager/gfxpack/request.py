@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import SupportsInt
@@ -16,6 +16,7 @@ import onnx
 from gfxpack import sizes
 from gfxpack.bundle import CODECS
 from gfxpack.errors import Error, UsageError
+from gfxpack.frontends.convert import is_module, to_onnx
 from gfxpack.ir.dtypes import Array
 from gfxpack.options import PRECISIONS, Options
 from gfxpack.passes import Pass, pipeline
@@ -48,18 +49,16 @@ class Request:
     options: Options
     meta: Mapping[str, str]
     compress: str
-
-    @property
-    def inputs(self) -> list[Path]:
-        """The files that the build reads."""
-        models = (each for each in self.subject.models.values() if isinstance(each, Path))
-        return [*models, *self.options.tuning]
+    inputs: tuple[Path, ...]
+    """The files that the build reads."""
 
 
 def make_request(
     model: object,
     targets: object,
     *,
+    example_inputs: object = None,
+    dynamic_dims: object = None,
     precision: object = None,
     dims: object = None,
     shapes: object = None,
@@ -76,16 +75,14 @@ def make_request(
     scheduler: object = None,
 ) -> Request:
     """Turn whatever a caller passed into a request, or say what is wrong with it."""
+    given = _models(model)
     subject = Subject(
-        _models(model),
+        {},
         {name: sizes.dimension(size, name) for name, size in _named(dims, "dims")},
         {name: sizes.shape(shape, name) for name, shape in _named(shapes, "shapes")},
         {name: _constant(values, name) for name, values in _named(constants, "constants")},
         _count(max_data_size, "the bound of sizes that the data decides"),
-        {
-            name: _text(output, f"the output for state {name!r}")
-            for name, output in _named(state, "state")
-        },
+        {name: _text(x, f"the output for state {name!r}") for name, x in _named(state, "state")},
     )
     precision = _choice(
         "fp32" if precision is None else precision, ("fp32", *PRECISIONS), "precision"
@@ -100,9 +97,11 @@ def make_request(
         scheduler=str(scheduler) if scheduler else None,
     )
     texts = {key: str(value) for key, value in _named(meta, "meta")}
-    return Request(
-        subject, _targets(targets), options, texts, _choice(compress, CODECS, "compression")
-    )
+    resolved, codec = _targets(targets), _choice(compress, CODECS, "compression")
+    files = (*(each for each in given.values() if isinstance(each, Path)), *options.tuning)
+    for name, each in given.items():
+        subject = _with_model(subject, name, each, example_inputs, dynamic_dims)
+    return Request(subject, resolved, options, texts, codec, files)
 
 
 def every_pass() -> dict[str, Pass]:
@@ -137,14 +136,35 @@ def check_output(output: object, inputs: Iterable[Path] = ()) -> Path:
     return path
 
 
-def _models(given: object) -> dict[str, Model]:
+def _models(given: object) -> dict[str, object]:
     named = _named(given, "the models") if isinstance(given, Mapping) else [(ONLY_ENTRY, given)]
     if not named:
         raise UsageError("no model was given.")
     for name, _ in named:
         if not ENTRY_NAME.fullmatch(name):
             raise UsageError(f"{name!r} cannot name an entry point; use letters, digits and _.-")
-    return {name: x if isinstance(x, onnx.ModelProto) else _path(x, "model") for name, x in named}
+    return {
+        name: x if isinstance(x, onnx.ModelProto) or is_module(x) else _path(x, "model")
+        for name, x in named
+    }
+
+
+def _with_model(
+    subject: Subject, entry: str, model: object, example_inputs: object, dynamic_dims: object
+) -> Subject:
+    """Add a model as ONNX, with the bounds of any dimensions that it brings itself."""
+    dims = {name: x if isinstance(x, str) else list(x) for name, x in subject.dims.items()}
+    converted, settled = to_onnx(
+        model,
+        example_inputs=example_inputs,
+        dynamic_dims=dynamic_dims,
+        dims=dims,
+        shapes=subject.shapes,
+    )
+    own = {name: sizes.dimension(x, name) for name, x in settled.items() if name not in dims}
+    return replace(
+        subject, models={**subject.models, entry: converted}, dims={**subject.dims, **own}
+    )
 
 
 def _several(values: object) -> Iterable[object]:
@@ -173,7 +193,7 @@ def _count(value: object, what: str) -> int | None:
 
 def _path(value: object, what: str) -> Path:
     if not isinstance(value, str | os.PathLike):
-        expected = "a path or an onnx.ModelProto" if what == "model" else "a path"
+        expected = "a path, an onnx.ModelProto or a PyTorch module" if what == "model" else "a path"
         raise UsageError(f"the {what} must be {expected}, not {type(value).__name__}.")
     if not os.fspath(value) or "\0" in os.fspath(value):
         raise UsageError(f"the {what} path {os.fspath(value)!r} names no file.")

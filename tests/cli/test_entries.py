@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
+from gfxpack_runtime._cli import main as on_device
 from support.command import gfxpack, succeed
 from support.models import normal, parse_model
 
@@ -77,3 +78,9 @@ def test_verify_carries_state_from_run_to_run(appender):
 def test_a_state_pattern_that_matches_nothing_is_refused(appender):
     status, _, err = gfxpack(*appender, "old_*=present_*")
     assert (status, "matches no input" in err) == (2, True)
+
+
+def test_embedded_samples_carry_state_too(appender):
+    succeed(*appender, "past_*=present_*")
+    succeed("verify", "m.gfxpack", "--model", "m.onnx", "--embed")
+    assert on_device(["check", "m.gfxpack", "--device", "emu"]) == 0

@@ -6,7 +6,8 @@ import onnx
 import pytest
 
 from gfxpack_runtime._manifest import read_manifest
-from gfxpack_runtime._record import Measurement, add_measurements
+from gfxpack_runtime._record import Measurement, add_measurements, read_record
+from gfxpack_runtime._tuner import tune
 from support.command import gfxpack, succeed
 from support.models import normal, parse_model
 
@@ -90,3 +91,19 @@ def test_a_file_that_is_no_record_is_named(folder, tmp_path):
     status, _, err = gfxpack(*command(folder), "-o", tmp_path / "out", "--tuning", model)
     assert (status, "model.onnx" in err, "tuning record" in err) == (1, True, True)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_runtime_finds_that_the_candidates_agree_but_records_no_emulated_time(folder, tmp_path):
+    outcome = tune(folder / "trials.gfxpack", tmp_path / "record", "emu")
+    assert not outcome.failures
+    assert not (tmp_path / "record").exists() or not read_record(tmp_path / "record")
+    assert gfxpack("tune", folder / "model.onnx", "--device", "emu").status == 2
+
+
+def test_tune_builds_from_what_it_measured(folder, tmp_path, device):
+    if device.startswith("emu"):
+        pytest.skip("tuning needs a real GPU")
+    files = ("--record", tmp_path / "record", "-o", tmp_path / "out")
+    succeed("tune", folder / "model.onnx", "--dim", "n=1..64", "--device", device, *files)
+    assert "measured" in succeed("inspect", tmp_path / "out", "--kernels")
+    succeed("verify", tmp_path / "out", "--model", folder / "model.onnx", "--device", device)

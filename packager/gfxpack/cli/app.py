@@ -13,10 +13,13 @@ from cyclopts import App, CycloptsError, Parameter
 from gfxpack.cli.build import build
 from gfxpack.cli.cache import cache
 from gfxpack.cli.inspect import inspect
+from gfxpack.cli.perf import perf
 from gfxpack.cli.run import run
 from gfxpack.cli.selftest import selftest
+from gfxpack.cli.ship import diff, keygen, merge, sign, strip
 from gfxpack.cli.show import passes, show
 from gfxpack.cli.targets import targets
+from gfxpack.cli.tune import tune
 from gfxpack.cli.verify import verify
 from gfxpack.errors import Error, UsageError
 
@@ -25,10 +28,17 @@ COMMANDS: tuple[Callable[..., int | None], ...] = (
     run,
     verify,
     inspect,
-    show,
-    passes,
     targets,
     selftest,
+    perf,
+    tune,
+    show,
+    passes,
+    merge,
+    strip,
+    keygen,
+    sign,
+    diff,
     cache,
 )
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 128 + signal.SIGINT

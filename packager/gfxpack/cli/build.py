@@ -35,8 +35,8 @@ def build(
     Parameters
     ----------
     model
-        An ONNX file, or several entry points: `encoder=a.onnx decoder=b.onnx`.
-        With none, all of a project file is built.
+        An ONNX, TensorFlow or `.pt2` file, or several entry points:
+        `encoder=a.onnx decoder=b.onnx`. With none, all of a project file is built.
     target
         GPU names, product names or target files, separated by commas. See `gfxpack targets`.
     output

@@ -13,6 +13,7 @@ def run(
     outputs: Path | None = None,
     device: str = "auto",
     entry: str | None = None,
+    trace: Path | None = None,
 ) -> None:
     """Run a bundle on the arrays of a .npz file.
 
@@ -30,13 +31,21 @@ def run(
         `auto`, `hip[:N]`, `cuda[:N]` or `emu[:gfx1151]`. `auto` never emulates.
     entry
         The entry point; by default the first.
+    trace
+        Run step by step, look for NaNs, and write this file for Perfetto.
     """
     import gfxpack_runtime
+    from gfxpack_runtime import _trace
     from gfxpack_runtime._files import load_npz, save_npz
 
     arrays = load_npz(inputs) if inputs else {}
     with gfxpack_runtime.load(bundle, device) as model:
-        results = model.run(arrays, entry=entry)
+        if trace:
+            results, steps, first_nan = _trace.trace(model, arrays, trace, entry=entry)
+            finding = f"the first NaN comes from {first_nan}" if first_nan else "none gave a NaN"
+            print(f"Traced {steps} steps; {finding}.")
+        else:
+            results = model.run(arrays, entry=entry)
     if outputs:
         save_npz(outputs, results)
     print(f"Ran on {model.device}.")

@@ -61,9 +61,10 @@ def tune(
         entries, trials = lower_request(request), Path(folder, "trials.gfxpack")
         count = None if exhaustive else USUAL_TRIALS
         write_trials(request, entries, trials, count, stage("Compiling candidates"))
-        _tuner.tune(trials, record, gpu.device, stage(f"Timing on {gpu.name}"))
+        outcome = _tuner.tune(trials, record, gpu.device, stage(f"Timing on {gpu.name}"))
         if output:
             tuned = replace(request, options=replace(request.options, tuning=(record,)))
             write_program(tuned, entries, output, stage("Compiling kernels"))
+    print(outcome.as_text())
     for path in filter(None, (record, output)):
         report_written(path, [gpu.target])

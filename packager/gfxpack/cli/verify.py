@@ -45,7 +45,7 @@ def verify(
     bundle
         A file made by `gfxpack build`.
     model
-        The ONNX file that it was built from, or `ENTRY=FILE` for each entry point.
+        The file that it was built from, or `ENTRY=FILE` for each entry point.
     inputs
         A .npz file. By default, seeded inputs at both ends of each range of sizes and between.
     device
@@ -118,7 +118,21 @@ def _show_result(result: TargetResult, where: str) -> None:
 
 
 def _embed(bundle: Path, checks: list[Verification]) -> None:
-    raise NotImplementedError
+    from gfxpack.bundle.editing import Sample, embed_samples
+
+    samples = [
+        Sample(
+            check.entry,
+            sample.inputs,
+            {each["name"]: sample.expected[each["name"]] for each in check.interface.outputs},
+            **vars(check.tolerance),
+            continues=bool(number and sample.state),
+        )
+        for check in checks
+        for number, sample in enumerate(check.samples)
+    ]
+    embed_samples(bundle, samples, bundle)
+    show(f"Stored {format_count(len(samples), 'sample')} in {bundle}. Sign it after this.")
 
 
 def _where(result: TargetResult, request: str, no_check: bool) -> str:

@@ -51,7 +51,7 @@ class Diagnosis:
         sample = next(wrong, verification.samples[-1])
         inputs = {**sample.inputs, **sample.state}
         self._excerpts = Excerpts(
-            verification.model, verification.model_path, inputs, verification.constants
+            verification.model, verification.data_path, inputs, verification.constants
         )
 
     def bisect(self) -> Finding:

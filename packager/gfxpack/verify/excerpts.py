@@ -27,9 +27,10 @@ class Excerpts:
     """Holds the reference's value of every tensor of a model, for one set of inputs."""
 
     def __init__(
-        self, model: onnx.ModelProto, path: Path, inputs: Arrays, constants: Arrays
+        self, model: onnx.ModelProto, path: Path | None, inputs: Arrays, constants: Arrays
     ) -> None:
-        onnx.load_external_data_for_model(model, str(path.parent))
+        if path:
+            onnx.load_external_data_for_model(model, str(path.parent))
         self._model, self._inputs, self._constants = model, inputs, constants
         graph = model.graph
         for position, node in enumerate(graph.node):

@@ -12,6 +12,7 @@ import onnx
 from numpy.typing import ArrayLike
 
 from gfxpack.errors import Error, UsageError
+from gfxpack.frontends.convert import to_onnx
 from gfxpack.frontends.onnx.files import element_type, read_model
 from gfxpack.frontends.onnx.interface import bind_constants
 from gfxpack.ir.primitives import Constant
@@ -59,6 +60,17 @@ class TargetResult:
         return self.error or next(faults, None)
 
 
+@dataclass(frozen=True)
+class Source:
+    """A model's file, as ONNX."""
+
+    path: Path
+    proto: onnx.ModelProto
+    data_path: Path | None
+    """The ONNX file beside which external data lies."""
+    sha256: str | None
+
+
 class Verification:
     """Settles the tolerance and the inputs for one entry point. `run` does the slow part."""
 
@@ -67,13 +79,13 @@ class Verification:
         bundle: Path,
         manifest: Record,
         entry: str,
-        model: Path,
+        model: Source,
         inputs: Arrays | None,
         tolerance: Mapping[str, Any],
     ) -> None:
         self.interface = Interface(manifest, entry)
-        self.bundle, self.entry, self.model_path = bundle, entry, model
-        self.model, _ = read_model(model)
+        self.bundle, self.entry, self.model_path = bundle, entry, model.path
+        self.model, self.data_path = model.proto, model.data_path
         self.options = _options_for(self.model, manifest["provenance"])
         self.constants = _constant_arrays(self.model.graph, self.options.get("constants", {}))
         states = (each["name"] for each in self.interface.states)
@@ -82,9 +94,9 @@ class Verification:
 
         precisions = (self.options.get("precision"), narrowest_float(self.model))
         self.tolerance = Tolerance(**{"relative_l2": default_relative_l2(*precisions), **tolerance})
-        self.same_model = _hashes(manifest).get(entry) in (None, model_sha256(model))
+        self.same_model = _hashes(manifest).get(entry) in (None, model.sha256)
         self.targets = self.interface.targets
-        self.reference = Reference(self.model, model, self.constants)
+        self.reference = Reference(self.model, self.data_path, self.constants)
         self.samples = list(self._seeded_samples()) if inputs is None else [self._given(inputs)]
 
     def run(
@@ -189,19 +201,24 @@ def verifications(
     """One for each model, by entry point. A lone model without a name is found by its hash."""
     manifest = read_manifest(bundle)
     entries = [entry["name"] for entry in manifest["entries"]]
-    if list(models) == [ONLY_ENTRY] and ONLY_ENTRY not in entries:
-        model = models[ONLY_ENTRY]
-        read_model(model)
+    sources = {name: _read_source(path) for name, path in models.items()}
+    if list(sources) == [ONLY_ENTRY] and ONLY_ENTRY not in entries:
         by_hash = {digest: name for name, digest in _hashes(manifest).items()}
-        models = {by_hash.get(model_sha256(model), entries[0]): model}
-    if unknown := [name for name in models if name not in entries]:
+        sources = {by_hash.get(sources[ONLY_ENTRY].sha256, entries[0]): sources[ONLY_ENTRY]}
+    if unknown := [name for name in sources if name not in entries]:
         raise Error(f"'{bundle}' has no entry point {unknown[0]!r}; it has {entries}.")
     if inputs is not None and len(models) > 1:
         raise UsageError("given inputs fit one model; verify each entry point with its own.")
     return [
         Verification(bundle, manifest, entry, model, inputs, tolerance)
-        for entry, model in models.items()
+        for entry, model in sources.items()
     ]
+
+
+def _read_source(path: Path) -> Source:
+    converted, _ = to_onnx(path)
+    model, data_path = read_model(converted) if isinstance(converted, Path) else (converted, None)
+    return Source(path, model, data_path, model_sha256(converted))
 
 
 def _hashes(manifest: Record) -> Mapping[str, str | None]:

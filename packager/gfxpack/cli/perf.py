@@ -1,0 +1,42 @@
+"""`gfxpack perf`."""
+
+from pathlib import Path
+
+
+def perf(
+    bundle: Path,
+    /,
+    *,
+    device: str = "auto",
+    inputs: Path | None = None,
+    entry: str | None = None,
+    kernel: str | None = None,
+    against: Path | None = None,
+    json: bool = False,
+) -> None:
+    """Time a bundle: its load, its warm latency, and each kernel against the roofline.
+
+    Example: `gfxpack perf model.gfxpack --against old.gfxpack`
+
+    Parameters
+    ----------
+    bundle
+        A file made by `gfxpack build`.
+    device
+        As for `gfxpack run`. The emulator's times say nothing of a GPU's.
+    inputs
+        A .npz file. By default an embedded sample, or else made-up inputs of the largest sizes.
+    entry
+        The entry point; by default the first.
+    kernel
+        Time only the kernel of this name, with cold caches.
+    against
+        Another bundle: run the two in turn, and give the median ratio.
+    json
+        Print the figures as JSON.
+    """
+    from gfxpack_runtime._files import load_npz
+    from gfxpack_runtime._perf import measure
+
+    report = measure(bundle, device, load_npz(inputs) if inputs else None, entry, kernel, against)
+    print(report.as_json() if json else report.as_text())

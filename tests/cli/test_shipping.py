@@ -1,0 +1,63 @@
+"""A bundle's way from CI to a device, through both programs."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import gfxpack_runtime
+from gfxpack_runtime._cli import main as on_device
+from support.command import gfxpack, succeed
+
+
+def targets(bundle):
+    return list(json.loads(succeed("inspect", bundle, "--json"))["targets"])
+
+
+def test_strip_and_merge_undo_each_other(built):
+    succeed("strip", "model.gfxpack", "--target", "Strix Halo", "-o", "a")
+    succeed("strip", "model.gfxpack", "--target", "gfx942", "-o", "b")
+    assert (targets("a"), targets("b")) == (["gfx1151"], ["gfx942"])
+    succeed("merge", "a", "b", "-o", "both")
+    assert Path("both").read_bytes() == Path("model.gfxpack").read_bytes()
+    assert "no program for gfx1201" in gfxpack("strip", "a", "-t", "gfx1201", "-o", "c").err
+
+
+def test_embed_sign_patch_and_check(built):
+    Path("old").write_bytes(Path("model.gfxpack").read_bytes())
+    assert "Stored 3 samples" in succeed(
+        "verify", "model.gfxpack", "--model", "model.onnx", "--embed"
+    )
+    succeed("keygen", "private.pem", "public.pem")
+    succeed("sign", "model.gfxpack", "--key", "private.pem")
+    succeed("diff", "old", "model.gfxpack", "-o", "update")
+    assert on_device(["patch", "old", "update", "-o", "new"]) == 0
+    assert on_device(["check", "new", "--device", "emu", "--trusted-key", "public.pem"]) == 0
+    with pytest.raises(gfxpack_runtime.Error, match="sign"):
+        gfxpack_runtime.load("old", "emu", trusted_keys=["public.pem"])
+
+
+def test_a_failed_verification_embeds_nothing(built):
+    before = Path("model.gfxpack").read_bytes()
+    command = ("verify", "model.gfxpack", "--model", "model.onnx", "--embed", "--rtol", "1e-9")
+    assert gfxpack(*command).status == 1
+    assert Path("model.gfxpack").read_bytes() == before
+
+
+def test_no_command_writes_over_what_it_needs(built):
+    succeed("keygen", "private.pem", "public.pem")
+    for command in (
+        "sign model.gfxpack --key private.pem -o private.pem",
+        "diff model.gfxpack model.gfxpack -o ./model.gfxpack",
+        "inspect model.gfxpack --html model.gfxpack",
+        "verify model.gfxpack --model model.onnx --junit model.gfxpack",
+    ):
+        status, _, err = gfxpack(*command.split())
+        assert (status, "would replace" in err) == (2, True), command
+
+
+def test_perf_and_trace_name_the_kernel(built):
+    assert "contract" in succeed("perf", "model.gfxpack", "--device", "emu")
+    flags = ("--device", "emu", "--inputs", "in.npz", "--trace", "trace.json")
+    assert "none gave a NaN" in succeed("run", "model.gfxpack", *flags)
+    assert "contract" in Path("trace.json").read_text()
