@@ -72,6 +72,8 @@ class _Walk:
         """The turn of each buffer's first reader."""
         self.elementwise: dict[int, Region] = {}
         """By the number of an anchored region, the elementwise one that runs right after it."""
+        self.reducers = {x: each for each in regions.started if each.depth for x in each.contents}
+        """The last region of reductions that computes or loads each node."""
 
     def want(self, node: Tensor, place: Place) -> None:
         if node.max_size and not self._lies_at(node, place):
@@ -140,6 +142,8 @@ class _Walk:
             # Its first reader computes every element anyway, so storing them takes no launch.
             outside = [read for read in reads if read.region is not first.region]
             self._write(node, first.region, first.mapping, outside, places)
+        elif not reads and not forced and (host := self._sibling_reduction(node, places)):
+            self._write(node, host, host.frames[node.shape], [], places)
         elif places or forced or self._is_worth_a_launch(node, reads):
             region = self._elementwise_region(node, reads, places, alone=forced)
             outside = [read for read in reads if read.region is not region]
@@ -206,6 +210,22 @@ class _Walk:
         region.contents |= needs
         return region
 
+    def _sibling_reduction(self, node: Tensor, places: list[Place]) -> Region | None:
+        """One that reads an operand of a loose node anyway, and can write the node on its way."""
+        needs = self.regions.loose[node]
+        hosts = {self.reducers[x] for x in needs if x in self.reducers and x.size == node.size}
+        for host in sorted(hosts, key=lambda region: region.number):
+            if (
+                host.number > self.regions.latest[node]
+                and node.shape in host.frames
+                and host.frames[node.shape].inverse()
+                and self._is_in_time(host, places)
+                and len(host.contents) + len(needs) <= MAX_REGION_NODES
+            ):
+                host.contents |= needs
+                return host
+        return None
+
     def _is_in_time(self, writer: Region, places: list[Place]) -> bool:
         deadlines = (self.deadlines.get(place.buffer) for place in places)
         return all(turn is None or self.turns[writer] < turn for turn in deadlines)
@@ -258,7 +278,7 @@ class _Walk:
         parts = self.regions.loose.get(node, ())
         computed = [x for x in parts if x in self.regions.loose and x.inputs]
         loads = sum(x.max_size > 1 and not isinstance(x.op, Iota) for x in parts) - len(computed)
-        return sum(map(_cost, computed)) + 2 * max(loads - 1, 0)
+        return max(sum(map(_cost, computed)) + 2 * (loads - 1), 0)
 
     def _is_worth_a_launch(self, node: Tensor, reads: list[Read]) -> bool:
         repeats = sum(read.count for read in reads) - node.max_size

@@ -1,7 +1,8 @@
 """Recognising attention, however it was spelt.
 
 By now views have moved out of the way, so every spelling is the same chain in the shape of the
-scores: a contraction, any elementwise function, a softmax over rows, and a second contraction.
+scores: a contraction, any elementwise function, a softmax, and a second contraction.
+Either contraction may have its operands the other way round.
 """
 
 from __future__ import annotations
@@ -12,8 +13,8 @@ from dataclasses import replace
 from gfxpack.ir import dtypes
 from gfxpack.ir import index as ix
 from gfxpack.ir.graph import Graph
-from gfxpack.ir.indexmap import axes, unravel
-from gfxpack.ir.primitives import Attention, Contract, Formula, Map, Reduce
+from gfxpack.ir.indexmap import IndexMap, axes, unravel
+from gfxpack.ir.primitives import Attention, Contract, Formula, Map, Reduce, View
 from gfxpack.ir.tensor import Tensor, constant
 from gfxpack.passes.patterns import (
     Captures,
@@ -31,56 +32,94 @@ from gfxpack.passes.patterns import (
 
 MAX_HEAD_SIZE = 256
 _MAX_FORMULA_SIZE = 32
+_SWAP = (0, 2, 1)
 _LEAST_SCALE = 1 / 256  # A smaller one may be what keeps an operand in range.
 
 
-def _over_rows(kind: str, name: str) -> Matcher:
-    """The reduction of the captured tensor over its last axis, broadcast back."""
+def _over_keys(kind: str, name: str, axis: int, inverted: bool = False) -> Matcher:
+    """The reduction of the captured tensor over an axis, or its inverse, broadcast back."""
 
     def matcher(node: Tensor, captures: Captures) -> Iterator[Captures]:
         reduced, x = node.base, captures[name]
+        if inverted:
+            reduced = (match(call("div", number(1), "total"), reduced) or {}).get("total", x)
         if not isinstance(reduced.op, Reduce) or reduced.op.kind != kind or node.mapping.mask:
             return
         (operand,) = reduced.inputs
         columns = operand.shape[reduced.rank :]
-        if operand.base is x and ix.product(columns) == x.shape[-1] and not operand.mapping.mask:
+        if operand.base is x and ix.product(columns) == x.shape[axis] and not operand.mapping.mask:
             at = axes(x.shape)
-            if operand.mapping((*node.mapping.index, *unravel(at[-1], columns))) == at:
+            if operand.mapping((*node.mapping.index, *unravel(at[axis], columns))) == at:
                 yield captures
 
     return matcher
 
 
-_POWERS = both(call("exp", call("sub", "scores", _over_rows("max", "scores"))), "powers")
-_SOFTMAX = both(maybe_cast(call("div", _POWERS, _over_rows("sum", "powers"))), "softmax")
-_NAN_AS_ZERO = both(call("select", "is_nan", number(0), _SOFTMAX), "guarded")
-_ATTENTION = primitive(Contract, both(maybe_cast(either(_NAN_AS_ZERO, _SOFTMAX)), "weights"), "v")
+def _powers(axis: int) -> Matcher:
+    return both(call("exp", call("sub", "scores", _over_keys("max", "scores", axis))), "powers")
+
+
+def _weights(axis: int) -> Matcher:
+    divided = either(
+        call("div", _powers(axis), _over_keys("sum", "powers", axis)),
+        call("mul", _powers(axis), _over_keys("sum", "powers", axis, inverted=True)),
+    )
+    softmax = both(maybe_cast(divided), "softmax")
+    return maybe_cast(
+        either(both(call("select", "is_nan", number(0), softmax), "guarded"), softmax)
+    )
+
+
+def _is_transpose(x: Tensor) -> bool:
+    return x.base.rank == 3 and x.mapping == IndexMap.transpose(x.base.shape, _SWAP)
+
+
+_KEYS_FIRST = both(such_that(_is_transpose), primitive(View, _weights(1)), "keys_first")
+_WEIGHTS = both(either(_weights(2), _KEYS_FIRST), "weights")
+_DIVIDED_LAST = both(primitive(Contract, both(_powers(2), "weights"), "v"), "mixed")
+_ATTENTION = either(
+    both(primitive(Contract, _WEIGHTS, "v"), "mixed"),
+    both(primitive(Contract, "v", _WEIGHTS), "mixed", "values_first"),
+    call("div", _DIVIDED_LAST, _over_keys("sum", "powers", 2)),
+)
 _SCALAR = both(such_that(lambda x: scalar_value(x) is not None), "by")
 _SCALED = either(call("mul", "x", _SCALAR), call("div", "x", _SCALAR))
 
 
 def recognise_attention(graph: Graph) -> Graph:
+    """Weights that something else needs too are left in memory."""
+    shared: set[Tensor] = set()
+
     def rule(node: Tensor, original: Tensor) -> Tensor | None:
-        found = match(_ATTENTION, node)
-        if found is None or len(graph.users[original.inputs[0]]) > 1:
-            return None
-        if "guarded" in found and not _tests_for_nan(found["is_nan"], found["softmax"]):
-            return None
-        chain = _score_chain(found["scores"])
-        if chain is None or not dtypes.is_float(node.dtype) or node.dtype == dtypes.f64:
-            return None
-        q, k = chain[0].inputs
-        if ix.high(q.shape[2]) > MAX_HEAD_SIZE or q.dtype != node.dtype:
-            return None
-        arguments = [chain[0]]
-        score = _formula(found["scores"], set(chain[1:]), arguments)
-        op = Attention(node.dtype, score, zero_nan_rows="guarded" in found)
-        result = Tensor(op, [q, k, found["v"], *arguments[1:]], node.shape, node.dtype)
-        parts = [*chain, found["softmax"], node]
-        result.sources = tuple(dict.fromkeys(name for part in parts for name in part.sources))
+        found = match(_ATTENTION, node) if isinstance(node.op, Contract | Map) else None
+        private = found and found["weights" if found["mixed"] is node else "mixed"]
+        result = _attention(node, found) if found and private not in shared else None
+        if len(graph.users[original]) > 1:
+            shared.add(result or node)
         return result
 
     return graph.rewrite(rule)
+
+
+def _attention(node: Tensor, found: Captures) -> Tensor | None:
+    if "guarded" in found and not _tests_for_nan(found["is_nan"], found["softmax"]):
+        return None
+    chain = _score_chain(found["scores"])
+    if chain is None or not dtypes.is_float(node.dtype) or node.dtype == dtypes.f64:
+        return None
+    q, k = chain[0].inputs
+    if ix.high(q.shape[2]) > MAX_HEAD_SIZE or q.dtype != node.dtype:
+        return None
+    arguments = [chain[0]]
+    score = _formula(found["scores"], set(chain[1:]), arguments)
+    extras, v = arguments[1:], found["v"]
+    if "keys_first" in found:
+        q, k, extras = k, q, [x.transpose(_SWAP) for x in extras]
+    op = Attention(node.dtype, score, zero_nan_rows="guarded" in found)
+    result = Tensor(op, [q, k, v, *extras], (*q.shape[:2], v.shape[1]), node.dtype)
+    parts = [*chain, found["powers"], found["mixed"], node]
+    result.sources = tuple(dict.fromkeys(name for part in parts for name in part.sources))
+    return result.transpose(_SWAP) if "values_first" in found else result
 
 
 def scale_scores(graph: Graph) -> Graph:

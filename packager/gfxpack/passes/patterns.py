@@ -56,10 +56,10 @@ def primitive(kind: type, *operands: Pattern) -> Matcher:
 
 def call(function: str, *operands: Pattern) -> Matcher:
     """An elementwise function, with its operands in either order if that does not matter."""
-    orders = [operands, operands[::-1]] if function in _COMMUTATIVE else [operands]
+    steps = (1, -1) if function in _COMMUTATIVE else (1,)
     op = Map(function)
     return lambda node, captures: (
-        (found for order in orders for found in _pairwise(order, node.inputs, captures))
+        (found for step in steps for found in _pairwise(operands, node.inputs[::step], captures))
         if node.op == op
         else iter(())
     )

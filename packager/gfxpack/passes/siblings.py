@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
+from gfxpack.ir import index as ix
 from gfxpack.ir import ops
 from gfxpack.ir.dtypes import Array
 from gfxpack.ir.graph import Graph
@@ -25,7 +27,7 @@ def merge_siblings(graph: Graph) -> Graph:
     families: dict[Tensor, list[Tensor]] = defaultdict(list)
     for node in graph.nodes:
         weighted = isinstance(node.op, Contract) and match(WEIGHTED, node)
-        if weighted and node.shape[0] == 1 and node.shape[2] % _ALIGNMENT == 0:
+        if weighted and node.shape[0] == 1 and isinstance(node.shape[2], int):
             families[node.inputs[0]].append(node)
     family_of = {
         node: family
@@ -44,18 +46,26 @@ def merge_siblings(graph: Graph) -> Graph:
 
 
 def _merged(graph: Graph, x: Tensor, family: list[Tensor]) -> dict[Tensor, Tensor]:
-    weights = np.concatenate([value_of(node.inputs[1]) for node in family], axis=1)
+    weights = _side_by_side([value_of(node.inputs[1]) for node in family], 1)
     ends, biases = zip(*(_with_bias(graph, node) for node in family), strict=True)
     merged = product = ops.contract(x, constant(weights))
     product.sources = tuple(name for node in family for name in node.sources)
     if any(end is not node for end, node in zip(ends, family, strict=True)):
-        merged = plus(product, np.concatenate(biases, axis=2))
+        merged = plus(product, _side_by_side(biases, 2))
         merged.sources = tuple(name for end in ends for name in end.sources)
     slices, start = {}, 0
     for end in ends:
         slices[end] = ops.narrow(merged, 2, start, end.shape[2])
-        start += end.shape[2]
+        start += -(-ix.high(end.shape[2]) // _ALIGNMENT) * _ALIGNMENT
     return slices
+
+
+def _side_by_side(parts: Sequence[Array], axis: int) -> Array:
+    def aligned(part: Array) -> Array:
+        widths = [(0, -size % _ALIGNMENT if n == axis else 0) for n, size in enumerate(part.shape)]
+        return np.pad(part, widths)
+
+    return np.concatenate([aligned(part) for part in parts], axis)
 
 
 def _with_bias(graph: Graph, product: Tensor) -> tuple[Tensor, Array]:

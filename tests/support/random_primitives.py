@@ -1,0 +1,150 @@
+"""Seeded random graphs of primitives, with sizes that vary and may be 0."""
+
+from random import Random
+
+import numpy as np
+
+from gfxpack.ir import dtypes, ops, ordered
+from gfxpack.ir import index as ix
+from gfxpack.ir.graph import Graph
+from gfxpack.ir.tensor import apply, constant, placeholder
+from support.graphs import softmax, weights
+
+SYMBOLS = ix.symbol("m", 0, 9), ix.symbol("n", 1, 40)
+_MAX_SIZE = 30_000
+
+
+def random_graph(seed):
+    """Its values stay small, and nothing in it jumps when an operand is rounded."""
+    maker = _Maker(seed)
+    for _ in range(maker.random.randint(3, 14)):
+        x = maker.random.choice(maker.tensors[-3:] * 2 + maker.tensors)
+        result = maker.random.choice(_STEPS)(maker, x)
+        if 0 < result.rank <= 5 and result.max_size <= _MAX_SIZE:
+            maker.tensors.append(result)
+    outputs = [maker.tensors[-1], *maker.random.choices(maker.tensors, k=seed % 4)]
+    return Graph(maker.inputs, {f"y{n}": x for n, x in enumerate(outputs)})
+
+
+class _Maker:
+    def __init__(self, seed):
+        self.random, self.inputs = Random(seed), {}
+        self.sizes = [1, 2, 3, 4, 8, 16, 17, 24, *SYMBOLS * (seed % 3)]
+        self.input(SYMBOLS)  # So that each symbol is the axis of an input.
+        self.tensors = [self.input(self.random.choices(self.sizes, k=self.random.randint(1, 3)))]
+
+    def input(self, shape, dtype=dtypes.f32):
+        name = f"x{len(self.inputs)}"
+        return self.inputs.setdefault(name, placeholder(name, shape, dtype))
+
+    def like(self, shape):
+        """An earlier tensor of this shape, or else a new input or constant."""
+        earlier = [x for x in self.tensors if x.size == ix.product(shape)]
+        if earlier and self.random.random() < 0.7:
+            return self.random.choice(earlier).reshape(shape)
+        if all(isinstance(n, int) and n for n in shape) and self.random.random() < 0.6:
+            return weights(*shape, seed=len(self.tensors))
+        return self.input(shape)
+
+    def axis(self, x):
+        return self.random.randrange(x.rank)
+
+    def unary(self, x):
+        return apply(self.random.choice(["tanh", "abs", "neg", "sigmoid", "sin"]), x)
+
+    def binary(self, x):
+        other = self.like([size if self.random.random() < 0.8 else 1 for size in x.shape])
+        return apply(self.random.choice(["add", "sub", "mul", "max"]), x, other)
+
+    def transpose(self, x):
+        return x.transpose(self.random.sample(range(x.rank), x.rank))
+
+    def reshape(self, x):
+        shape, axis = list(x.shape), self.axis(x)
+        if ix.split(shape[axis], 2)[1] == 0:
+            shape[axis : axis + 1] = self.random.sample([2, shape[axis] // 2], 2)
+        else:
+            shape[axis : axis + 2] = [ix.product(shape[axis : axis + 2])]
+        return x.reshape(shape)
+
+    def slice(self, x):
+        size = x.shape[axis := self.axis(x)]
+        cuts = [(0, size // 2), (size // 2, size - size // 2), (0, (size + 1) // 2, 2)]
+        return ops.narrow(x, axis, *self.random.choice([*cuts, (size - 1, size, -1)]))
+
+    def gate(self, x):
+        half = x.shape[axis := self.axis(x)] // 2
+        return apply("tanh", ops.narrow(x, axis, 0, half)) * ops.narrow(x, axis, half, half)
+
+    def pad(self, x):
+        widths = [(0, 0)] * x.rank
+        widths[self.axis(x)] = self.random.randint(0, 2), self.random.randint(0, 3)
+        return ops.pad(x, widths, self.random.choice([0, 0.5]))
+
+    def broadcast(self, x):
+        return x.broadcast([self.random.choice(self.sizes), *x.shape])
+
+    def concat(self, x):
+        shape, axis = list(x.shape), self.axis(x)
+        shape[axis] = self.random.choice([shape[axis], *self.sizes[::3]])
+        parts = [x, *(self.like(shape) for _ in range(self.random.randint(1, 2)))]
+        return ops.concat(self.random.sample(parts, len(parts)), axis)
+
+    def reduce(self, x):
+        axes, keep = {self.axis(x), self.axis(x)}, self.random.random() < 0.5
+        if self.random.random() < 0.5:
+            return apply("tanh", x.sum(list(axes), keep) / 8)
+        return apply("max", x.max(list(axes), keep), -9)
+
+    def normalise(self, x):
+        axis = self.axis(x)
+        if self.random.random() < 0.5:
+            return softmax(x, axis)
+        return x * apply("rsqrt", (x * x).sum(axis, keepdims=True) + 1)
+
+    def matmul(self, x):
+        batch = x.shape[:-2] if self.random.random() < 0.3 else ()
+        other = self.like([*batch, x.shape[-1], self.random.choice(self.sizes)])
+        return ops.matmul(x, other) * 0.25
+
+    def attend(self, x):
+        if x.rank < 2:
+            return x
+        keys = self.like([*x.shape[:-2], x.shape[-1], self.random.choice([5, 24, SYMBOLS[1]])])
+        scores = self.binary(ops.matmul(x * 0.25, keys))
+        return ops.matmul(softmax(scores), self.like([*x.shape[:-2], keys.shape[-1], 8]))
+
+    def conv(self, x):
+        if x.rank not in (3, 4) or not isinstance(x.shape[1], int) or not x.shape[1]:
+            return x
+        groups, rank = self.random.choice([1, 1, x.shape[1]]), x.rank - 2
+        count = groups * self.random.choice([1, 8 if groups == 1 else 2])
+        filters = weights(count, x.shape[1] // groups, *[3] * rank)
+        strides = [self.random.randint(1, 2)] * rank
+        return ops.conv(x, filters, strides, [1] * rank, [(1, 1)] * rank, groups)
+
+    def gather(self, x):
+        if not (least := ix.low(x.shape[axis := self.axis(x)])) > 0:
+            return x
+        index = [ops.iota(x.shape, lambda at, n=n: at[n]) for n in range(x.rank)]
+        raw = self.input([n if a == axis else 1 for a, n in enumerate(x.shape)], dtypes.i64)
+        index[axis] = apply("rem", raw, 2 * least) - least
+        return ops.gather(x, index)
+
+    def scan(self, x):
+        return apply("tanh", ordered.scan(x, self.random.choice(["sum", "max"])) / 8)
+
+    def scatter(self, x):
+        if x.rank != 3:
+            return x
+        count = self.random.choice([3, 40, SYMBOLS[0]])
+        rows = apply("rem", self.input([x.shape[0], count], dtypes.i32), constant(np.int32(12)))
+        updates = self.like([x.shape[0], count, x.shape[2]])
+        return ordered.scatter(x, rows, updates, self.random.choice(["set", "max"]))
+
+
+_STEPS = [
+    *[_Maker.binary, _Maker.transpose, _Maker.reshape, _Maker.concat, _Maker.matmul] * 2,
+    *(_Maker.unary, _Maker.slice, _Maker.gate, _Maker.pad, _Maker.broadcast, _Maker.reduce),
+    *(_Maker.normalise, _Maker.attend, _Maker.conv, _Maker.gather, _Maker.scan, _Maker.scatter),
+]
