@@ -12,7 +12,7 @@ from gfxpack_runtime import _cli as runtime_cli
 from gfxpack_runtime._selftest import run_selftest
 from support.checks import failures, run_checks, target_file
 
-BUILDS_ONLY = ["gfx1250", "sm_90"]
+BUILDS_ONLY = ["sm_90"]
 WMMA = "v_wmma_f32_16x16x16_f16"
 
 

@@ -18,9 +18,11 @@ typedef struct {
     InFlight queues[QUEUE_COUNT];
 } Waits;
 
-INLINE bool awaits_any(const Waits *waits, const RegisterSet *needs) {
+INLINE bool awaits_any(const Waits *waits, const Program *program, const Instruction *instruction) {
+    const RegisterSet *needs = &program->needs[instruction - program->instructions];
     uint64_t common = 0;
-    for (size_t i = 0; i < COUNT_OF(needs->words); i++)
+#pragma clang loop vectorize(disable) unroll(disable)
+    for (size_t i = 0; 64 * i < HARDWARE_SCALARS + program->vector_count; i++)
         common |= waits->awaited.words[i] & needs->words[i];
     return common;
 }

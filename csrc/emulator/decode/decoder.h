@@ -8,6 +8,7 @@ enum {
     CODE_FIRST_INTEGER = 128,
     CODE_LAST_POSITIVE = 192,
     CODE_LAST_INTEGER = 208,
+    CODE_FLAT_SCRATCH = 230,
     CODE_DPP8 = 233,
     CODE_DPP8_INACTIVE = 234,
     CODE_SHARED_BASE = 235,
@@ -17,6 +18,7 @@ enum {
     CODE_SDWA = 249,
     CODE_DPP16 = 250,
     CODE_SCC = 253,
+    CODE_LONG_LITERAL = 254,
     CODE_LITERAL = 255,
     CODE_FIRST_VECTOR = 256,
     CODE_NULL = 512, // Stands for a code that differs between generations.
@@ -25,19 +27,21 @@ enum {
 typedef struct {
     const Program *program;
     Generation generation;
-    uint32_t words[4];
+    uint32_t words[5];
     unsigned word_count; // Without the literal.
-    bool has_literal;
+    unsigned literal_words;
     Instruction *instruction;
 } Decoder;
 
 // Decodes one instruction, or the two of a dual one, and returns how many.
-unsigned decode_at(const Program *program, uint32_t position, Instruction decoded[2]);
+unsigned decode_at(const Program *program, uint32_t position, uint8_t banks,
+                   Instruction decoded[2]);
 
 void decode_scalar(Decoder *decoder);
 void decode_short_vector(Decoder *decoder);
 void decode_long_vector(Decoder *decoder);
 void decode_dual_half(Decoder *decoder, bool is_second);
+void decode_long_dual_half(Decoder *decoder, bool is_second);
 void decode_packed(Decoder *decoder);
 void decode_scalar_memory(Decoder *decoder);
 void decode_lds(Decoder *decoder);

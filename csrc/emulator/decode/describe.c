@@ -54,8 +54,11 @@ static void print_constant(Printer *printer, const Operand *operand) {
     static const char *const apertures[] = {"shared_base", "shared_limit", "private_base",
                                             "private_limit"};
     unsigned code = operand->index;
+    bool is_short_double = operand->type == TYPE_K64 && (uint32_t)operand->constant == 0;
     if (code == CODE_NULL)
         print(printer, "null");
+    else if (code == CODE_LONG_LITERAL)
+        print(printer, "0x%" PRIx64, operand->constant >> (is_short_double ? 32 : 0));
     else if (code == CODE_LITERAL)
         print(printer, "0x%" PRIx32,
               (uint32_t)(operand->constant >> (operand->type == TYPE_F64 ? 32 : 0)));
@@ -63,6 +66,8 @@ static void print_constant(Printer *printer, const Operand *operand) {
         print(printer, "%s", floats[code - CODE_FIRST_FLOAT]);
     else if (code >= CODE_SHARED_BASE)
         print(printer, "src_%s", apertures[code - CODE_SHARED_BASE]);
+    else if (code >= CODE_FLAT_SCRATCH)
+        print(printer, "src_flat_scratch_base_%s", code == CODE_FLAT_SCRATCH ? "lo" : "hi");
     else
         print(printer, "%" PRId64, (int64_t)operand->constant);
 }
@@ -115,17 +120,20 @@ static void print_operands(Printer *printer, const Instruction *instruction) {
         print_operand(printer, &sources[1]);
         print_or_off(printer, &instruction->base);
     } else {
+        bool is_long_dual = printer->program->text[instruction->position + 3] == 0xcf;
         print_operand(printer, &instruction->carry);
         for (unsigned i = 0; i < (has_flag(instruction, ACCUMULATES) ? 2 : 3); i++)
-            if (sources[i].type != TYPE_MASK || instruction->opcode->encoding != VOPD)
+            if (sources[i].type != TYPE_MASK || instruction->opcode->encoding != VOPD ||
+                is_long_dual)
                 print_operand(printer, &sources[i]);
+        print_operand(printer, &instruction->base);
     }
 }
 
 // The assembler writes the prefix that holds the scales and the MFMA after it as one instruction.
 static size_t describe_scaled(Printer *printer, const Instruction *scales) {
     Instruction product[2];
-    decode_at(printer->program, scales->position + scales->length, product);
+    decode_at(printer->program, scales->position + scales->length, 0, product);
     if (product->refusal || product->operation->form != FORM_MFMA) {
         print(printer, "no matrix instruction follows its scales");
         return 0;
@@ -146,7 +154,7 @@ size_t describe_instruction(const Program *program, uint64_t address, char *text
         return 0;
     }
     Instruction decoded[2];
-    unsigned count = decode_at(program, position, decoded);
+    unsigned count = decode_at(program, position, 0, decoded);
     const char *refusal = decoded[0].refusal ? decoded[0].refusal : decoded[count - 1].refusal;
     if (refusal) {
         print(&printer, "%s", refusal);

@@ -14,12 +14,12 @@ enum {
     REGISTER_SCC = 128,
     REGISTER_DISCARD = 130, // Takes what is written to `null`.
     SCALAR_SLOTS = REGISTER_DISCARD + 16,
-    MAX_VECTORS = 512,
+    MAX_VECTORS = 1024,
 };
 
 // The flat addresses of a workgroup's LDS and of a lane's scratch.
 #define LDS_APERTURE (UINT64_C(1) << 48)
-#define SCRATCH_APERTURE (UINT64_C(2) << 48)
+#define SCRATCH_APERTURE (UINT64_C(1) << 58)
 
 typedef enum { ABSENT, IN_VECTOR, IN_SCALAR, CONSTANT } Place;
 
@@ -32,7 +32,7 @@ typedef struct {
     uint8_t high_shift;  // Where a packed operand finds its second half.
     bool sign_extends : 1, preserves : 1; // What becomes of the bits outside that part.
     bool negates : 1, negates_high : 1, is_absolute : 1;
-    bool widens : 1;      // An f16 that the operation wants as an f32.
+    bool widens : 1;      // An f16 or bf16 that the operation wants as an f32.
     bool is_modified : 1; // A source that cannot be used as it stands.
     bool is_accumulator : 1;
 } Operand;
@@ -67,9 +67,11 @@ struct Instruction {
     int32_t immediate;
     Dpp dpp;
     uint8_t length, queue, op_sel, neg, output_scale;
+    uint8_t banks; // Two bits for each source and the result: which 256 vector registers it names.
     uint8_t formats[2]; // The Elements of a matrix instruction's factors.
     bool clamps, has_index, has_offset, to_lds;
-    bool is_plain; // No source and no result of this vector instruction needs special care.
+    bool scales_offset; // An offset in a register counts elements rather than bytes.
+    bool is_plain;      // No source and no result of this vector instruction needs special care.
 };
 
 // One bit per scalar register, then one per vector register.
@@ -78,19 +80,17 @@ typedef struct {
     uint64_t words[REGISTER_BITS / 64];
 } RegisterSet;
 
-// A kernel whose arguments arrive in registers starts with a stub for firmware that cannot do that.
-enum { PRELOAD_STUB_BYTES = 256 };
-
 struct Program {
     const Processor *processor;
     KernelDescriptor descriptor;
     unsigned lanes;
-    unsigned vector_count;      // What the descriptor allocates. One more holds a temporary.
+    unsigned vector_count;      // What the descriptor allocates. Two more hold a temporary.
     unsigned first_accumulator; // Where CDNA's accumulation registers start among them.
     const uint8_t *text;
     size_t text_bytes;
     uint64_t text_address;
-    uint32_t entry;
+    uint32_t entry;      // Where waves start...
+    uint32_t stub_bytes; // ...which is so far past the kernel's symbol.
     Instruction *instructions;
     RegisterSet *needs; // Per instruction, the registers whose loads must have arrived.
     size_t count;

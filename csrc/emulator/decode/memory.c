@@ -34,12 +34,13 @@ static void decode_data(Decoder *decoder, unsigned result, unsigned data, bool a
 
 void decode_scalar_memory(Decoder *decoder) {
     decoder->word_count = 2;
-    bool is_gfx12 = decoder->generation == GFX12;
+    bool is_gfx12 = decoder->generation >= GFX12;
     const Operation *operation =
         identify(decoder, SMEM, is_gfx12 ? field(decoder, 18, 13) : field(decoder, 25, 18));
     if (!operation || operation->flags & BARE) return;
     Instruction *instruction = decoder->instruction;
     instruction->queue = QUEUE_SCALAR;
+    instruction->scales_offset = decoder->generation == GFX125 && bit(decoder, 56);
     instruction->result = scalar_result(decoder, field(decoder, 12, 6), operation->result);
     instruction->base = source_operand(decoder, 2 * field(decoder, 5, 0), operation->sources[0]);
     if (decoder->generation != GFX9 || bit(decoder, 17))
@@ -79,7 +80,7 @@ static bool scratch_has_vector_address(const Decoder *decoder, unsigned base) {
 void decode_flat(Decoder *decoder) {
     static const Encoding segments[] = {FLAT, SCRATCH, GLOBAL, ENCODING_COUNT};
     Generation generation = decoder->generation;
-    bool is_gfx12 = generation == GFX12;
+    bool is_gfx12 = generation >= GFX12;
     decoder->word_count = is_gfx12 ? 3 : 2;
     unsigned segment_at = is_gfx12 ? 24 : generation == GFX11 ? 16 : 14;
     Encoding encoding = segments[field(decoder, segment_at + 1, segment_at)];
@@ -89,6 +90,7 @@ void decode_flat(Decoder *decoder) {
     unsigned base = is_gfx12 ? field(decoder, 6, 0) : field(decoder, 54, 48);
     if (is_gfx12) {
         instruction->immediate = signed_field(decoder, 95, 72);
+        instruction->scales_offset = generation == GFX125 && bit(decoder, 48);
         decode_data(decoder, field(decoder, 39, 32), field(decoder, 62, 55), bit(decoder, 52),
                     false);
     } else {
@@ -99,9 +101,9 @@ void decode_flat(Decoder *decoder) {
                     generation == GFX9 && bit(decoder, 55));
     }
     if (has_flag(instruction, BARE)) return;
-    if (encoding != FLAT && base != CODE_OFF)
+    if ((encoding != FLAT || generation == GFX125) && base != CODE_OFF)
         instruction->base =
-            optional_scalar(decoder, base, encoding == GLOBAL ? TYPE_U64 : TYPE_U32);
+            optional_scalar(decoder, base, encoding == SCRATCH ? TYPE_U32 : TYPE_U64);
     Type address = instruction->base.place == ABSENT ? TYPE_U64 : TYPE_U32;
     if (encoding == SCRATCH)
         address = scratch_has_vector_address(decoder, base) ? TYPE_U32 : TYPE_NONE;
@@ -111,7 +113,7 @@ void decode_flat(Decoder *decoder) {
 
 void decode_buffer(Decoder *decoder) {
     Generation generation = decoder->generation;
-    bool is_gfx12 = generation == GFX12;
+    bool is_gfx12 = generation >= GFX12;
     decoder->word_count = is_gfx12 ? 3 : 2;
     unsigned number =
         is_gfx12 ? field(decoder, 21, 14) : field(decoder, generation == GFX9 ? 24 : 25, 18);

@@ -29,9 +29,7 @@ static void settle_result(Decoder *decoder) {
     Type type = instruction->operation->result;
     bool is_scaled = type == TYPE_F16 || type == TYPE_F32 || type == TYPE_F64;
     refuse_if(decoder, instruction->output_scale && !is_scaled, "omod is not implemented for it");
-    refuse_if(decoder,
-              instruction->clamps && !is_scaled && type != TYPE_F16X2 && type != TYPE_F32X2 &&
-                  !has_flag(instruction, SATURATES),
+    refuse_if(decoder, instruction->clamps && !is_float(type) && !has_flag(instruction, SATURATES),
               "clamp is not implemented for it");
 }
 

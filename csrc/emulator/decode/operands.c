@@ -17,6 +17,7 @@ static unsigned registers_of(Type type, unsigned lanes) {
     case TYPE_U64:
     case TYPE_I64:
     case TYPE_F64:
+    case TYPE_K64:
     case TYPE_F32X2:
     case TYPE_R2: return 2;
     case TYPE_R3: return 3;
@@ -43,10 +44,16 @@ static uint64_t inline_float(unsigned which, Type type) {
 }
 
 static uint64_t literal(Decoder *decoder, Type type) {
-    decoder->has_literal = true;
+    decoder->literal_words = 1;
     uint32_t word = decoder->words[decoder->word_count];
     if (type == TYPE_F64) return (uint64_t)word << 32;
     return type == TYPE_I64 ? (uint64_t)(int32_t)word : word;
+}
+
+static uint64_t long_literal(Decoder *decoder) {
+    const uint32_t *words = decoder->words + decoder->word_count;
+    decoder->literal_words = 2;
+    return words[0] | (uint64_t)words[1] << 32;
 }
 
 static uint64_t constant(Decoder *decoder, unsigned code, Type type) {
@@ -54,6 +61,9 @@ static uint64_t constant(Decoder *decoder, unsigned code, Type type) {
     if (code <= CODE_LAST_POSITIVE) return code - CODE_FIRST_INTEGER;
     if (code <= CODE_LAST_INTEGER) return (uint64_t)CODE_LAST_POSITIVE - code;
     if (code == CODE_LITERAL) return literal(decoder, type);
+    if (code == CODE_LONG_LITERAL && decoder->generation == GFX125) return long_literal(decoder);
+    if (code / 2 == CODE_FLAT_SCRATCH / 2 && decoder->generation == GFX125)
+        return SCRATCH_APERTURE >> (code % 2 && registers_of(type, 32) == 1 ? 32 : 0);
     if (code >= CODE_FIRST_FLOAT && code <= CODE_LAST_FLOAT)
         return inline_float(code - CODE_FIRST_FLOAT, type);
     refuse_if(decoder, code < CODE_SHARED_BASE || code > CODE_PRIVATE_LIMIT,

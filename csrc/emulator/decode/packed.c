@@ -74,8 +74,8 @@ static void decode_packed_source(Decoder *decoder, unsigned which) {
     Type type = instruction->operation->sources[which];
     bool low_selector = bit(decoder, 11 + which);
     bool high_selector = bit(decoder, which == 2 ? 14 : 59 + which);
-    bool is_mixed = type == TYPE_MIX;
-    if (is_mixed) type = high_selector ? TYPE_F16 : TYPE_F32;
+    bool is_mixed = type == TYPE_MIX || type == TYPE_BMIX;
+    if (is_mixed) type = !high_selector ? TYPE_F32 : type == TYPE_MIX ? TYPE_F16 : TYPE_BF16;
     *source = source_operand(decoder, source_code(decoder, which), type);
     source->negates = bit(decoder, 61 + which) && !has_flag(instruction, OWN_NEG);
     if (is_mixed) {
@@ -83,7 +83,9 @@ static void decode_packed_source(Decoder *decoder, unsigned which) {
         source->shift = high_selector && low_selector ? 16 : 0;
         source->is_absolute = bit(decoder, 8 + which);
     } else if (is_pair_of_halves(type) || type == TYPE_F32X2) {
-        unsigned half = type == TYPE_F32X2 ? 32 : 16;
+        // GFX12.5 reads one word of a scalar, for both halves.
+        bool is_repeated = decoder->generation == GFX125 && source->place != IN_VECTOR;
+        unsigned half = type != TYPE_F32X2 ? 16 : is_repeated ? 0 : 32;
         source->shift = half * low_selector;
         source->high_shift = half * high_selector;
         source->negates_high = bit(decoder, 8 + which);
@@ -96,7 +98,8 @@ static void decode_packed_source(Decoder *decoder, unsigned which) {
 
 void decode_packed(Decoder *decoder) {
     decoder->word_count = 2;
-    const Operation *operation = identify(decoder, VOP3P, field(decoder, 22, 16));
+    const Operation *operation =
+        identify(decoder, VOP3P, field(decoder, decoder->generation == GFX9 ? 22 : 23, 16));
     if (!operation) return;
     Instruction *instruction = decoder->instruction;
     if (operation->form == FORM_MFMA) {

@@ -4,14 +4,20 @@
 #include "../execute/executors.h"
 #include "decoder.h"
 
+// On CDNA, a kernel whose arguments arrive in registers starts with a stub for older firmware.
+enum { PRELOAD_STUB_BYTES = 256 };
+
 static void read_descriptor(Program *program, const KernelDescriptor *descriptor) {
     bool is_gfx9 = program->processor->generation == GFX9;
     program->descriptor = *descriptor;
     program->lanes = !is_gfx9 && descriptor->properties & PROPERTY_WAVE32 ? 32 : 64;
-    unsigned granule = is_gfx9 || program->lanes == 32 ? 8 : 4;
+    unsigned granule = program->processor->generation == GFX125 ? 16
+                       : is_gfx9 || program->lanes == 32        ? 8
+                                                                : 4;
     program->vector_count = granule * ((descriptor->resources1 & 63) + 1);
     program->first_accumulator = is_gfx9 ? 4 * ((descriptor->resources3 & 63) + 1) : 0;
-    if (descriptor->kernarg_preload & 127) program->entry += PRELOAD_STUB_BYTES;
+    program->stub_bytes = is_gfx9 && descriptor->kernarg_preload & 127 ? PRELOAD_STUB_BYTES : 0;
+    program->entry += program->stub_bytes;
 }
 
 // Both halves of a dual instruction read before either writes, but they run one after the other.
@@ -19,7 +25,7 @@ static void separate_halves(const Program *program, Instruction *first, Instruct
     for (unsigned i = 0; i < 3; i++) {
         if (!operands_overlap(&first->result, &second->sources[i])) continue;
         first->execute = execute_keeping_old_result;
-        second->sources[i].index = program->vector_count;
+        second->sources[i].index = program->vector_count + second->sources[i].index % 2;
     }
 }
 
@@ -45,9 +51,12 @@ static bool append(Program *program, const Instruction *instruction) {
 
 static bool decode_text(Program *program) {
     uint32_t position = 0;
+    uint8_t banks = 0;
     while (position + 4 <= program->text_bytes) {
         Instruction decoded[2];
-        unsigned count = decode_at(program, position, decoded);
+        if (position == program->entry) banks = 0;
+        unsigned count = decode_at(program, position, banks, decoded);
+        if (is_operation(decoded, OP_s_set_vgpr_msb)) banks = decoded->sources[0].constant;
         if (count == 2) separate_halves(program, &decoded[0], &decoded[1]);
         for (unsigned i = 0; i < count; i++)
             if (!append(program, &decoded[i])) return false;

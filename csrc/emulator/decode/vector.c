@@ -26,6 +26,7 @@ static void decode_short_sources(Decoder *decoder, unsigned first_code, unsigned
     for (unsigned i = 0; i < 3; i++) {
         Type type = instruction->operation->sources[i];
         unsigned code = type == TYPE_K16 || type == TYPE_K32 ? CODE_LITERAL
+                        : type == TYPE_K64                   ? CODE_LONG_LITERAL
                         : type == TYPE_MASK                  ? REGISTER_VCC
                         : used++                             ? second_code
                                                              : first_code;
@@ -180,5 +181,26 @@ void decode_dual_half(Decoder *decoder, bool is_second) {
     decode_result(decoder, destination, 0);
     decode_short_sources(decoder, field(decoder, at + 8, at),
                          CODE_FIRST_VECTOR + field(decoder, at + 16, at + 9));
+    settle_modifiers(decoder);
+}
+
+void decode_long_dual_half(Decoder *decoder, bool is_second) {
+    decoder->word_count = 3;
+    const Operation *operation =
+        identify(decoder, VOPD, is_second ? field(decoder, 17, 12) : field(decoder, 23, 18));
+    if (!operation) return;
+    Instruction *instruction = decoder->instruction;
+    unsigned at = is_second ? 72 : 48, third = field(decoder, at + 15, at + 8);
+    unsigned codes[3] = {is_second ? field(decoder, 40, 32) : field(decoder, 8, 0),
+                         CODE_FIRST_VECTOR + field(decoder, at + 7, at),
+                         operation->sources[2] == TYPE_MASK ? third : CODE_FIRST_VECTOR + third};
+    decode_result(decoder, is_second ? field(decoder, 95, 88) : field(decoder, 71, 64), 0);
+    for (unsigned i = 0; i < 3; i++) {
+        instruction->sources[i] = i == 2 && operation->flags & ACCUMULATES
+                                      ? instruction->result
+                                      : source_operand(decoder, codes[i], operation->sources[i]);
+        instruction->sources[i].negates = bit(decoder, (is_second ? 44 : 41) + i);
+    }
+    instruction->immediate = third;
     settle_modifiers(decoder);
 }

@@ -18,17 +18,40 @@ INLINE void begin_access(const Wave *wave, const Instruction *instruction, Acces
 INLINE void set_offsets(const Wave *wave, Access *access, uint32_t added) {
     const Operand *address = &access->instruction->sources[0];
     const uint32_t *values = vector_register(wave, address->index);
-    uint32_t used = address->place == ABSENT ? 0 : UINT32_MAX;
+    uint32_t factor = address->place == ABSENT             ? 0
+                      : access->instruction->scales_offset ? access->bytes
+                                                           : 1;
     FOR_EACH_EIGHT(lane, wave->lanes) {
-        WORDS(access->offsets + lane) = (WORDS(values + lane) & used) + added;
+        WORDS(access->offsets + lane) = WORDS(values + lane) * factor + added;
     }
+}
+
+// Fetches 64-bit addresses. Those into GFX12.5's scratch hold their lane's number, which goes.
+INLINE void fetch_pointers(const Wave *wave, const Instruction *instruction, Row *pointers) {
+    const uint32_t *address = vector_register(wave, instruction->sources[0].index);
+    uint32_t *lows = pointers->words, *highs = lows + wave->lanes;
+    if (instruction->base.place == ABSENT) {
+        FOR_EACH_EIGHT(lane, 2 * wave->lanes) WORDS(lows + lane) = WORDS(address + lane);
+    } else {
+        uint64_t factor = instruction->scales_offset ? instruction->operation->bytes : 1;
+        for (unsigned lane = 0; lane < wave->lanes; lane++) {
+            uint64_t pointer =
+                read_scalar(wave, &instruction->base) + (int32_t)address[lane] * factor;
+            lows[lane] = pointer;
+            highs[lane] = pointer >> 32;
+        }
+    }
+    if (wave->program->processor->generation == GFX125)
+        for (unsigned lane = 0; lane < wave->lanes; lane++)
+            if (highs[lane] & SCRATCH_APERTURE >> 32) highs[lane] ^= lane << 20;
 }
 
 // Takes the lanes in groups that lie within 2 GiB of one of them. Nearly always that is one group.
 INLINE void access_by_pointers(Wave *wave, Access *access) {
     const Instruction *instruction = access->instruction;
-    const uint32_t *lows = vector_register(wave, instruction->sources[0].index);
-    const uint32_t *highs = lows + wave->lanes;
+    Row pointers;
+    fetch_pointers(wave, instruction, &pointers);
+    const uint32_t *lows = pointers.words, *highs = lows + wave->lanes;
     bool is_flat = instruction->operation->form == FORM_FLAT;
     for (uint64_t waiting = access->lanes; waiting;) {
         unsigned first = __builtin_ctzll(waiting);
@@ -88,22 +111,37 @@ static void access_word_by_word(Wave *wave, const Access *access, uint64_t base,
     }
 }
 
+typedef struct {
+    uint64_t base, size;
+    bool is_scratch, is_structured;
+} Buffer;
+
+INLINE Buffer read_descriptor(const Wave *wave, const Operand *descriptor) {
+    const uint32_t *words = &wave->scalars[descriptor->index];
+    uint64_t low = join(words[0], words[1]), high = join(words[2], words[3]);
+    Generation generation = wave->program->processor->generation;
+    if (generation == GFX125)
+        return (Buffer){low & low_bits(57), (low >> 57 | high << 7) & low_bits(45), false,
+                        words[3] >> 12 & 0x1ffff};
+    // Since GFX10 a field says how to check the range; 3 is by bytes, and 2 not at all.
+    unsigned check = generation == GFX9 ? 3 : words[3] >> 28 & 3;
+    return (Buffer){low & low_bits(48), check == 2 && words[2] ? UINT64_MAX : words[2],
+                    words[3] & BUFFER_ADDS_LANE, low >> 48 || check < 2};
+}
+
 INLINE void access_buffer(Wave *wave, Access *access) {
     const Instruction *instruction = access->instruction;
-    const uint32_t *descriptor = &wave->scalars[instruction->base.index];
-    uint64_t base = join(descriptor[0], descriptor[1] & 0xffff);
+    Buffer buffer = read_descriptor(wave, &instruction->base);
+    uint64_t base = buffer.base;
     uint32_t skipped = read_scalar(wave, &instruction->scalar_offset);
-    // Since GFX10 a field says how to check the range; 3 is by bytes, and 2 not at all.
-    unsigned check = wave->program->processor->generation == GFX9 ? 3 : descriptor[3] >> 28 & 3;
-    if (descriptor[3] & BUFFER_ADDS_LANE && !instruction->has_index) {
+    if (buffer.is_scratch && !instruction->has_index) {
         set_offsets(wave, access, (base + skipped) / wave->lanes + instruction->immediate);
         access_scratch(wave, access);
         return;
     }
-    if (instruction->has_index || descriptor[1] >> 16 || check < 2)
+    if (instruction->has_index || buffer.is_structured)
         fault(wave, instruction, "cannot be emulated: structured buffers are not implemented");
-    uint32_t size = descriptor[2], limit = size > skipped ? size - skipped : 0;
-    if (check == 2) limit = size ? UINT32_MAX : 0;
+    uint32_t limit = buffer.size > skipped ? MIN(buffer.size - skipped, UINT32_MAX) : 0;
     set_offsets(wave, access, instruction->immediate);
     uint64_t in_range = lanes_within(wave, access->offsets, access->bytes, limit);
     uint64_t outside = access->lanes & ~in_range;
@@ -143,7 +181,7 @@ ACCELERATED(execute_memory, (Wave * wave, const Instruction *instruction), (wave
     } else if (form == FORM_SCRATCH) {
         set_offsets(wave, &access, read_scalar(wave, &instruction->base) + instruction->immediate);
         access_scratch(wave, &access);
-    } else if (instruction->base.place != ABSENT) {
+    } else if (instruction->base.place != ABSENT && wave->program->processor->generation < GFX125) {
         set_offsets(wave, &access, 0);
         access_global(wave, &access,
                       read_scalar(wave, &instruction->base) + instruction->immediate);
@@ -193,12 +231,13 @@ void execute_transposing_load(Wave *wave, const Instruction *instruction) {
 void execute_scalar_load(Wave *wave, const Instruction *instruction) {
     unsigned bytes = instruction->operation->bytes;
     uint64_t base = read_scalar(wave, &instruction->base), inside = bytes;
-    uint64_t offset =
-        (uint32_t)read_scalar(wave, &instruction->scalar_offset) + (int64_t)instruction->immediate;
+    uint64_t offset = (uint32_t)read_scalar(wave, &instruction->scalar_offset);
+    offset = offset * (instruction->scales_offset ? bytes : 1) + instruction->immediate;
     if (has_flag(instruction, DESCRIPTOR)) {
-        uint64_t size = wave->scalars[instruction->base.index + 2];
-        base &= low_bits(48);
-        inside = offset < size ? MIN(size - offset, bytes) & -(uint64_t)MIN(bytes, 4) : 0;
+        Buffer buffer = read_descriptor(wave, &instruction->base);
+        base = buffer.base;
+        inside =
+            offset < buffer.size ? MIN(buffer.size - offset, bytes) & -(uint64_t)MIN(bytes, 4) : 0;
     }
     uint32_t words[16] = {0};
     if (inside)

@@ -5,7 +5,12 @@
 #include "executors.h"
 #include "numbers/integers.h"
 
-enum { HARDWARE_MODE = 1, HARDWARE_FLAT_SCRATCH_LOW = 20, HARDWARE_FLAT_SCRATCH_HIGH = 21 };
+enum {
+    HARDWARE_MODE = 1,
+    HARDWARE_FLAT_SCRATCH_LOW = 20,
+    HARDWARE_FLAT_SCRATCH_HIGH = 21,
+    HARDWARE_CLUSTER_STATUS = 28,
+};
 enum { MESSAGE_DEALLOCATE_VGPRS = 3 };
 
 void execute_nothing(UNUSED Wave *wave, UNUSED const Instruction *instruction) {}
@@ -32,6 +37,8 @@ void execute_refused(Wave *wave, const Instruction *instruction) {
 // Only a jump can keep a wave running for ever, so this is where instructions are added up.
 static void go_to(Wave *wave, const Instruction *instruction, const Instruction *target) {
     if (!target) fault(wave, instruction, "jumps to where no instruction starts");
+    if (target->banks != instruction->banks)
+        fault(wave, instruction, "cannot be emulated: s_set_vgpr_msb is in force across the jump");
     wave->executed += instruction + 1 - target;
     wave->next = target;
     uint64_t limit = wave->worker->launch->instruction_limit;
@@ -63,6 +70,11 @@ void execute_jump(Wave *wave, const Instruction *instruction) {
     write_scalar(wave, &instruction->result, program->text_address + instruction->position + 4);
     if (instruction->sources[0].place != ABSENT)
         go_to(wave, instruction, instruction_at(program, target - program->text_address));
+}
+
+void execute_relative_jump(Wave *wave, const Instruction *instruction) {
+    uint64_t distance = instruction->length + read_scalar(wave, &instruction->sources[0]);
+    go_to(wave, instruction, instruction_at(wave->program, instruction->position + distance));
 }
 
 void execute_barrier(Wave *wave, const Instruction *instruction) {
@@ -117,8 +129,14 @@ static _Noreturn void refuse_register(Wave *wave, const Instruction *instruction
 
 void execute_get_register(Wave *wave, const Instruction *instruction) {
     HardwareField field = hardware_field(instruction);
-    if (field.number != HARDWARE_MODE) refuse_register(wave, instruction, field.number);
-    write_scalar(wave, &instruction->result, wave->mode >> field.first & low_bits(field.count));
+    // Bits 6 to 9 of the status are zero, since no launch asks for clusters of workgroups.
+    bool asks_for_cluster = wave->program->processor->generation == GFX125 &&
+                            field.number == HARDWARE_CLUSTER_STATUS && field.first == 6 &&
+                            field.count == 4;
+    if (field.number != HARDWARE_MODE && !asks_for_cluster)
+        refuse_register(wave, instruction, field.number);
+    uint32_t value = asks_for_cluster ? 0 : wave->mode;
+    write_scalar(wave, &instruction->result, value >> field.first & low_bits(field.count));
 }
 
 void execute_set_register(Wave *wave, const Instruction *instruction) {

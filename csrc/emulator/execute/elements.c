@@ -63,14 +63,24 @@ ACCELERATED(unpack_elements,
 #undef UNPACK
 }
 
-// Converts 32 elements in each lane to or from six bits. Two sources are interleaved.
+// A scale is a float, or else four exponents among which lanes and op_sel choose.
+static double scale_in(const Wave *wave, const Instruction *instruction, const Operand *source,
+                       const uint32_t *scales, unsigned lane) {
+    if (source->type == TYPE_F32) return scale_of(scales[lane] >> 23);
+    if (scales[lane] != (scales[0] & 255) * 0x01010101u)
+        fault(wave, instruction, "cannot be emulated: only equal scales are implemented");
+    return scale_of(scales[lane]);
+}
+
+// Converts many elements in each lane to or from a small float. Two sources are interleaved.
 void execute_wide_conversion(Wave *wave, const Instruction *instruction) {
-    enum { COUNT = 32 };
+    enum { MAX_COUNT = 32 };
+    unsigned count = instruction->operation->matrix.depth;
     const Operand *sources = instruction->sources;
     Element from = instruction->operation->matrix.a, to = instruction->operation->matrix.c;
     unsigned lanes = wave->lanes, parts = sources[2].place == ABSENT ? 1 : 2;
-    unsigned bits = instruction->result.count, per_part = COUNT / parts;
-    float values[COUNT * MAX_LANES];
+    unsigned bits = 32 * instruction->result.count / count, per_part = count / parts;
+    float values[MAX_COUNT * MAX_LANES];
     for (unsigned part = 0; part < parts; part++) {
         if (sources[part].place != IN_VECTOR)
             fault(wave, instruction, "cannot be emulated: a source is not in vector registers");
@@ -79,16 +89,17 @@ void execute_wide_conversion(Wave *wave, const Instruction *instruction) {
     }
     Row spare;
     const uint32_t *scales = read_lanes(wave, &sources[parts], &spare);
-    uint32_t results[(COUNT + 1) * MAX_LANES] = {0};
+    uint32_t results[(MAX_COUNT + 1) * MAX_LANES] = {0};
     for (unsigned lane = 0; lane < lanes; lane++)
-        for (unsigned e = 0; e < COUNT; e++) {
-            double scale = scale_of(scales[lane] >> 23);
+        for (unsigned e = 0; e < count; e++) {
+            double scale = scale_in(wave, instruction, &sources[parts], scales, lane);
             float value = values[(e % parts * per_part + e / parts) * lanes + lane];
-            uint64_t code = to == ELEMENT_F32    ? float_bits(value * scale)
-                            : to == ELEMENT_F16  ? to_half(value * scale)
-                            : to == ELEMENT_BF16 ? to_bfloat(value * scale)
-                                                 : narrow(small_float(wave->program->processor, to),
-                                                          value / scale, true);
+            uint64_t code = to == ELEMENT_F32   ? float_bits(value * scale)
+                            : to == ELEMENT_F16 ? to_half(value * scale)
+                            : to == ELEMENT_BF16
+                                ? to_bfloat(value * scale)
+                                : narrow(small_float(wave->program->processor, to), value / scale,
+                                         bits < 8 || wave->mode & MODE_SATURATES);
             uint32_t *word = &results[e * bits / 32 * lanes + lane];
             word[0] |= code << e * bits % 32;
             word[lanes] |= code << e * bits % 32 >> 32;

@@ -10,8 +10,8 @@ enum { WAIT_PACKED, WAIT_LOADS, WAIT_LDS, WAIT_SCALAR, WAIT_LOADS_AND_LDS, WAIT_
 
 // control.c
 Executor execute_nothing, execute_end, execute_trap, execute_past_the_end, execute_refused,
-    execute_branch, execute_jump, execute_barrier, execute_message, execute_set_mode_field,
-    execute_get_register, execute_set_register;
+    execute_branch, execute_jump, execute_relative_jump, execute_barrier, execute_message,
+    execute_set_mode_field, execute_get_register, execute_set_register;
 // ../check/waits.c
 Executor execute_wait;
 // scalar.c
@@ -26,7 +26,7 @@ Executor execute_read_lane, execute_write_lane, execute_permute_rows, execute_ex
     execute_swap_rows, execute_swap, execute_swizzle, execute_push_permute, execute_pull_permute;
 // matrix.c and elements.c
 Executor execute_matrix, execute_wide_conversion;
-// addresses.c and scalar_load.c
+// addresses.c
 Executor execute_memory, execute_lds_pair, execute_transposing_load, execute_scalar_load;
 
 #define SCALAR(name, ...) ScalarFunction scalar_##name;

@@ -32,7 +32,9 @@ ACCELERATED(modify_source,
         if (is_pair) value = (value & 0xffff) | whole >> operand.high_shift << 16;
         if (operand.bits) value = extend(value, operand.bits, operand.sign_extends);
         value = (value & kept) ^ flipped;
-        if (operand.widens)
+        if (operand.widens && operand.type == TYPE_BF16)
+            value <<= 16;
+        else if (operand.widens)
             value = (Words) __builtin_convertvector((Halves) __builtin_convertvector(value, Shorts),
                                                     Floats);
         WORDS(out + lane) = value;
@@ -49,9 +51,15 @@ ACCELERATED(scale_and_clamp,
     if (type == TYPE_F32)
         for (size_t lane = 0; lane < lanes; lane++)
             values[lane] = float_bits(ADJUST(as_float(values[lane])));
-    if (type == TYPE_F16)
+    // The high half of a lone 16-bit result is zero, and stays so.
+    if (type == TYPE_F16 || type == TYPE_F16X2)
         for (size_t lane = 0; lane < lanes; lane++)
-            values[lane] = to_half(ADJUST(from_half(values[lane])));
+            values[lane] = pair(to_half(ADJUST(from_half(values[lane]))),
+                                to_half(ADJUST(from_half(values[lane] >> 16))));
+    if (type == TYPE_BF16 || type == TYPE_BF16X2)
+        for (size_t lane = 0; lane < lanes; lane++)
+            values[lane] = pair(to_bfloat(ADJUST(from_bfloat(values[lane]))),
+                                to_bfloat(ADJUST(from_bfloat(values[lane] >> 16))));
     for (size_t lane = 0; type == TYPE_F64 && lane < lanes; lane++) {
         uint64_t bits = double_bits(ADJUST(as_double(join(values[lane], values[lanes + lane]))));
         values[lane] = bits;

@@ -45,11 +45,12 @@ static void set_system_registers(Wave *wave) {
     const Processor *processor = wave->program->processor;
     uint32_t wanted = wave->program->descriptor.resources2;
     if (processor->generation >= GFX12) {
+        wave->scalars[REGISTER_TTMP + 6] = 0;
         wave->scalars[REGISTER_TTMP + 7] = worker->group[1] | worker->group[2] << 16;
         wave->scalars[REGISTER_TTMP + 8] = wave->number << 25;
         wave->scalars[REGISTER_TTMP + 9] = worker->group[0];
     }
-    uint32_t *next = wave->scalars + (wanted >> 1 & 31);
+    uint32_t *next = wave->scalars + (wanted >> 1 & (processor->generation == GFX125 ? 63 : 31));
     for (unsigned axis = 0; axis < 3; axis++)
         if (wanted & WANTS_GROUP_X << axis) *next++ = worker->group[axis];
     if (wanted & WANTS_GROUP_INFO)

@@ -81,10 +81,11 @@ ACCELERATED(execute_vector, (Wave * wave, const Instruction *instruction), (wave
     if (has_flag(instruction, WRITES_EXEC)) write_scalars(wave, REGISTER_EXEC, lanes / 32, truths);
 }
 
-// The other half of this dual instruction reads the old value from the temporary register.
+// The other half of this dual instruction reads the old value from the temporary pair.
 void execute_keeping_old_result(Wave *wave, const Instruction *instruction) {
     memcpy(vector_register(wave, wave->program->vector_count),
-           vector_register(wave, instruction->result.index), wave->lanes * sizeof(uint32_t));
+           vector_register(wave, instruction->result.index & ~1u),
+           2 * wave->lanes * sizeof(uint32_t));
     execute_vector(wave, instruction);
 }
 
@@ -116,7 +117,10 @@ INLINE const uint32_t *fetch_half(const Wave *wave, const Operand *source, bool 
 
 ACCELERATED(execute_packed, (Wave * wave, const Instruction *instruction), (wave, instruction)) {
     Type packed = instruction->operation->result;
-    Type type = packed == TYPE_F32X2 ? TYPE_F32 : packed == TYPE_F16X2 ? TYPE_F16 : TYPE_U16;
+    Type type = packed == TYPE_F32X2    ? TYPE_F32
+                : packed == TYPE_F16X2  ? TYPE_F16
+                : packed == TYPE_BF16X2 ? TYPE_BF16
+                                        : TYPE_U16;
     unsigned lanes = wave->lanes;
     Row spares[3], results;
     Sources sources = {.wave = wave, .instruction = instruction};

@@ -11,8 +11,7 @@ enum { PROPERTY_DYNAMIC_STACK = 1 << 11, DYNAMIC_STACK_BYTES = 1024 };
 
 long long offset_in_kernel(const Wave *wave, const Instruction *instruction) {
     const Program *program = wave->program;
-    unsigned stub = program->descriptor.kernarg_preload & 127 ? PRELOAD_STUB_BYTES : 0;
-    return (long long)instruction->position - program->entry + stub;
+    return (long long)instruction->position - program->entry + program->stub_bytes;
 }
 
 void fault(const Wave *wave, const Instruction *instruction, const char *format, ...) {
@@ -76,7 +75,7 @@ static bool prepare_waves(Worker *worker) {
     const Launch *launch = worker->launch;
     const Program *program = launch->program;
     const Instruction *entry = instruction_at(program, program->entry);
-    size_t words = (program->vector_count + 1) * program->lanes, count = worker->wave_count;
+    size_t words = (program->vector_count + 2) * program->lanes, count = worker->wave_count;
     size_t scratch = (size_t)worker->scratch_bytes * program->lanes;
     if (scratch > UINT32_MAX / 2 || !reserve(&worker->scratch, count * scratch) ||
         !reserve(&worker->vectors, count * words * sizeof(uint32_t)) ||
@@ -116,8 +115,7 @@ static void run_watched(Wave *wave) {
     if (wave->is_checked) begin_lds_turn(wave);
     while (wave->state == RUNNING) {
         const Instruction *instruction = wave->next++;
-        if (wave->is_checked &&
-            awaits_any(&wave->waits, &program->needs[instruction - program->instructions]))
+        if (wave->is_checked && awaits_any(&wave->waits, program, instruction))
             check_early_use(wave, instruction);
         if (wave->is_counted) count_instruction(wave, instruction);
         instruction->execute(wave, instruction);

@@ -15,14 +15,14 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 ZIG = str(files("ziglang") / "zig")
-GENERATIONS = ("GFX9", "GFX10", "GFX11", "GFX12")
+GENERATIONS = ("GFX9", "GFX10", "GFX11", "GFX12", "GFX125")
 
 # Renamings for which the assembler has no alias.
 RESPELLINGS = (
     (r"^v_(add|sub|subrev)_([iu](16|32))$", r"v_\1_nc_\2"),
     (r"^v_(add|sub)[cb](rev)?_co_u32$", r"v_\1\2_co_ci_u32"),
     (r"^v_dot2c_", "v_dot2acc_"),
-    (r"^v_(min|max)_f32$", r"v_\1_num_f32"),
+    (r"^v_(pk_)?(min3?|max3?)_(b?f\d+)$", r"v_\1\2_num_\3"),
     (r"^v_mul_legacy_", "v_mul_dx9_zero_"),
     (r"_atomic_(min|max)_f32$", r"_atomic_f\1"),
     (r"_atomic_(min|max)_f64$", r"_atomic_f\1_x2"),
@@ -45,19 +45,24 @@ ENCODINGS = (
     ("VOP2", ALL, "0", 30, 25),
     ("SMEM", "GFX9", "110000", 25, 18),
     ("SMEM", "GFX10 GFX11", "111101", 25, 18),
-    ("SMEM", "GFX12", "111101", 18, 13),
+    ("SMEM", "GFX12 GFX125", "111101", 18, 13),
     ("VOP3P", "GFX9", "110100111", 22, 16),
-    ("VOP3P", "GFX10 GFX11 GFX12", "11001100", 22, 16),
+    ("VOP3P", "GFX10 GFX11 GFX12 GFX125", "11001100", 23, 16),
     ("VOP3", ALL, "11010", 25, 16),
-    ("VOPD", "GFX11 GFX12", "110010", 21, 17),
     ("DS", "GFX9", "110110", 24, 17),
-    ("DS", "GFX10 GFX11 GFX12", "110110", 25, 18),
+    ("DS", "GFX10 GFX11 GFX12 GFX125", "110110", 25, 18),
     ("FLAT", "GFX9 GFX10 GFX11", "110111", 24, 18),
-    ("FLAT", "GFX12", "111011", 21, 14),
+    ("FLAT", "GFX12 GFX125", "111011", 21, 14),
     ("BUFFER", "GFX9", "111000", 24, 18),
     ("BUFFER", "GFX10 GFX11", "111000", 25, 18),
-    ("BUFFER", "GFX12", "110001", 21, 14),
+    ("BUFFER", "GFX12 GFX125", "110001", 21, 14),
 )
+
+
+# The two lengths of dual instructions: their first bits, and where the halves' opcodes lie.
+DUALS = {"110010": ((25, 22), (21, 17)), "11001111": ((23, 18), (17, 12))}
+DUAL_MOVE = "v_dual_mov_b32"
+DUAL_MOVE_OPCODE = 8
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,7 @@ def registers(file: str, first: int, count: int) -> str:
 def operand(kind: str, file: str, position: int, generation: str) -> str:
     if kind == "MASK":
         return "vcc" if generation == "GFX9" else "vcc_lo"
-    if kind in ("SIMM", "UIMM", "K16", "K32"):
+    if kind in ("SIMM", "UIMM", "K16", "K32", "K64"):
         return "0x1234" if kind.startswith("K") else "1"
     return registers(file, position * (16 if file == "s" else 32), width(kind))
 
@@ -161,9 +166,10 @@ def attempts(name: str, operation: Operation, generation: str) -> Iterator[str]:
                 yield f"{name} -1"
             if name == "s_waitcnt_vscnt":
                 yield f"{name} null, 0"
-            if operation.form == "VECTOR" and generation in ("GFX11", "GFX12") and not suffix:
-                second = ", ".join(o for o in operands if o != "vcc_lo")
-                yield f"v_dual_mov_b32 v1, v1 :: v_dual_{name[2:]} {second}"
+            if operation.form == "VECTOR" and generation not in ("GFX9", "GFX10") and not suffix:
+                half = f"v_dual_{name[2:]} {', '.join(o for o in operands if o != 'vcc_lo')}"
+                yield f"{DUAL_MOVE} v3, v3 :: {half}"
+                yield f"{half} :: {DUAL_MOVE} v3, v3"
 
 
 def assemble(processor: str, lines: list[str], flags: Iterable[str]) -> dict[int, tuple[str, int]]:
@@ -173,7 +179,9 @@ def assemble(processor: str, lines: list[str], flags: Iterable[str]) -> dict[int
     done = subprocess.run(command, input="\n".join(lines) + "\n", capture_output=True, text=True)
     refused = {int(line) - 1 for line in re.findall(r"<stdin>:(\d+):\d+: error", done.stderr)}
     accepted = [index for index in range(len(lines)) if index not in refused]
-    printed = re.findall(r"^\s*(?:.*:: )?(\w+).*; encoding: \[(.*)\]", done.stdout, re.MULTILINE)
+    printed = re.findall(
+        rf"^\s*(?:{DUAL_MOVE}.*:: )?(\w+).*; encoding: \[(.*)\]", done.stdout, re.MULTILINE
+    )
     return {
         index: (
             re.sub(r"_e(32|64)$", "", mnemonic),
@@ -184,10 +192,15 @@ def assemble(processor: str, lines: list[str], flags: Iterable[str]) -> dict[int
 
 
 def opcode_of(word: int, generation: str, operation: Operation) -> tuple[str, int]:
+    def field(top: int, bottom: int) -> int:
+        return word >> bottom & (1 << top - bottom + 1) - 1
+
+    for prefix, (first, second) in DUALS.items():
+        if f"{word:032b}".startswith(prefix):
+            return "VOPD", field(*(second if field(*first) == DUAL_MOVE_OPCODE else first))
     for encoding, generations, prefix, top, bottom in ENCODINGS:
-        if generation in generations and f"{word:032b}".startswith(prefix):
-            number = word >> bottom & (1 << top - bottom + 1) - 1
-            return operation.form if encoding == "FLAT" else encoding, number
+        if generation in generations.split() and f"{word:032b}".startswith(prefix):
+            return operation.form if encoding == "FLAT" else encoding, field(top, bottom)
     raise ValueError(f"{operation.name} has an unknown encoding on {generation}: {word:#010x}")
 
 
@@ -216,7 +229,7 @@ def learn(
 
 def generate() -> str:
     operations = read_operations()
-    rows: dict[tuple[str, str, str], list[int]] = defaultdict(lambda: [0, -1, -1, -1, -1])
+    rows: dict[tuple[str, str, str], list[int]] = defaultdict(lambda: [0, *[-1] * len(GENERATIONS)])
     for position, (processor, generation) in enumerate(read_processors().items()):
         found = learn(processor, generation, operations)
         if generation not in ("GFX9", "GFX10"):

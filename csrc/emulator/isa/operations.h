@@ -25,11 +25,13 @@ typedef enum {
     TYPE_BF16X2,
     TYPE_F32X2,
     TYPE_MIX,  // f16 or f32, as op_sel_hi says.
+    TYPE_BMIX, // bf16 or f32.
     TYPE_MASK, // One bit per lane, in scalar registers.
     TYPE_SIMM, // The 16 bits inside a scalar instruction, signed...
     TYPE_UIMM, // ...or not.
     TYPE_K16,  // A literal that always follows the instruction.
     TYPE_K32,
+    TYPE_K64,
     TYPE_R1, // So many consecutive registers.
     TYPE_R2,
     TYPE_R3,
@@ -170,7 +172,7 @@ INLINE bool is_16_bit(Type type) {
 
 INLINE bool is_float(Type type) {
     return type == TYPE_F16 || type == TYPE_BF16 || type == TYPE_F32 || type == TYPE_F64 ||
-           (type >= TYPE_F16X2 && type <= TYPE_MIX);
+           (type >= TYPE_F16X2 && type <= TYPE_BMIX);
 }
 
 INLINE bool is_pair_of_halves(Type type) {

@@ -4,7 +4,7 @@
 #include "../support/platform.h"
 
 // Processors of one generation share their instruction encodings. GFX9 is CDNA 2 and later.
-typedef enum { GFX9, GFX10, GFX11, GFX12, GENERATION_COUNT } Generation;
+typedef enum { GFX9, GFX10, GFX11, GFX12, GFX125, GENERATION_COUNT } Generation;
 
 enum {
     ARCHITECTED_SCRATCH = 1 << 0, // Hardware finds a wave's scratch; no register says where.

@@ -32,6 +32,7 @@ VALUE_TYPE(F16, uint16_t, float, from_half(bits), to_half(value))
 VALUE_TYPE(BF16, uint16_t, float, from_bfloat(bits), to_bfloat(value))
 VALUE_TYPE(F32, uint32_t, float, as_float(bits), float_bits(value))
 VALUE_TYPE(MIX, uint32_t, float, as_float(bits), float_bits(value))
+VALUE_TYPE(BMIX, uint32_t, float, as_float(bits), float_bits(value))
 VALUE_TYPE(K32, uint32_t, float, as_float(bits), float_bits(value))
 VALUE_TYPE(F64, uint64_t, double, as_double(bits), double_bits(value))
 #undef INTEGER_TYPE
