@@ -3,6 +3,7 @@
 import argparse
 import platform
 import re
+import runpy
 import subprocess
 import sys
 import sysconfig
@@ -18,6 +19,7 @@ NATIVE = HERE / "gfxpack_runtime" / "_native"
 # The runtime's own sdist carries the C sources inside; a checkout has them one level up.
 CSRC = HERE / "csrc" if (HERE / "csrc").is_dir() else HERE.parent / "csrc"
 
+SHIPPED_SUFFIXES = (".so", ".dll", ".lib", ".py", ".h", ".hpp", ".cmake", ".pc")
 COMMON_FLAGS = ("-std=c11", "-O2", "-s", "-shared", "-fvisibility=hidden", "-Wall", "-Wextra")
 
 
@@ -77,6 +79,8 @@ def compile_library(library: Library, target: Platform, folder: Path) -> None:
     command += map(str, sorted((CSRC / library.folder).rglob("*.c")))
     if not target.is_windows:
         command += ["-fPIC", f"-Wl,-soname,{file_name}", *library.linux_flags]
+    else:
+        command += [f"-Wl,--out-implib,{folder / library.name}.lib"]
     subprocess.run([*command, "-o", str(folder / file_name)], check=True)
 
 
@@ -88,13 +92,21 @@ def declarations(header: Path) -> str:
 
 def write_bindings(folder: Path) -> None:
     """Parses the headers now, since doing it at import would cost 50 ms."""
-    public_header = CSRC / "include" / "gfxpack.h"
+    headers = (CSRC / "include" / "gfxpack.h", CSRC / "runtime" / "tools.h")
     builder = cffi.FFI()
-    builder.cdef(declarations(public_header) + declarations(CSRC / "runtime" / "tools.h"))
+    builder.cdef("".join(map(declarations, headers)))
     builder.set_source("bindings", None)
     builder.compile(tmpdir=str(folder))
     (folder / "__init__.py").touch()
-    (folder / public_header.name).write_bytes(public_header.read_bytes())
+
+
+def write_development_files(folder: Path) -> None:
+    """Headers, and files for CMake and pkg-config, which find everything beside themselves."""
+    version = runpy.run_path(str(HERE / "gfxpack_runtime" / "_version.py"))["__version__"]
+    for source in (*(CSRC / "include").iterdir(), *(CSRC / "packaging").iterdir()):
+        (folder / source.name).write_bytes(
+            source.read_bytes().replace(b"@VERSION@", version.encode())
+        )
 
 
 def build(parts: Iterable[str], destination: Path, target: Platform) -> None:
@@ -105,8 +117,9 @@ def build(parts: Iterable[str], destination: Path, target: Platform) -> None:
             compile_library(LIBRARIES[part], target, Path(staging))
             if part == "core":
                 write_bindings(Path(staging))
+                write_development_files(Path(staging))
             for built in Path(staging).iterdir():
-                if built.suffix in (".so", ".dll", ".py", ".h"):
+                if built.suffix in SHIPPED_SUFFIXES:
                     built.replace(destination / built.name)
 
 

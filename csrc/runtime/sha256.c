@@ -101,7 +101,7 @@ static block_function fastest_block_function(void) {
 }
 #endif
 
-bool sha256_matches(const void *data, size_t bytes, const uint8_t expected[SHA256_BYTES]) {
+void sha256_digest(const void *data, size_t bytes, uint8_t digest[SHA256_BYTES]) {
     uint32_t state[8] = {0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a,
                          0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19};
     block_function absorb = fastest_block_function();
@@ -117,7 +117,12 @@ bool sha256_matches(const void *data, size_t bytes, const uint8_t expected[SHA25
         tail[tail_blocks * BLOCK_BYTES - 1 - i] = (uint8_t)((uint64_t)bytes * 8 >> 8 * i);
     absorb(state, tail, tail_blocks);
 
-    for (int i = 0; i < 8; i++)
-        if (state[i] != big_endian_word(expected + 4 * i)) return false;
-    return true;
+    for (int i = 0; i < SHA256_BYTES; i++)
+        digest[i] = (uint8_t)(state[i / 4] >> (24 - i % 4 * 8));
+}
+
+bool sha256_matches(const void *data, size_t bytes, const uint8_t expected[SHA256_BYTES]) {
+    uint8_t digest[SHA256_BYTES];
+    sha256_digest(data, bytes, digest);
+    return memcmp(digest, expected, SHA256_BYTES) == 0;
 }

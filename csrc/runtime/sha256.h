@@ -8,6 +8,7 @@
 
 enum { SHA256_BYTES = 32 };
 
+void sha256_digest(const void *data, size_t bytes, uint8_t digest[SHA256_BYTES]);
 bool sha256_matches(const void *data, size_t bytes, const uint8_t expected[SHA256_BYTES]);
 
 #endif

@@ -11,8 +11,8 @@ from gfxpack_runtime._manifest import Record, read_manifest
 from gfxpack_runtime._model import Model
 from gfxpack_runtime._observe import Finished, observe
 
-SWEEP_BYTES = 512 << 20
-"""Twice the largest cache of any supported GPU."""
+SWEEP_BYTES = 256 << 20
+"""The largest cache of any supported GPU."""
 
 
 class StepTime(NamedTuple):

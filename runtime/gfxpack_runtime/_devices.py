@@ -1,8 +1,9 @@
 """Listing the devices that this machine has."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from gfxpack_runtime._errors import NoDeviceError
+from gfxpack_runtime._errors import NoDeviceError, UsageError
 from gfxpack_runtime._library import StrPath, call, core, from_c, to_c
 from gfxpack_runtime._model import default_library
 
@@ -38,3 +39,19 @@ def list_gpus() -> list[Device]:
         except NoDeviceError:
             continue
     return gpus
+
+
+def choose_device(request: str, targets: Sequence[str], library: StrPath | None = None) -> Device:
+    """The device that `load` would take for a bundle of these targets, without loading one."""
+    driver, _, detail = request.partition(":")
+    if request != "auto" and driver not in ("hip", "cuda", "emu"):
+        raise UsageError(f"unknown device '{request}'; use auto, hip[:N], cuda[:N] or emu[:NAME].")
+    found = list_gpus() if request == "auto" else list_devices(driver, library)
+    named = [each for each in found if not detail or each.device == request.lower()]
+    if fitting := [each for each in named if each.target in targets]:
+        return min(fitting, key=lambda each: targets.index(each.target) if driver == "emu" else 0)
+    present = ", ".join(f"{each.device} ({each.target})" for each in named) or "no such GPU"
+    raise NoDeviceError(
+        f"the bundle is for {', '.join(targets)}, and this machine has {present}; "
+        "--device emu checks it in the emulator."
+    )

@@ -8,7 +8,7 @@ from gfxpack_runtime._library import core, from_c
 
 
 class TensorInfo(NamedTuple):
-    """An input, output or state. A size is a number, a dimension's name, or None if it is derived."""
+    """An input, output or state. A size is a number, a dimension's name, or None if derived."""
 
     name: str
     dtype: str

@@ -11,3 +11,7 @@ class UsageError(Error):
 
 class NoDeviceError(Error):
     """There is no driver, no such device, or none that the bundle has a program for."""
+
+
+class OutOfMemoryError(Error):
+    """The host or the device has too little memory."""

@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Self
 
-from gfxpack_runtime._errors import Error, NoDeviceError, UsageError
+from gfxpack_runtime._errors import Error, NoDeviceError, OutOfMemoryError, UsageError
 
 StrPath = str | os.PathLike[str]
 
@@ -47,6 +47,7 @@ def failure(status: int, error: Any) -> Error:
         lib.GFXPACK_BAD_ARGUMENT: UsageError,
         lib.GFXPACK_NO_DEVICE: NoDeviceError,
         lib.GFXPACK_NO_PROGRAM: NoDeviceError,
+        lib.GFXPACK_OUT_OF_MEMORY: OutOfMemoryError,
     }
     return kinds.get(status, Error)(from_c(error.message))
 

@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import functools
+import runpy
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ CORE = ROOT / "csrc" / "runtime"
 INCLUDE = ROOT / "csrc" / "include"
 TEST_SOURCES = ROOT / "tests" / "runtime" / "native"
 NATIVE = Path(gfxpack_runtime.emulator_path()).parent
+BUILDER = runpy.run_path(str(ROOT / "runtime" / "build_native.py"))
 
 
 def zig(*arguments):
@@ -25,13 +27,19 @@ def zig(*arguments):
     assert result.returncode == 0, result.stderr
 
 
+def compile_c(*arguments, platform=None):
+    """The core's own target and optimisation level share its cached start-up code."""
+    target = (platform or BUILDER["host_platform"]()).zig_target
+    zig("cc", "-target", target, "-mcpu=baseline", "-std=c11", "-O2", "-s", *arguments)
+
+
 @functools.cache
 def mock_library():
     folder = tempfile.mkdtemp(prefix="gfxpack-mock-")
     atexit.register(shutil.rmtree, folder)
     library = Path(folder, "libmock_driver.so")
     source = TEST_SOURCES / "mock_driver.c"
-    zig("cc", "-std=c11", "-O2", "-shared", "-fPIC", f"-I{CORE}", source, "-o", library)
+    compile_c("-shared", "-fPIC", f"-I{CORE}", source, "-o", library)
     return library
 
 
@@ -42,7 +50,7 @@ class MockDriver(ctypes.Structure):
         *("calls", "alive", "launches", "replays", "allocations", "modules_loaded", "last_grid"),
         *("transfers", "waits", "last_stream", "last_written", "filled_words"),
         *("failing_call", "failure", "device_count", "refuses_capture", "is_integrated"),
-        "skips_kernels",
+        *("skips_kernels", "max_bytes"),
     )
     _fields_ = (
         *((name, ctypes.c_long) for name in _NUMBERS),

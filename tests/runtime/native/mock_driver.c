@@ -1,10 +1,13 @@
 /* A HIP and CUDA library that runs kernels.h on the host, counts what is alive, and fails on
  * request. It is synchronous, but for captures, which it records and replays. Its clock gains a
  * millisecond for each block or copy. */
+#define _POSIX_C_SOURCE 200809L
+
+#include "mock_driver.h"
+
 #include "driver_calls.h"
 #include "kernels.h"
 
-#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -15,13 +18,7 @@ enum { INVALID_VALUE = 1, MAX_NODES = 256, DEFAULT_SHARED_BYTES = 48 << 10 };
  */
 enum { FAULTING_HEIGHT = 13, FATAL_HEIGHT = 14 };
 
-/* Tests read and set these. */
-struct {
-    atomic_long calls, alive, launches, replays, allocations, modules_loaded, last_grid;
-    atomic_long transfers, waits, last_stream, last_written, filled_words;
-    long failing_call, failure, device_count, refuses_capture, is_integrated, skips_kernels;
-    char processors[4][64];
-} mock = {.device_count = 1, .processors = {"gfx1151"}};
+mock_controls mock = {.device_count = 1, .processors = {"gfx1151"}};
 
 typedef struct {
     void (*body)(int *, int *, int *, int *);
@@ -60,8 +57,7 @@ static int injected_failure(void) {
 
 static int create(void **handle, size_t bytes) {
     MAY_FAIL();
-    *handle = aligned_alloc(256, (bytes + 255) / 256 * 256);
-    if (!*handle) return DRIVER_OUT_OF_MEMORY;
+    if (posix_memalign(handle, 256, bytes)) return DRIVER_OUT_OF_MEMORY;
     mock.alive++;
     mock.allocations++;
     return 0;
@@ -104,7 +100,7 @@ static int mock_count_devices(int *count) {
 }
 
 static int mock_allocate(void **memory, size_t bytes) {
-    if (bytes > 1 << 30) return DRIVER_OUT_OF_MEMORY;
+    if (bytes > (mock.max_bytes ? (size_t)mock.max_bytes : 1 << 30)) return DRIVER_OUT_OF_MEMORY;
     return bytes && !capture ? create(memory, bytes) : INVALID_VALUE;
 }
 

@@ -1,5 +1,5 @@
 /* Runs a bundle from C on inputs of zeros, at its largest sizes, and prints how each output starts.
- * docs/runtime.md has the command that compiles it. */
+ * docs/c-api.md has the command that compiles it. */
 #include <gfxpack.h>
 
 #include <inttypes.h>

@@ -1,0 +1,60 @@
+"""The subcommands that time a bundle, and a tuning bundle's candidates."""
+
+import argparse
+import sys
+from typing import Any
+
+from gfxpack_runtime import _perf, _tuner
+from gfxpack_runtime._cli.common import FAILED, add_command, add_device_option, add_input_options
+from gfxpack_runtime._files import load_npz
+
+PLAIN_PROGRESS_LINES = 10
+
+
+def add_perf(commands: Any) -> None:
+    purpose = "measure a bundle's latency and each of its kernels"
+    parser = add_command(commands, perf, purpose, "model.gfxpack --against old.gfxpack")
+    parser.add_argument("bundle")
+    add_device_option(parser)
+    add_input_options(parser)
+    parser.add_argument(
+        "--kernel", metavar="NAME", help="time one kernel or node, with cold caches"
+    )
+    parser.add_argument("--against", metavar="OTHER", help="time two bundles in turn")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+
+
+def perf(arguments: argparse.Namespace) -> int:
+    inputs = load_npz(arguments.inputs) if arguments.inputs else None
+    options = {name: getattr(arguments, name) for name in ("entry", "kernel", "against")}
+    report = _perf.measure(arguments.bundle, arguments.device, inputs, **options)
+    print(report.as_json() if arguments.json else report.as_text())
+    return 0
+
+
+def add_tune(commands: Any) -> None:
+    purpose = "time the candidates that `gfxpack build --tuning-bundle` packed"
+    parser = add_command(commands, tune, purpose, "candidates.gfxpack -o record.sqlite")
+    parser.add_argument("bundle")
+    add_device_option(parser)
+    parser.add_argument(
+        "-o", "--output", required=True, metavar="RECORD", help="created, or else added to"
+    )
+    parser.add_argument(
+        "-j", "--jobs", type=int, metavar="N", help="processes that load candidates"
+    )
+
+
+def tune(arguments: argparse.Namespace) -> int:
+    outcome = _tuner.tune(
+        arguments.bundle, arguments.output, arguments.device, _show_progress, jobs=arguments.jobs
+    )
+    print(outcome.as_text())
+    return FAILED if outcome.failures else 0
+
+
+def _show_progress(done: int, total: int) -> None:
+    is_terminal = sys.stderr.isatty()
+    if is_terminal or done == total or done % -(-total // PLAIN_PROGRESS_LINES) == 0:
+        end = "\r" if is_terminal and done < total else "\n"
+        print(f"{done} of {total} candidates", end=end, file=sys.stderr, flush=True)

@@ -1,0 +1,101 @@
+"""What this machine has for running bundles, and what to do about what it lacks."""
+
+import os
+import platform
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from gfxpack_runtime._devices import Device, list_devices
+from gfxpack_runtime._errors import Error
+from gfxpack_runtime._library import StrPath
+from gfxpack_runtime._version import __version__
+
+VISIBILITY = ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
+
+
+class Diagnosis(NamedTuple):
+    gpus: list[Device]
+    lines: list[str]
+
+
+def diagnose(
+    driver_library: StrPath | None = None,
+    *,
+    dev: Path = Path("/dev"),
+    environment: Mapping[str, str] = os.environ,
+) -> Diagnosis:
+    lines = [f"gfxpack-runtime {__version__} on {platform.system()} {platform.machine()}"]
+    amd, complaint = _survey("hip", driver_library)
+    nvidia, _ = _survey("cuda", None)
+    emulated, emulator_complaint = _survey("emu", None)
+
+    has_hip = "no HIP library" not in complaint
+    lines.append(f"HIP library: {_loaded_hip(driver_library) if has_hip else 'none'}")
+    lines += [f"GPU {gpu.device}: {gpu.target}, {gpu.name}" for gpu in amd + nvidia]
+    lines += [] if amd else [f"No AMD GPU: {complaint}."]
+    lines.append(f"Emulator: {', '.join(x.target for x in emulated) or emulator_complaint}")
+
+    advice = [] if amd else _advice(has_hip, dev)
+    for name in (name for name in VISIBILITY if name in environment):
+        advice.append(f"{name} is {environment[name]!r}, which may hide GPUs; try without it.")
+    if OVERRIDE in environment:
+        advice.append(
+            f"{OVERRIDE} is {environment[OVERRIDE]!r}, so the GPU may report a processor that it "
+            "is not. If ROCm knows the GPU, unset it and build for the real one."
+        )
+    elif has_hip and not amd:
+        advice.append(
+            f"If ROCm is older than the GPU, upgrade it; or set {OVERRIDE} (11.0.0 for gfx1100, "
+            "say) and build for that processor."
+        )
+    if not amd + nvidia:
+        advice.append("Meanwhile, --device emu runs bundles in the emulator.")
+    return Diagnosis(amd + nvidia, lines + ([""] if advice else []) + [f"- {x}" for x in advice])
+
+
+def _survey(driver: str, library: StrPath | None) -> tuple[list[Device], str]:
+    try:
+        return list_devices(driver, library), ""
+    except Error as error:
+        return [], str(error).rstrip(".")
+
+
+def _loaded_hip(driver_library: StrPath | None) -> str:
+    if driver_library:
+        return os.fspath(driver_library)
+    maps = Path("/proc/self/maps")
+    rows = maps.read_text(errors="replace").splitlines() if maps.exists() else []
+    return next((row[row.index("/") :] for row in rows if "/libamdhip64" in row), "found")
+
+
+def _advice(has_hip: bool, dev: Path) -> list[str]:
+    if sys.platform == "win32":
+        return ["Install or update AMD's graphics driver, which has HIP's library."]
+    advice = []
+    if not has_hip:
+        advice.append(
+            "Install the HIP runtime of ROCm 6 or later, or add the folder of libamdhip64.so to "
+            "LD_LIBRARY_PATH."
+        )
+    if not (dev / "kfd").exists():
+        advice.append(
+            f"There is no {dev / 'kfd'}: load the amdgpu kernel driver, or start the container "
+            "with --device /dev/kfd --device /dev/dri."
+        )
+    for node in (dev / "kfd", *sorted(dev.glob("dri/renderD*"))):
+        if node.exists() and not os.access(node, os.R_OK | os.W_OK):
+            advice.append(
+                f"This user may not open {node}: join its group "
+                f"(sudo usermod -aG {_group_of(node)} $USER), and log in again."
+            )
+    return advice
+
+
+def _group_of(node: Path) -> str:
+    try:
+        return node.group()
+    except KeyError:
+        return str(node.stat().st_gid)

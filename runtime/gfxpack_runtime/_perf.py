@@ -1,0 +1,197 @@
+"""How fast a bundle is on a device: its latency, and where the time goes."""
+
+import json
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack
+from difflib import get_close_matches
+from statistics import median
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gfxpack_runtime._benchmark import SWEEP_BYTES, StepTime, time_last_run, time_steps
+from gfxpack_runtime._container import BundleFile
+from gfxpack_runtime._context import Context
+from gfxpack_runtime._errors import Error
+from gfxpack_runtime._library import StrPath
+from gfxpack_runtime._manifest import Record, all_steps
+from gfxpack_runtime._model import Model, load
+from gfxpack_runtime._samples import default_inputs
+
+PERCENTILES = (50, 90, 99)
+SECONDS = 1.0
+"""How long each of the figures is measured for."""
+MAX_RUNS, ROUNDS = 1000, 15
+EMULATED = "These are the emulator's times on this CPU. They say nothing of a GPU's speed."
+
+
+class Report(NamedTuple):
+    figures: Record
+
+    def as_json(self) -> str:
+        return json.dumps(self.figures, indent=2)
+
+    def as_text(self) -> str:
+        figures = self.figures
+        lines = [
+            f"{figures['device']} ({figures['target']}), loaded in {figures['load_ms']:.0f} ms",
+            *([EMULATED] if figures["emulated"] else []),
+        ]
+        for key, title in (("device_ms", "on the device"), ("call_ms", "with the host's copies")):
+            if key in figures:
+                spelt = ", ".join(f"{name} {value:.4g}" for name, value in figures[key].items())
+                lines.append(f"milliseconds {title}: {spelt}")
+        if against := figures.get("against"):
+            lines.append(
+                f"{against['ms']:.4g} ms against {against['other_ms']:.4g} ms for "
+                f"'{against['other']}': a median ratio of {against['ratio']:.3f}"
+            )
+        if "kernels" in figures:
+            lines += ["", f"Each kernel alone, with {figures['caches']} caches:"]
+            lines += _table(figures["kernels"])
+        return "\n".join(lines)
+
+
+def measure(
+    path: StrPath,
+    device: str = "auto",
+    inputs: Mapping[str, Any] | None = None,
+    entry: str | None = None,
+    kernel: str | None = None,
+    against: StrPath | None = None,
+    *,
+    driver_library: StrPath | None = None,
+) -> Report:
+    """Latency and every kernel; or one `kernel` with cold caches; or a ratio `against` another."""
+    file = BundleFile(path)
+    inputs = default_inputs(file, entry) if inputs is None else inputs
+    start = time.perf_counter()
+    with load(path, device, driver_library=driver_library) as model:
+        figures: Record = {
+            "device": model.device,
+            "target": model.target,
+            "emulated": model.device.startswith("emu"),
+            "load_ms": 1e3 * (time.perf_counter() - start),
+        }
+        if against is not None:
+            with load(against, model.device, driver_library=driver_library) as other:
+                figures["against"] = _compare(model, other, inputs, entry)
+        elif kernel is None:
+            figures |= _latency(model, inputs, entry)
+        if against is None or kernel is not None:
+            _require_kernel(file, model.target, kernel)
+            figures["caches"] = "warm" if kernel is None else "cold"
+            figures["kernels"] = _kernels(model, inputs, entry, kernel)
+    return Report(figures)
+
+
+def _timed_call(context: Context, inputs: Mapping[str, Any], entry: str | None) -> float:
+    context.reset()
+    start = time.perf_counter()
+    context.run(inputs, entry=entry)
+    return time.perf_counter() - start
+
+
+def _warm_up(context: Context, inputs: Mapping[str, Any], entry: str | None) -> int:
+    """Returns how many runs fit in the time allowed."""
+    _timed_call(context, inputs, entry)
+    return max(1, min(MAX_RUNS, int(SECONDS / _timed_call(context, inputs, entry))))
+
+
+def _latency(model: Model, inputs: Mapping[str, Any], entry: str | None) -> Record:
+    with model.context() as context:
+        runs = _warm_up(context, inputs, entry)
+        calls = [1e3 * _timed_call(context, inputs, entry) for _ in range(runs)]
+        on_device = time_last_run(context, 1, runs)
+    return {"runs": runs, "device_ms": _percentiles(on_device), "call_ms": _percentiles(calls)}
+
+
+def _percentiles(values: list[float]) -> Record:
+    return {f"p{rank}": float(np.percentile(values, rank)) for rank in PERCENTILES}
+
+
+def _compare(model: Model, other: Model, inputs: Mapping[str, Any], entry: str | None) -> Record:
+    """The two take turns, so that a change of the device's clock falls on both."""
+    with ExitStack() as stack:
+        contexts = [stack.enter_context(each.context()) for each in (model, other)]
+        runs = min(_warm_up(context, inputs, entry) for context in contexts)
+        rounds = [
+            [time_last_run(context, max(1, runs // ROUNDS), 1)[0] for context in contexts]
+            for _ in range(min(ROUNDS, runs))
+        ]
+    return {
+        "other": str(other._path),
+        "ms": median(ours for ours, _ in rounds),
+        "other_ms": median(theirs for _, theirs in rounds),
+        "ratio": median(ours / theirs if theirs else 1.0 for ours, theirs in rounds),
+    }
+
+
+def _require_kernel(file: BundleFile, target: str, name: str | None) -> None:
+    programs = [x for entry in file.manifest["entries"] for x in entry["programs"]]
+    names = set()
+    for program in (each for each in programs if each["target"] == target):
+        names |= {kernel["symbol"] for kernel in program["kernels"]}
+        names |= {node for step in all_steps(program["steps"]) for node in step.get("nodes", ())}
+    if name is not None and name not in names:
+        advice = "".join(f" (is it {x!r}?)" for x in get_close_matches(name, names, n=1))
+        raise Error(f"there is no kernel or node named {name!r}{advice}; `inspect` lists them.")
+
+
+def _kernels(
+    model: Model, inputs: Mapping[str, Any], entry: str | None, name: str | None
+) -> list[Record]:
+    repeats, samples = (1, 1) if model.device.startswith("emu") else (20, 5)
+    steps = time_steps(
+        model,
+        inputs,
+        repeats=repeats,
+        samples=samples,
+        entry=entry,
+        only=lambda step: name in (None, step.name, *step.step["nodes"]),
+        sweep=None if name is None else model._allocate(SWEEP_BYTES),
+    )
+    groups: dict[str, list[StepTime]] = {}
+    for step in steps:
+        groups.setdefault(step.name, []).append(step)
+    total = sum(step.milliseconds for step in steps)
+    return sorted((_row(group, total) for group in groups.values()), key=lambda row: -row["ms"])
+
+
+def _row(launches: list[StepTime], total: float) -> Record:
+    """`roofline` is the time that the GPU's peaks allow, as a part of the time taken."""
+    milliseconds, info = sum(step.milliseconds for step in launches), launches[0].info
+    per_second = 1e3 / milliseconds if milliseconds else 0.0
+    flops = per_second * sum(step.flops for step in launches)
+    traffic = per_second * sum(step.bytes_moved for step in launches)
+    limits = {
+        "compute": (flops, info.get("peak_flops")),
+        "memory": (traffic, info.get("peak_bytes")),
+    }
+    reached = {name: rate / peak for name, (rate, peak) in limits.items() if peak}
+    return {
+        "name": launches[0].name,
+        "nodes": list(dict.fromkeys(node for step in launches for node in step.nodes)),
+        "launches": len(launches),
+        "ms": milliseconds,
+        "share": milliseconds / total if total else 0.0,
+        "flops_per_second": flops,
+        "bytes_per_second": traffic,
+        "roofline": max(reached.values(), default=None),
+        "bound": max(reached, key=reached.__getitem__, default=None),
+    }
+
+
+def _table(rows: list[Record]) -> list[str]:
+    width = max((len(row["name"]) for row in rows), default=6)
+    lines = [f"{'kernel':<{width}} launches   us each  share   GFLOP/s     GB/s  roofline"]
+    for row in rows:
+        microseconds = 1e3 * row["ms"] / row["launches"]
+        roofline = f"{row['roofline']:>4.0%} of {row['bound']}" if row["bound"] else ""
+        lines.append(
+            f"{row['name']:<{width}} {row['launches']:>8} {microseconds:>9.1f} "
+            f"{row['share']:>6.1%} {row['flops_per_second'] / 1e9:>9.1f} "
+            f"{row['bytes_per_second'] / 1e9:>8.1f}  {roofline}".rstrip()
+        )
+    return lines

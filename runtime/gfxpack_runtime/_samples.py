@@ -1,0 +1,49 @@
+"""Inputs for a bundle when the user gives none: an embedded sample's, or made-up ones."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from gfxpack_runtime._arrays import Array, numpy_dtype
+from gfxpack_runtime._container import BundleFile
+from gfxpack_runtime._errors import Error
+from gfxpack_runtime._manifest import Record, evaluate_size
+from gfxpack_runtime._values import made_up
+
+
+def sample_arrays(file: BundleFile, arrays: Mapping[str, Record]) -> dict[str, Array]:
+    try:
+        return {
+            name: np.frombuffer(file.buffer(x["buffer"]), numpy_dtype(x["dtype"])).reshape(
+                x["shape"]
+            )
+            for name, x in arrays.items()
+        }
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise Error(f"'{file.path}' is damaged: a sample is malformed ({error}).") from None
+
+
+def default_inputs(file: BundleFile, entry_name: str | None) -> dict[str, Array]:
+    """Made-up inputs have the largest sizes, with the state empty, and integers of 0 and 1."""
+    entries = file.manifest["entries"]
+    entry = next((each for each in entries if each["name"] == entry_name), entries[0])
+    for sample in file.manifest["samples"]:
+        if sample["entry"] == entry["name"] and not sample["continues"]:
+            return sample_arrays(file, sample["inputs"])
+
+    in_inputs = [size for tensor in entry["inputs"] for size in tensor["shape"]]
+    in_states = [size for use in entry["states"] for size in use["shape"]]
+    sizes = [
+        dimension["low" if axis in in_states and axis not in in_inputs else "high"]
+        for index, dimension in enumerate(entry["dimensions"])
+        for axis in [["dim", index]]
+    ]
+    return {
+        tensor["name"]: made_up(
+            [evaluate_size(size, sizes) for size in tensor["shape"]],
+            tensor["dtype"],
+            seed=seed,
+            below=2,
+        )
+        for seed, tensor in enumerate(entry["inputs"])
+    }

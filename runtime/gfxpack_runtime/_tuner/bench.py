@@ -1,0 +1,108 @@
+"""What a worker process does with a candidate: load it, run and time it, and judge its result."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from gfxpack_runtime._arrays import Allocation, Array, DeviceArray, numpy_dtype
+from gfxpack_runtime._benchmark import SWEEP_BYTES, time_last_run
+from gfxpack_runtime._library import StrPath
+from gfxpack_runtime._model import Model, load
+from gfxpack_runtime._tuner.problems import ONCE, REPEATED, REPEATS, Buffer
+from gfxpack_runtime._values import as_numbers, is_float, made_up
+
+SAMPLES = 5
+LONG_MILLISECONDS = 0.2
+"""A kernel that takes this long is timed alone: the cost of a launch no longer matters."""
+MAX_COMPARED = 1 << 22
+WIDE_TOLERANCE, NARROW_TOLERANCE = 1e-3, 3e-2
+MAX_WRONG_COARSE_VALUES = 1e-3
+"""In integers and 8-bit floats, a tie or a rounding may fall either way."""
+UNWRITTEN = -1
+"""Every bit set, which is NaN in a float."""
+
+
+class Bench:
+    def __init__(self, device: str, driver_library: StrPath | None) -> None:
+        self._device, self._library = device, driver_library
+        self._model: Model | None = None
+        self._sweep: Allocation | None = None
+        self._buffers: tuple[Sequence[Buffer], Sequence[Buffer]] | None = None
+        self._inputs: dict[str, DeviceArray] = {}
+        self._outputs: dict[str, DeviceArray] = {}
+
+    def load(self, path: Path, inputs: Sequence[Buffer], outputs: Sequence[Buffer]) -> None:
+        # The old model goes last, since CUDA takes long to rebuild a context that nothing holds.
+        self._model = model = load(path, self._device, driver_library=self._library)
+        if self._buffers == (inputs, outputs):
+            return
+        self._buffers, self._inputs, self._outputs = None, {}, {}
+        self._inputs = {x.name: model.to_device(_filled(x, seed)) for seed, x in enumerate(inputs)}
+        for buffer in outputs:
+            memory = model._allocate(buffer.stride)
+            self._outputs[buffer.name] = memory.view([buffer.nbytes], "uint8")
+        self._buffers = inputs, outputs
+
+    def run(self) -> None:
+        assert self._model
+        for output in self._outputs.values():
+            output._allocation().fill(UNWRITTEN)
+        with self._model.context() as context:
+            context.bind(self._inputs, self._outputs, entry=ONCE).run()
+
+    def time(self, is_long: bool | None) -> tuple[float, bool]:
+        """Runs, and gives the least seconds of a few samples, as a disturbance only adds time."""
+        assert self._model
+        self._sweep = self._sweep or self._model._allocate(SWEEP_BYTES)
+        self.run()
+        with self._model.context() as context:
+            if is_long is not False:
+                context.bind(self._inputs, self._outputs, entry=ONCE).run()
+                milliseconds = min(time_last_run(context, 1, SAMPLES, self._sweep))
+                if is_long or milliseconds > LONG_MILLISECONDS:
+                    return milliseconds / 1e3, True
+            context.bind(self._inputs, self._outputs, entry=REPEATED).run()
+            return min(time_last_run(context, 1, SAMPLES, self._sweep)) / REPEATS / 1e3, False
+
+    def keep_as_reference(self, path: Path) -> None:
+        np.savez(path, *(values.view(np.uint8) for values in self._results()))
+
+    def disagreement(self, reference: Path) -> str | None:
+        assert self._buffers
+        inputs, outputs = self._buffers
+        floats = {buffer.dtype for buffer in (*inputs, *outputs) if "float" in buffer.dtype}
+        tolerance = WIDE_TOLERANCE if floats <= {"float32", "float64"} else NARROW_TOLERANCE
+        with np.load(reference) as kept:
+            for buffer, actual, raw in zip(outputs, self._results(), kept.values(), strict=True):
+                if wrong := _count_wrong(actual, raw.view(actual.dtype), buffer.dtype, tolerance):
+                    return f"{wrong} of {actual.size} values differ from the first candidate's"
+        return None
+
+    def _results(self) -> list[Array]:
+        """Of a large output, evenly spread elements. An odd step meets every column of a tile."""
+        assert self._buffers
+        wholes = (
+            self._outputs[x.name].numpy().view(numpy_dtype(x.dtype)) for x in self._buffers[1]
+        )
+        return [np.ascontiguousarray(x[:: -(-x.size // MAX_COMPARED) | 1]) for x in wholes]
+
+
+def _filled(buffer: Buffer, seed: int) -> Array:
+    count = buffer.stride // numpy_dtype(buffer.dtype).itemsize
+    values = made_up([count], buffer.dtype, seed=seed, below=buffer.below).view(np.uint8)
+    return np.tile(values, buffer.copies)[: buffer.total_bytes]
+
+
+def _count_wrong(actual: Array, expected: Array, dtype: str, tolerance: float) -> int:
+    if np.array_equal(actual.view(np.uint8), expected.view(np.uint8)):
+        return 0
+    is_coarse = not is_float(dtype) or actual.itemsize == 1
+    actual, expected = as_numbers(actual, dtype), as_numbers(expected, dtype)
+    if is_coarse:
+        wrong = int(np.sum(~np.isclose(actual, expected, 0, 0, equal_nan=True)))
+        return wrong if wrong > MAX_WRONG_COARSE_VALUES * actual.size else 0
+    finite = expected[np.isfinite(expected)].astype(np.float64)
+    typical = np.sqrt(np.mean(np.square(finite))) if finite.size else 0
+    is_close = np.isclose(actual, expected, tolerance, tolerance * typical, equal_nan=True)
+    return int(np.sum(~is_close))

@@ -1,0 +1,186 @@
+"""Sharing the candidates out among workers, of which one at a time has the device's clock."""
+
+import json
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from queue import SimpleQueue
+from typing import NamedTuple
+
+from gfxpack_runtime._container import BundleFile
+from gfxpack_runtime._devices import Device, choose_device
+from gfxpack_runtime._errors import Error, NoDeviceError, OutOfMemoryError, UsageError
+from gfxpack_runtime._library import StrPath
+from gfxpack_runtime._record import Measurement, add_measurements, read_record
+from gfxpack_runtime._tuner.problems import Candidate, Problem, read_problems, write_trial
+from gfxpack_runtime._tuner.worker import Worker
+
+Progress = Callable[[int, int], None]
+"""Is told how many candidates are done, and of how many."""
+
+MAX_DEFAULT_JOBS = 16
+BATCH = 8
+"""So many of a problem's candidates go to one worker, which then makes its inputs once."""
+LEAST_SECONDS = 1e-9
+
+
+class Outcome(NamedTuple):
+    device: Device
+    tried: int
+    skipped: int
+    """Those that the record had already."""
+    failures: list[str]
+
+    def as_text(self) -> str:
+        where = f"{self.device.device} ({self.device.name})"
+        counts = f"{len(self.failures)} failed, and {self.skipped} were in the record already"
+        if self.device.device.startswith("emu"):
+            summary = (
+                f"Checked {self.tried} candidates on {where}; {counts}. "
+                "The emulator's time is no measurement, so none was recorded."
+            )
+        else:
+            summary = f"Timed {self.tried} candidates on {where}; {counts}."
+        return "\n".join([*self.failures, summary])
+
+
+def tune(
+    bundle: StrPath,
+    record: StrPath,
+    device: str = "auto",
+    progress: Progress | None = None,
+    *,
+    jobs: int | None = None,
+    driver_library: StrPath | None = None,
+) -> Outcome:
+    """Adds each candidate to the record as soon as it is timed, and skips those that it has."""
+    if jobs is not None and jobs < 1:
+        raise UsageError(f"--jobs must be 1 or more, not {jobs}.")
+    file = BundleFile(bundle)
+    provenance = file.manifest.get("provenance")
+    if not isinstance(provenance, dict) or "tuning" not in provenance:
+        raise Error(f"'{bundle}' has no candidates; `gfxpack build --tuning-bundle` packs them.")
+    targets = dict.fromkeys(each["target"] for each in file.manifest["entries"][0]["programs"])
+    chosen = choose_device(device, list(targets), driver_library)
+    if jobs is None:
+        jobs = min(os.cpu_count() or 1, MAX_DEFAULT_JOBS) if "cuda" in chosen.device else 1
+
+    add_measurements(record, [])
+    with tempfile.TemporaryDirectory(prefix="gfxpack-tune-") as folder:
+        campaign = _Campaign(file, record, chosen, Path(folder), progress or (lambda *_: None))
+        return campaign.run([Worker(chosen.device, driver_library) for _ in range(jobs)])
+
+
+@dataclass
+class _Task:
+    """What is left to do for a problem."""
+
+    problem: Problem
+    reference: Path
+    sound: list[Candidate] = field(default_factory=list)
+    """Those that are not known to fail. The first that runs is the reference."""
+    untried: list[Candidate] = field(default_factory=list)
+    is_long: bool | None = None
+
+
+class _Campaign:
+    def __init__(
+        self, file: BundleFile, record: StrPath, device: Device, folder: Path, progress: Progress
+    ) -> None:
+        self.file, self.record, self.device, self.folder = file, record, device, folder
+        self.progress = progress
+        self.is_measuring = not device.device.startswith("emu")
+        self.idle: SimpleQueue[Worker] = SimpleQueue()
+        self.clock, self.books = threading.Lock(), threading.Lock()
+        self.failures: list[str] = []
+        self.tasks = self.plan()
+        self.total = sum(len(task.problem.candidates) for task in self.tasks)
+        self.done = self.skipped = self.total - sum(len(task.untried) for task in self.tasks)
+
+    def plan(self) -> list[_Task]:
+        failures = {
+            (row.problem, row.source, json.dumps(row.config, sort_keys=True)): row.failure
+            for row in read_record(self.record)
+            if (row.target, row.device) == (self.device.target, self.device.name)
+        }
+        tasks = []
+        for number, problem in enumerate(read_problems(self.file, self.device.target)):
+            tasks.append(task := _Task(problem, self.folder / f"{number}.npz"))
+            for each in problem.candidates:
+                key = (problem.key, each.source, json.dumps(each.config, sort_keys=True))
+                task.sound += [] if failures.get(key) else [each]
+                task.untried += [] if key in failures else [each]
+        return tasks
+
+    def run(self, workers: Sequence[Worker]) -> Outcome:
+        self.progress(self.done, self.total)
+        pool = ThreadPoolExecutor(len(workers))
+        try:
+            for worker in workers:
+                self.idle.put(worker)
+            list(pool.map(self.find_reference, [task for task in self.tasks if task.untried]))
+            batches = [
+                pool.submit(self.try_all, task, task.untried[start : start + BATCH])
+                for task in self.tasks
+                for start in range(0, len(task.untried), BATCH)
+            ]
+            for batch in batches:
+                batch.result()
+        finally:
+            for worker in workers:
+                worker.cancel()
+            pool.shutdown(cancel_futures=True)
+            for worker in workers:
+                worker.close()
+        return Outcome(self.device, self.done - self.skipped, self.skipped, self.failures)
+
+    def find_reference(self, task: _Task) -> None:
+        self.try_all(task, (each for each in task.sound if not task.reference.exists()))
+
+    def try_all(self, task: _Task, candidates: Iterable[Candidate]) -> None:
+        worker = self.idle.get()
+        try:
+            for candidate in candidates:
+                self.note(task, candidate, *self.attempt(worker, task, candidate))
+        finally:
+            self.idle.put(worker)
+
+    def attempt(
+        self, worker: Worker, task: _Task, candidate: Candidate
+    ) -> tuple[float | None, str | None]:
+        """The candidate's seconds, or why it failed."""
+        problem, path, seconds = task.problem, self.folder / f"{id(worker)}.gfxpack", 0.0
+        write_trial(path, self.file, problem, candidate)
+        try:
+            worker.call("load", path, problem.inputs, problem.outputs)
+            if self.is_measuring:
+                with self.clock:
+                    seconds, task.is_long = worker.call("time", task.is_long)
+            else:
+                worker.call("run")
+            method = "disagreement" if task.reference.exists() else "keep_as_reference"
+            failure = worker.call(method, task.reference)
+        except (NoDeviceError, OutOfMemoryError):
+            raise  # These are not the candidate's fault.
+        except Error as error:
+            failure = " ".join(str(error).split())
+        return (None, failure) if failure else (max(seconds, LEAST_SECONDS), None)
+
+    def note(
+        self, task: _Task, candidate: Candidate, seconds: float | None, failure: str | None
+    ) -> None:
+        key, (_, target, name) = task.problem.key, self.device
+        with self.books:
+            if self.is_measuring:
+                row = (key, target, candidate.source, candidate.config, name, seconds, failure)
+                add_measurements(self.record, [Measurement(*row)])
+            if failure:
+                self.failures.append(f"{task.problem.label} with {candidate.config}: {failure}")
+            if any(each is candidate for each in task.untried):
+                task.untried = [each for each in task.untried if each is not candidate]
+                self.done += 1
+                self.progress(self.done, self.total)

@@ -1,0 +1,111 @@
+"""A tuning bundle's problems, and the small bundle that tries one candidate."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from gfxpack_runtime._container import BundleFile
+from gfxpack_runtime._errors import Error
+from gfxpack_runtime._manifest import Record
+from gfxpack_runtime._repack import Repacker
+
+ONCE, REPEATED = "once", "repeated"
+REPEATS = 20
+MAX_WEIGHT_COPIES_BYTES = 256 << 20
+ALIGNMENT = 256
+
+
+class Buffer(NamedTuple):
+    """An input or an output, as one or more copies that lie `stride` bytes apart."""
+
+    name: str
+    dtype: str
+    nbytes: int
+    copies: int = 1
+    below: int = 0
+
+    @property
+    def stride(self) -> int:
+        return -(-self.nbytes // ALIGNMENT) * ALIGNMENT
+
+    @property
+    def total_bytes(self) -> int:
+        return (self.copies - 1) * self.stride + self.nbytes
+
+
+class Candidate(NamedTuple):
+    config: Record
+    source: str
+    program: Record
+
+
+class Problem(NamedTuple):
+    key: str
+    label: str
+    dimensions: list[Record]
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    candidates: list[Candidate]
+
+
+def read_problems(file: BundleFile, target: str) -> list[Problem]:
+    described = file.manifest["provenance"]["tuning"]
+    try:
+        return [_problem(x, described[x["name"]], target) for x in file.manifest["entries"]]
+    except (LookupError, TypeError, ValueError) as error:
+        raise Error(f"'{file.path}' is damaged: its problems are malformed ({error}).") from None
+
+
+def _problem(entry: Record, described: Record, target: str) -> Problem:
+    inputs: list[Buffer] = []
+    for tensor, operand in zip(entry["inputs"], described["operands"], strict=True):
+        room = MAX_WEIGHT_COPIES_BYTES // max(tensor["max_bytes"], 1)
+        copies = max(1, min(REPEATS, room)) if operand["is_weight"] else 1
+        name, below = str(len(inputs)), int(operand["below"])
+        inputs.append(Buffer(name, tensor["dtype"], tensor["max_bytes"], copies, below))
+    outputs = (Buffer(str(n), x["dtype"], x["max_bytes"]) for n, x in enumerate(entry["outputs"]))
+    programs = (program for program in entry["programs"] if program["target"] == target)
+    candidates = [
+        Candidate(dict(trial["config"]), str(trial["source"]), program)
+        for trial, program in zip(described["trials"][target], programs, strict=True)
+    ]
+    label = str(described["label"])
+    return Problem(
+        entry["name"], label, entry["dimensions"], tuple(inputs), tuple(outputs), candidates
+    )
+
+
+def write_trial(path: Path, file: BundleFile, problem: Problem, candidate: Candidate) -> None:
+    """A bundle whose entry points run a candidate once, and many times over as one graph."""
+    repacker = Repacker()
+    program = repacker.program(file, candidate.program)
+    work = [step for step in program["steps"] if step["step"] in ("launch", "copy")]
+
+    def entry(name: str, repeats: int) -> Record:
+        steps = [_on_copy(step, problem, repeat) for repeat in range(repeats) for step in work]
+        return {
+            "name": name,
+            "dimensions": problem.dimensions,
+            "inputs": [_as_bytes(buffer) for buffer in problem.inputs],
+            "outputs": [_as_bytes(buffer) for buffer in problem.outputs],
+            "states": [],
+            "programs": [program | {"steps": steps}],
+        }
+
+    entries = [entry(ONCE, 1), entry(REPEATED, REPEATS)]
+    repacker.write(path, file.manifest | {"provenance": {}, "samples": [], "entries": entries})
+
+
+def _as_bytes(buffer: Buffer) -> Record:
+    size = buffer.total_bytes
+    return {"name": buffer.name, "dtype": "uint8", "shape": [size], "max_bytes": size}
+
+
+def _on_copy(step: Record, problem: Problem, repeat: int) -> Record:
+    def moved(space: str, index: int, offset: int) -> list[object]:
+        if space == "input":
+            buffer = problem.inputs[index]
+            offset += repeat % buffer.copies * buffer.stride
+        return [space, index, offset]
+
+    arguments = [moved(*pointer) for pointer in step.get("arguments", ())]
+    return step | {"stream": 0, "arguments": arguments, "nodes": []}

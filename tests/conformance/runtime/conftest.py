@@ -1,0 +1,12 @@
+import pytest
+
+from gfxpack.bundle import write_bundle
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(bundle, name="model.gfxpack", **options):
+        write_bundle(tmp_path / name, bundle, **options)
+        return tmp_path / name
+
+    return write

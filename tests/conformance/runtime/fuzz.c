@@ -1,0 +1,201 @@
+/* Mutates manifests, makes their checksums right, and loads and runs them against the mock driver.
+ * usage: fuzz MOCK_LIBRARY COUNT SEED_BUNDLE...   The seeds are unsigned, raw and unaligned. */
+#define _GNU_SOURCE
+
+#include "error.h"
+#include "mock_driver.h"
+#include "packed.h"
+#include "sha256.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum { ROOM = 1 << 16, MAX_PORTS = 8, MAX_SECONDS = 10, MAX_CALLS = 500, MAX_SEEDS = 16 };
+
+typedef struct {
+    const uint8_t *start;
+    size_t bytes;
+} span;
+
+typedef struct {
+    uint8_t file[ROOM];
+    span manifest, blobs;
+    span values[ROOM / 8]; /* Every msgpack value in the manifest that is not a key. */
+    size_t value_count;
+} seed;
+
+static uint64_t pick(uint64_t below) {
+    static uint64_t state = 88172645463325252u;
+    state ^= state << 13, state ^= state >> 7, state ^= state << 17;
+    return (state >> 8) % below;
+}
+
+static void list_values(seed *owner, const uint8_t *start, const uint8_t *limit) {
+    packed value = packed_read(start, limit);
+    owner->values[owner->value_count++] = (span){start, (size_t)(packed_end(value) - start)};
+    const uint8_t *at = value.body;
+    for (size_t i = 0; i < value.length && (value.type == PACKED_ARRAY || value.type == PACKED_MAP);
+         i++) {
+        if (value.type == PACKED_MAP) at = packed_end(packed_read(at, limit));
+        list_values(owner, at, limit);
+        at = packed_end(packed_read(at, limit));
+    }
+}
+
+static void read_seed(seed *result, const char *path) {
+    FILE *file = fopen(path, "rb");
+    const uint8_t *at = result->file, *end = at + fread(result->file, 1, ROOM, file);
+    fclose(file);
+    for (int object = 0; object < 3; object++)
+        at = packed_end(packed_read(at, end));
+    const uint8_t *rest = packed_end(packed_read(at, end));
+    result->manifest = (span){at, (size_t)(rest - at)};
+    result->blobs = (span){rest, (size_t)(end - rest)};
+    list_values(result, at, end);
+}
+
+static span edgy_integer(void) {
+    static const int64_t EDGES[] = {0,         1,
+                                    2,         4,
+                                    16,        64,
+                                    255,       1000,
+                                    4096,      65535,
+                                    INT32_MAX, 1ll << 32,
+                                    1 << 24,   1 << 20,
+                                    1ll << 48, INT64_MAX - 1,
+                                    -2,        INT64_MIN + 1};
+    static uint8_t data[9];
+    int64_t value = EDGES[pick(COUNT_OF(EDGES))] + ((int64_t)pick(3) - 1);
+    data[0] = value < 0 ? 0xd3 : 0xcf;
+    for (int i = 0; i < 8; i++)
+        data[1 + i] = (uint8_t)((uint64_t)value >> (56 - 8 * i));
+    return (span){data, sizeof data};
+}
+
+/* Mostly a value of the same type from any seed, since that gets past the first checks. */
+static span replacement(span old, const seed *seeds, size_t seed_count) {
+    packed_type type = packed_read(old.start, old.start + old.bytes).type;
+    if (type == PACKED_INTEGER && pick(2)) return edgy_integer();
+    for (;;) {
+        const seed *donor = &seeds[pick(seed_count)];
+        span other = donor->values[pick(donor->value_count)];
+        if (packed_read(other.start, other.start + other.bytes).type == type || !pick(50))
+            return other;
+    }
+}
+
+/* Values are replaced from the back, so that the places of the earlier ones hold. */
+static size_t mutate(uint8_t *data, const seed *from, const seed *seeds, size_t seed_count) {
+    size_t bytes = from->manifest.bytes, untouched = bytes;
+    memcpy(data, from->manifest.start, bytes);
+    for (uint64_t changes = 1 + pick(3); changes; changes--) {
+        span old = from->values[pick(from->value_count)];
+        size_t at = (size_t)(old.start - from->manifest.start);
+        if (at + old.bytes > untouched) continue;
+        span new = replacement(old, seeds, seed_count);
+        memmove(data + at + new.bytes, data + at + old.bytes, bytes - at - old.bytes);
+        memcpy(data + at, new.start, new.bytes);
+        bytes += new.bytes - old.bytes;
+        untouched = at;
+    }
+    while (!pick(5))
+        data[pick(bytes)] = (uint8_t)pick(256);
+    return bytes;
+}
+
+static void write_sealed(int file, const uint8_t *manifest, size_t bytes, span blobs) {
+    static const char HEADER[] = "\xa7gfxpack\x01\x83\xaasignatures\x90\xafmanifest_sha256\xc4\x20"
+                                 "................................\xaemanifest_bytes\xcd..";
+    static uint8_t whole[2 * ROOM];
+    size_t start = sizeof HEADER - 1;
+    memcpy(whole, HEADER, start);
+    sha256_digest(manifest, bytes, whole + strcspn(HEADER, "."));
+    whole[start - 2] = (uint8_t)(bytes >> 8), whole[start - 1] = (uint8_t)bytes;
+    memcpy(whole + start, manifest, bytes);
+    memcpy(whole + start + bytes, blobs.start, blobs.bytes);
+    size_t total = start + bytes + blobs.bytes;
+    if (pwrite(file, whole, total, 0) < 0 || ftruncate(file, (off_t)total)) abort();
+}
+
+/* Exactly the memory that the shape needs, so that the sanitizer sees any step past it. */
+static void give_memory(gfxpack_tensor *tensor) {
+    if (tensor->bytes > ROOM) tensor->bytes = ROOM;
+    if (posix_memalign(&tensor->data, GFXPACK_ALIGNMENT, tensor->bytes)) abort();
+    memset(tensor->data, 0, tensor->bytes);
+    if (tensor->bytes) *(uint8_t *)tensor->data = (uint8_t)pick(4);
+    tensor->memory = (gfxpack_memory)pick(3);
+}
+
+static bool run(gfxpack_context *context, const gfxpack_entry *entry) {
+    gfxpack_tensor inputs[MAX_PORTS] = {0}, outputs[MAX_PORTS] = {0};
+    size_t input_count = 0, output_count = 0;
+    int64_t varying = (int64_t)pick(5);
+    const gfxpack_tensor_info *info;
+    while (input_count < MAX_PORTS && (info = gfxpack_entry_input(entry, input_count))) {
+        gfxpack_tensor *input = &inputs[input_count++];
+        *input = (gfxpack_tensor){
+            .dtype = info->dtype, .rank = info->rank, .bytes = gfxpack_dtype_bytes(info->dtype)};
+        for (uint32_t axis = 0; axis < info->rank; axis++) {
+            input->shape[axis] = info->shape[axis] < 0 ? varying : info->shape[axis];
+            input->bytes *= (uint64_t)input->shape[axis];
+        }
+        give_memory(input);
+    }
+    while (output_count < MAX_PORTS && gfxpack_entry_output(entry, output_count))
+        output_count++;
+
+    gfxpack_error error;
+    gfxpack_describe_outputs(context, entry, inputs, input_count, outputs, output_count, &error);
+    for (size_t i = 0; i < output_count; i++)
+        give_memory(&outputs[i]);
+    bool ran = !gfxpack_run(context, entry, inputs, input_count, outputs, output_count, &error);
+    for (size_t i = 0; i < MAX_PORTS; i++)
+        free(inputs[i].data), free(outputs[i].data);
+    return ran;
+}
+
+int main(int argc, char **argv) {
+    static seed seeds[MAX_SEEDS];
+    static uint8_t manifest[ROOM];
+    size_t seed_count = (size_t)argc - 3;
+    for (size_t i = 0; i < seed_count; i++)
+        read_seed(&seeds[i], argv[3 + i]);
+    char path[64];
+    int file = memfd_create("bundle", 0);
+    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    strcpy(mock.processors[0], "sm_90");
+    mock.skips_kernels = true, mock.max_bytes = ROOM, mock.failure = 719;
+
+    long loaded = 0, ran = 0;
+    for (long left = atol(argv[2]); left; left--) {
+        alarm(MAX_SECONDS);
+        const seed *from = &seeds[pick(seed_count)];
+        write_sealed(file, manifest, mutate(manifest, from, seeds, seed_count), from->blobs);
+        mock.is_integrated = !pick(4);
+        gfxpack_options options = {.struct_size = sizeof options,
+                                   .device = "cuda",
+                                   .driver_library = argv[1],
+                                   .plain_launches = !pick(2)};
+        gfxpack_model *model;
+        gfxpack_context *context = NULL;
+        gfxpack_error error;
+        if (gfxpack_load(path, &options, &model, &error) == GFXPACK_OK) {
+            loaded++;
+            gfxpack_context_create(model, &context, &error);
+        }
+        const gfxpack_entry *entry;
+        for (size_t i = 0; context && (entry = gfxpack_model_entry(model, i / 2)); i++) {
+            /* A loop may rightly have two billion turns, so a driver's failure ends it. */
+            mock.calls = 0, mock.failing_call = MAX_CALLS;
+            ran += run(context, entry);
+            mock.failing_call = 0;
+        }
+        gfxpack_context_destroy(context);
+        gfxpack_unload(model);
+        if (mock.alive) abort();
+    }
+    printf("%ld %ld\n", loaded, ran);
+}

@@ -1,0 +1,12 @@
+/* What tests read and set in the mock driver. */
+#include <stdatomic.h>
+
+typedef struct {
+    atomic_long calls, alive, launches, replays, allocations, modules_loaded, last_grid;
+    atomic_long transfers, waits, last_stream, last_written, filled_words;
+    long failing_call, failure, device_count, refuses_capture, is_integrated, skips_kernels,
+        max_bytes;
+    char processors[4][64];
+} mock_controls;
+
+extern mock_controls mock;

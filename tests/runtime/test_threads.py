@@ -1,0 +1,58 @@
+"""Threads that share a model."""
+
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from gfxpack_runtime import Error
+from support.bundles import accumulator, check_diamond, diamond
+
+
+def test_contexts_run_side_by_side_each_with_its_own_state(load):
+    model = load(accumulator)
+
+    def count_in(step):
+        with model.context() as context:
+            return [context.run({"x": np.int32([step] * 70)})["y"][-1] for _ in range(20)]
+
+    with ThreadPoolExecutor(8) as pool:
+        totals = list(pool.map(count_in, range(8)))
+    assert totals == [[step * turn for turn in range(1, 21)] for step in range(8)]
+
+
+def test_threads_that_call_the_model_itself_take_turns(mock, write):
+    with mock.load(write(diamond("gfx1151"))) as model, ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda seed: check_diamond(model, 50 + seed % 3, seed), range(200)))
+
+
+def test_closing_a_model_under_its_threads_gives_them_an_error(mock, diamond_path):
+    started = threading.Barrier(4)
+
+    def run_for_ever(context):
+        started.wait()
+        for seed in range(10**6):
+            check_diamond(context, 9, seed)
+
+    with ThreadPoolExecutor(3) as pool, mock.load(diamond_path) as model:
+        runs = [pool.submit(run_for_ever, model.context()) for _ in range(3)]
+        started.wait()
+    for run in runs:
+        with pytest.raises(Error, match="has been closed"):
+            run.result()
+
+
+def test_runs_leave_nothing_behind(mock, diamond_path):
+    inputs = {"x": np.int32([1, 2])}
+    with mock.load(diamond_path) as model:
+        model.run(inputs)
+        alive = mock.alive
+        tracemalloc.start()
+        for _ in range(500):
+            model.run(inputs)
+        grown, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert mock.alive == alive
+    assert grown < 500 * 16
