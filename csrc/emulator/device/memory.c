@@ -19,6 +19,10 @@ bool is_checking;
 
 static uint64_t next_page = WIDE_GAP_PAGES;
 
+// Kernels on an integrated GPU use pinned memory freely, so it has a short list of its own.
+static Allocation **pinned;
+static size_t pinned_count;
+
 static uint64_t distance(const Allocation *allocation, uint64_t address) {
     if (address < allocation->address) return allocation->address - address;
     uint64_t offset = address - allocation->address;
@@ -26,9 +30,8 @@ static uint64_t distance(const Allocation *allocation, uint64_t address) {
 }
 
 Allocation *find_pinned(uint64_t address) {
-    for (size_t i = 0; i < allocation_count; i++)
-        if (allocations[i]->kind == PINNED_MEMORY && distance(allocations[i], address) == 0)
-            return allocations[i];
+    for (size_t i = 0; i < pinned_count; i++)
+        if (distance(pinned[i], address) == 0) return pinned[i];
     return NULL;
 }
 
@@ -96,7 +99,9 @@ static bool acquire(Allocation *allocation) {
     if (!grow_array(&allocations, allocation_count, sizeof *allocations)) return false;
     if (allocation->kind != PINNED_MEMORY)
         return place(allocation, WIDE_GAP_PAGES) || place(allocation, NARROW_GAP_PAGES);
+    if (!grow_array(&pinned, pinned_count, sizeof *pinned)) return false;
     allocation->address = (uintptr_t)allocation->host;
+    pinned[pinned_count++] = allocation;
     return true;
 }
 
@@ -122,13 +127,20 @@ Status create_allocation(MemoryKind kind, uint64_t bytes, Allocation **result) {
     return SUCCESS;
 }
 
+static void unlist(const Allocation *allocation, Allocation **list, size_t *count) {
+    size_t index = *count - 1;
+    while (list[index] != allocation)
+        index--;
+    list[index] = list[--*count];
+}
+
 void destroy_allocation(Allocation *allocation) {
     if (!allocation) return;
-    if (allocation->kind != PINNED_MEMORY) own_pages(allocation, NULL);
-    size_t index = allocation_count - 1;
-    while (allocations[index] != allocation)
-        index--;
-    allocations[index] = allocations[--allocation_count];
+    if (allocation->kind == PINNED_MEMORY)
+        unlist(allocation, pinned, &pinned_count);
+    else
+        own_pages(allocation, NULL);
+    unlist(allocation, allocations, &allocation_count);
     release(allocation);
 }
 
