@@ -67,3 +67,13 @@ def test_a_gather_counts_from_the_end_and_reports_an_index_out_of_range(executor
     executor.check(graph(lookup, i64[3]), {"x0": np.array([0, -1, 9])})
     with pytest.raises(gfxpack_runtime.Error, match="out of range"):
         executor.run({"x0": np.array([0, 10, 9])})
+
+
+def test_only_a_smooth_way_to_fp16_lets_a_quotient_be_rough(executor):
+    def quotients(x, y):
+        return apply("floor", x / y).cast(dtypes.f16), (2 * x / (2 * y)).cast(dtypes.f16)
+
+    divisors = np.arange(1, 513, dtype=np.float32)
+    executor.build(graph(quotients, f32[512], f32[512]))
+    results = executor.run({"x0": 7 * divisors, "x1": divisors})
+    np.testing.assert_array_equal(list(results.values()), 7)

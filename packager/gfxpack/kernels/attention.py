@@ -19,6 +19,7 @@ from gfxpack.ir import index as ix
 from gfxpack.ir.index import Size
 from gfxpack.ir.indexmap import Shape, inside, unravel
 from gfxpack.ir.primitives import Attention, Formula
+from gfxpack.ir.tensor import Tensor
 from gfxpack.kernels.body import Body, arithmetic, lanes
 from gfxpack.kernels.body.evaluator import in_step
 from gfxpack.kernels.code.ir import Value
@@ -31,12 +32,15 @@ from gfxpack.kernels.tiles.lds import LdsTile
 from gfxpack.kernels.tiles.pipeline import run_pipeline
 from gfxpack.kernels.tiles.product import Reader, WaveProduct, chunk_size, depth_run, depth_unit
 from gfxpack.kernels.tiles.supply import Supply, copies_asynchronously
+from gfxpack.passes.patterns import scalar_value
 from gfxpack.targets import Target
 
 Rows = dict[int, list[Value]]
 """A lane's values by query, as `WaveProduct.results` gives them."""
 
 _LOWEST = float(np.finfo(np.float32).min)
+_LOG2_E = math.log2(math.e)
+_GREATER = "__builtin_fmaxf"
 
 
 @dataclass(frozen=True)
@@ -70,12 +74,30 @@ def key_unit(instruction: Instruction) -> int:
     return math.lcm(run, instruction.shape[0], depth_unit(instruction))
 
 
+def plain_scale(anchor: Tensor) -> float | None:
+    """The factor, if the scores are just products of half floats times a positive number.
+
+    Scaling, subtracting the peak and changing base then take one multiply-add.
+    """
+    assert isinstance(anchor.op, Attention)
+    if anchor.op.operand_type != dtypes.f16:
+        return None
+    match anchor.op.score:
+        case 0:
+            return 1.0
+        case Formula("mul", (0, 1) | (1, 0)) | Formula("div", (0, 1)) as formula:
+            number = scalar_value(anchor.inputs[3])
+            if number is not None and 2**-16 < number < 2**16:
+                return number if formula.function == "mul" else 1 / number
+    return None
+
+
 def generate_attention(group: Group, target: Target, config: AttentionConfig) -> Generated:
     assert group.anchor is not None
     op, (q, k, v, *_) = group.anchor.op, group.anchor.inputs
     assert isinstance(op, Attention)
     instruction = instruction_for(target, op.operand_type)
-    code = Thread(config.waves * target.wave_size, target.wave_size, group.symbols)
+    code = Thread(config.waves * target.wave_size, target, group.symbols)
     body = Body(code, group)
     rows, depth = config.queries // config.waves, padded_depth(instruction, q.shape[2])
     scoring = WaveProduct(instruction, config.keys, rows, _key_run(instruction))
@@ -83,7 +105,7 @@ def generate_attention(group: Group, target: Target, config: AttentionConfig) ->
     q_tile = LdsTile(code, target, scoring, OUTER, (config.queries, depth))
     k_tile = LdsTile(code, target, scoring, INNER, (config.keys, depth), config.stages)
     v_tile = LdsTile(code, target, mixing, INNER, (config.columns, config.keys), config.stages)
-    tiles = config.tiles(group.space)
+    tiles, scale = config.tiles(group.space), plain_scale(group.anchor)
 
     with code.each_block(ix.product(tiles)) as block:
         g, tile_q, tile_v = unravel(block, tiles)
@@ -103,9 +125,12 @@ def generate_attention(group: Group, target: Target, config: AttentionConfig) ->
             )
             mixed, weights = mixing.results(code, sums), {}
             for query, row in scoring.results(code, dots).items():
-                scores = _scores(body, scoring, row, extras[query], first[2])
-                peak = _across_keys(code, scoring, "__builtin_fmaxf", [peaks[query], *scores])
-                fade, *weights[query] = (_exp_below(code, x, peak) for x in (peaks[query], *scores))
+                scores = _scores(
+                    body, scoring, 0 if scale else op.score, row, extras[query], first[2]
+                )
+                peak, fade, weights[query] = _exponentials(
+                    code, scoring, scores, scale, peaks[query]
+                )
                 added = reduce(lambda x, y: code.infix(x, "+", y), weights[query])
                 peaks[query] = peak
                 totals[query] = arithmetic.multiply_add(code, totals[query], fade, added)
@@ -189,33 +214,47 @@ def _extras(
 
 
 def _scores(
-    body: Body, scoring: WaveProduct, dots: list[Value], extras: list[list[Value]], first_key: Size
+    body: Body,
+    scoring: WaveProduct,
+    formula: Formula | int,
+    dots: list[Value],
+    extras: list[list[Value]],
+    first_key: Size,
 ) -> list[Value]:
     """One query's scores. Keys past the end get minus infinity."""
     assert body.group.anchor is not None
-    code, op, keys = body.code, body.group.anchor.op, body.group.anchor.inputs[1].shape[1]
-    assert isinstance(op, Attention)
-    scores = []
+    code, keys, scores = body.code, body.group.anchor.inputs[1].shape[1], []
     for register, arguments in enumerate(in_step(dots, *extras)):
-        score = code.convert(_evaluate(code, op.score, arguments), dtypes.f32)
+        score = code.convert(evaluate(code, formula, arguments), dtypes.f32)
         real = code.holds(inside(first_key + scoring.inner_position(register), keys))
         nothing = code.literal(-math.inf, dtypes.f32)
         scores.append(score if real is None else code.select(real, score, nothing))
     return scores
 
 
-def _evaluate(code: Thread, formula: Formula | int, arguments: Sequence[Value]) -> Value:
+def evaluate(code: Thread, formula: Formula | int, arguments: Sequence[Value]) -> Value:
     if isinstance(formula, int):
         return arguments[formula]
-    operands = [_evaluate(code, operand, arguments) for operand in formula.operands]
+    operands = [evaluate(code, operand, arguments) for operand in formula.operands]
     return arithmetic.apply(code, formula.function, operands, formula.dtype)
 
 
-def _exp_below(code: Thread, x: Value, peak: Value) -> Value:
-    # Subtracting first keeps huge mask values from overflowing.
-    return code.call(
-        "math::exp2_approx", code.infix(code.infix(x, "-", peak), "*", math.log2(math.e))
-    )
+def _exponentials(
+    code: Thread, scoring: WaveProduct, scores: list[Value], scale: float | None, old_peak: Value
+) -> tuple[Value, Value, list[Value]]:
+    """A query's new peak, the factor by which its earlier weights fade, and its new weights."""
+    if scale is None:
+        # Subtracting first keeps huge mask values from overflowing.
+        peak = _across_keys(code, scoring, _GREATER, [old_peak, *scores])
+        powers = [code.infix(code.infix(x, "-", peak), "*", _LOG2_E) for x in (old_peak, *scores)]
+    else:
+        factor = code.literal(scale * _LOG2_E, dtypes.f32)
+        highest = code.infix(_across_keys(code, scoring, _GREATER, scores), "*", factor)
+        peak = code.call(_GREATER, old_peak, highest)
+        scaled = (arithmetic.multiply_add(code, x, factor, code.prefix("-", peak)) for x in scores)
+        powers = [code.infix(old_peak, "-", peak), *scaled]
+    fade, *weights = (code.call("math::exp2_approx", x) for x in powers)
+    return peak, fade, weights
 
 
 def _across_keys(code: Thread, scoring: WaveProduct, operation: str, values: list[Value]) -> Value:

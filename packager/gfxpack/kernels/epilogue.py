@@ -16,7 +16,8 @@ from gfxpack.kernels.tiles.product import WORD_BYTES
 PREFETCH_REGISTERS = 32
 """The most that operands of the epilogue may hold during the main loop."""
 
-_VALUES_IN_FLIGHT = 32  # Results whose operands are loaded together, which bounds the registers.
+VALUES_IN_FLIGHT = 32
+"""Results whose operands are loaded together, which bounds the registers."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Run:
 
 
 def store_runs(body: Body, runs: Sequence[Run]) -> None:
-    batch = max(_VALUES_IN_FLIGHT // len(runs[0].values), 1)
+    batch = max(VALUES_IN_FLIGHT // len(runs[0].values), 1)
     for first in range(0, len(runs), batch):
         body.code.keep_order()
         body.write([store for run in runs[first : first + batch] for store in _stores(body, run)])
@@ -39,7 +40,7 @@ def store_runs(body: Body, runs: Sequence[Run]) -> None:
 
 def prefetch_operands(body: Body, runs: Sequence[Run]) -> None:
     """Start the loads that `store_runs` will need for runs in these places, if they are few."""
-    if len(runs) * len(runs[0].values) <= _VALUES_IN_FLIGHT:
+    if len(runs) * len(runs[0].values) <= VALUES_IN_FLIGHT:
         prefetch(body, lambda: [x for run in runs for x in _stores(body, run)], PREFETCH_REGISTERS)
 
 

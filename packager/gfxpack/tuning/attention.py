@@ -14,10 +14,19 @@ from gfxpack.kernels.body import VECTOR_BYTES
 from gfxpack.kernels.tiles.instruction import instruction_for
 from gfxpack.kernels.tiles.product import depth_unit, operand_words
 from gfxpack.targets import Target
-from gfxpack.tuning.machine import Candidate, Demand, best, latency, load_clocks, overlapped
+from gfxpack.tuning.machine import (
+    UNFIT,
+    Candidate,
+    Demand,
+    best,
+    latency,
+    load_clocks,
+    overlapped,
+    step_clocks,
+)
 
 _MOST_UNROLLED_PRODUCTS = 1024
-_SOFTMAX_INSTRUCTIONS = 9  # For each score.
+_SOFTMAX_INSTRUCTIONS = 6  # For each score.
 
 
 def rank_attention(group: Group, target: Target, count: int | None) -> list[Candidate]:
@@ -57,8 +66,8 @@ def rank_attention(group: Group, target: Target, count: int | None) -> list[Cand
     loads = load_clocks(target, keys * (depth + columns) * size, blocks)
     simd_share = waves / target.simds_per_unit
     step_busy = overlapped(simd_share * products, simd_share * instructions * issue, lds, loads)
-    in_turn = np.ceil(simd_share) * (products + 2 * instructions * issue) + lds / 2 + 200
-    in_turn = in_turn + target.costs.barrier * (4 - np.minimum(stages, 2))
+    in_turn = np.ceil(simd_share) * (products + instructions * issue) + lds / 2
+    in_turn += 2 * step_clocks(target, stages)
 
     held = hold * operand_words(instruction, nothing, rows, nothing + depth)
     unit_depth = nothing + depth_unit(instruction)
@@ -69,10 +78,9 @@ def rank_attention(group: Group, target: Target, count: int | None) -> list[Cand
     demand = Demand(
         blocks,
         waves,
-        registers=registers + 1000 * (too_long | (stages > steps + 1)),
+        registers=registers + UNFIT * (too_long | (stages > steps + 1)),
         lds_bytes=lds_bytes,
         busy=steps * step_busy + simd_share * 200 * issue,
-        alone=steps * np.maximum(np.maximum(in_turn, step_busy), latency(target))
-        + 3 * latency(target),
+        alone=steps * overlapped(in_turn, latency(target) / 2 + loads) + 2 * latency(target),
     )
     return best(group, target, demand, configs.__getitem__, count)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -11,14 +13,16 @@ import numpy as np
 from gfxpack.fusion import Group
 from gfxpack.ir import index as ix
 from gfxpack.ir.primitives import Contract
+from gfxpack.ir.tensor import Tensor
+from gfxpack.kernels import Config
 from gfxpack.kernels.body import VECTOR_BYTES
 from gfxpack.kernels.contraction import ContractionConfig
-from gfxpack.kernels.epilogue import PREFETCH_REGISTERS
+from gfxpack.kernels.epilogue import PREFETCH_REGISTERS, VALUES_IN_FLIGHT
 from gfxpack.kernels.tiles.instruction import Instruction, instruction_for
-from gfxpack.kernels.tiles.product import OPERAND_REGISTERS, depth_unit, operand_words
-from gfxpack.kernels.tiles.supply import moves_in_vectors
+from gfxpack.kernels.tiles.product import OPERAND_REGISTERS, WORD_BYTES, depth_unit, operand_words
 from gfxpack.targets import Target
 from gfxpack.tuning.machine import (
+    UNFIT,
     Candidate,
     Demand,
     Numbers,
@@ -27,12 +31,16 @@ from gfxpack.tuning.machine import (
     load_clocks,
     operations,
     overlapped,
+    step_clocks,
 )
+from gfxpack.tuning.operands import inputs_of, move_cost
 
 _MOST_WAVES = 8
 _MOST_UNROLLED_PRODUCTS = 512  # In one step. More would cost build time and instruction cache.
 _MOST_RESULTS = 64 * 64  # Of a wave.
+_LINE_BYTES = 128  # Shorter rows of a tile take as long to fetch.
 _BAND = 8
+_FIRST_VARIANT = 10
 
 
 def rank_contraction(group: Group, target: Target, count: int | None) -> list[Candidate]:
@@ -40,61 +48,92 @@ def rank_contraction(group: Group, target: Target, count: int | None) -> list[Ca
     assert isinstance(group.anchor.op, Contract)
     instruction = instruction_for(target, group.anchor.op.operand_type)
     configs, table = _all_configs(target, instruction)
+    demand = _demand(group, group.anchor, target, instruction, table)
+    ranked = best(group, target, demand, lambda number: _banded(group, configs[number]), count)
+    # The model cannot tell these from the best, so only a measurement may choose one.
+    variants = [replace(ranked[0], config=x) for x in _variants(group, ranked[0].config)]
+    return [*ranked[:_FIRST_VARIANT], *variants, *ranked[_FIRST_VARIANT:]][:count]
+
+
+def _demand(
+    group: Group, anchor: Tensor, target: Target, instruction: Instruction, table: Numbers
+) -> Demand:
     m, n, k, waves_m, waves_n, waves_k, stages, *_, lds_bytes = table.T
-    groups, rows, columns = map(ix.high, group.space)
+    groups, rows, columns, all_k = map(ix.high, (*group.space, anchor.inputs[0].shape[2]))
     size, issue = instruction.operand_type.itemsize, target.costs.vector
     waves = waves_m * waves_n * waves_k
     threads, wave_m, wave_n, depth = waves * target.wave_size, m / waves_m, n / waves_n, k / waves_k
-    blocks = groups * np.ceil(rows / m) * np.ceil(columns / n)
-    steps = np.ceil(ix.high(group.anchor.inputs[0].shape[2]) / k)
+    down, across, steps = np.ceil(rows / m), np.ceil(columns / n), np.ceil(all_k / k)
+    blocks, simd_share = groups * down * across, waves / target.simds_per_unit
 
     # One step, for one thread: the vectors that it moves to LDS, and those that it reads back.
     moved = [np.ceil(side * k * size / VECTOR_BYTES / threads) for side in (m, n)]
-    read = operand_words(instruction, wave_n, wave_m, depth) * 4 / VECTOR_BYTES
-    instructions, staged = 10 + read, np.zeros_like(read)
-    for vectors, operand in zip(moved, group.anchor.inputs, strict=True):
-        whole = moves_in_vectors(operand, size)
-        addressing = 3 + 3 * len(operand.mapping.mask) / 2
-        instructions = instructions + vectors * (
-            addressing if whole else 2 * addressing * VECTOR_BYTES / size
-        )
-        staged = staged + vectors * (2 if whole and target.async_copy else 6 if whole else 16)
+    moves = [move_cost(group, operand, target, size, k) for operand in anchor.inputs]
+    read = operand_words(instruction, wave_n, wave_m, depth) * WORD_BYTES / VECTOR_BYTES
+    instructions = 6 + read + moved[0] * moves[0].instructions + moved[1] * moves[1].instructions
     products = wave_m * wave_n * depth / (instruction.rate / target.simds_per_unit)
     lds = (read + sum(moved)) * threads * VECTOR_BYTES / target.lds_bytes_per_clock
-    loads = load_clocks(target, (m + n) * k * size, blocks)
-    simd_share = waves / target.simds_per_unit
-    step_busy = overlapped(simd_share * products, simd_share * instructions * issue, lds, loads)
+    row_bytes = np.maximum(np.minimum(k, all_k) * size, _LINE_BYTES)
+    loads = load_clocks(target, (rows / down + columns / across) * row_bytes, blocks)
     in_turn = np.ceil(simd_share) * (products + instructions * issue) + lds / 2
-    in_turn = in_turn + target.costs.barrier * (4 - np.minimum(stages, 2))
-    step_alone = np.maximum(
-        np.maximum(in_turn, step_busy), (latency(target) + loads) / np.maximum(stages - 1, 1)
-    )
+    in_turn += step_clocks(target, stages)
+    ahead = np.maximum(stages - 1, 1) if all(move.asynchronous for move in moves) else 1
+    step_alone = overlapped(in_turn, (latency(target) / 2 + loads) / ahead)
 
+    # What a block does once: work out addresses, add up partial sums, and run the epilogue.
     results = wave_m * wave_n / target.wave_size
-    after = [node for node in group.nodes if node.stage >= group.anchor.stage]
-    finishing = (60 + 10 * sum(moved) + results * (1 + (1 + operations(after)) / waves_k)) * issue
-    meeting = (waves_k > 1) * (2 * waves_k * m * n * 4 / target.lds_bytes_per_clock + 100)
-    words = instruction.accumulator_type.itemsize / 4
+    finished = results / waves_k
+    after = [node for node in group.nodes if node.stage >= anchor.stage]
+    once = (90 + 4 * sum(moved) + finished * (3 + 1.5 * operations(after))) * issue
+    operands = sum(group.slots[group.slot_of(x)].max_bytes for x in inputs_of(anchor.inputs))
+    beside = (sum(slot.max_bytes for slot in group.slots) - operands) / (groups * rows * columns)
+    storing = load_clocks(target, m * n * beside, blocks)
+    meeting = (waves_k > 1) * (2 * waves_k * m * n * WORD_BYTES / target.lds_bytes_per_clock)
+    reads_results = any(x.max_size >= anchor.max_size for x in inputs_of(after, anchor))
+    trips = np.ceil(finished / VALUES_IN_FLIGHT) * (finished > VALUES_IN_FLIGHT) * reads_results
+    waiting = (1 + trips) * latency(target) + (waves_k > 1) * step_clocks(target, stages)
+
     fragments = np.maximum(
-        read * 4 * depth_unit(instruction) / depth, np.minimum(read * 4, OPERAND_REGISTERS)
+        4 * read * depth_unit(instruction) / depth, np.minimum(4 * read, OPERAND_REGISTERS)
     )
-    prefetched = np.minimum(results / waves_k, PREFETCH_REGISTERS)
-    registers = 24 + results * words + fragments + staged + prefetched
-    demand = Demand(
+    registers = 24 + results * instruction.accumulator_type.itemsize / WORD_BYTES + fragments
+    registers += moved[0] * moves[0].registers + moved[1] * moves[1].registers
+    registers += np.where(finished <= VALUES_IN_FLIGHT, np.minimum(finished, PREFETCH_REGISTERS), 0)
+    return Demand(
         blocks,
         waves,
-        registers=registers + 1000 * (stages > steps + 1),
+        registers=registers + UNFIT * (stages > steps + 1),
         lds_bytes=lds_bytes,
-        busy=steps * step_busy + simd_share * finishing + meeting,
-        alone=steps * step_alone + 2 * latency(target) + 2 * finishing + meeting,
+        busy=overlapped(
+            simd_share * steps * products,
+            simd_share * (steps * instructions * issue + once),
+            steps * lds + meeting,
+            steps * loads + storing,
+        ),
+        alone=(steps - 1) * step_alone
+        + in_turn
+        + loads
+        + np.ceil(simd_share) * once
+        + meeting
+        + storing
+        + waiting,
     )
-    return best(group, target, demand, lambda number: _banded(group, configs[number]), count)
 
 
 def _banded(group: Group, config: ContractionConfig) -> ContractionConfig:
     _, down, across = config.tiles(group.space)
-    large = isinstance(down, int) and down % _BAND == 0 and ix.high(across) > 2 * _BAND
-    return replace(config, band=_BAND) if large else config
+    band = math.gcd(down, _BAND) if isinstance(down, int) else 1
+    return replace(config, band=band) if ix.high(across) > 2 * _BAND else config
+
+
+def _variants(group: Group, config: Config) -> Iterator[ContractionConfig]:
+    """The same tiles in the other order, without the swizzle, and with narrower stores."""
+    assert isinstance(config, ContractionConfig)
+    down = config.tiles(group.space)[1]
+    if isinstance(down, int) and down > 1:
+        yield replace(config, band=1 if config.band > 1 else down)
+    yield replace(config, swizzle=False)
+    yield replace(config, width=config.width // 2)
 
 
 @cache

@@ -19,8 +19,13 @@ from gfxpack.targets import Target
 
 Numbers: TypeAlias = NDArray[np.float64]
 
-_PORT_BYTES_PER_CLOCK = 64  # Between one compute unit and the cache.
-_UNOVERLAPPED = 0.25  # The share of the lesser demands that does not hide behind the greatest.
+UNFIT = 1 << 20
+"""More registers than any GPU has, to rule a configuration out."""
+
+# The constants of this package were fitted to timings: docs/performance.md says how.
+_NORM = 3
+_REFILL_CLOCKS = 110
+_START_CLOCKS = 110  # For a compute unit to take on one more block.
 
 
 @dataclass(frozen=True)
@@ -44,13 +49,18 @@ class Demand:
     """For how long one block keeps its compute unit's busiest part from other blocks."""
     alone: Numbers
     """How long one block takes with the compute unit to itself."""
+    fetches: Numbers | float = 1
+    """How many times over the group's bytes come from memory."""
 
 
-def overlapped(*demands: Numbers) -> Numbers:
-    stacked = np.stack(np.broadcast_arrays(*demands))
-    greatest: Numbers = stacked.max(axis=0)
-    total: Numbers = stacked.sum(axis=0)
-    return greatest + _UNOVERLAPPED * (total - greatest)
+def overlapped(*demands: Numbers | float) -> Numbers:
+    """The time for demands on different parts at once: the greatest, and some of the others."""
+    return np.asarray(sum(np.power(x, _NORM) for x in demands) ** (1 / _NORM))
+
+
+def step_clocks(target: Target, stages: Numbers) -> Numbers:
+    """What each step of a main loop loses to its barriers, and to the first reads after them."""
+    return _REFILL_CLOCKS + 3 * target.costs.barrier * np.where(stages == 1, 2, 1)
 
 
 def latency(target: Target) -> float:
@@ -60,9 +70,8 @@ def latency(target: Target) -> float:
 def load_clocks(target: Target, size: Numbers, blocks: Numbers) -> Numbers:
     """How long a unit takes to fetch `size` bytes from the cache, which all units share."""
     shared = target.cache_bandwidth_gbps * 1e3 / target.clock_mhz
-    return size / np.minimum(
-        _PORT_BYTES_PER_CLOCK, shared / np.minimum(blocks, target.compute_units)
-    )
+    units = np.minimum(blocks, target.compute_units)
+    return size / np.minimum(target.lds_bytes_per_clock, shared / units)
 
 
 def operations(nodes: list[Tensor]) -> int:
@@ -91,15 +100,11 @@ def best(
     per_unit = np.ceil(demand.blocks / target.compute_units)
     rounds = np.ceil(per_unit / np.maximum(resident, 1))
     # Blocks that share a unit hide each other's stalls, but never entirely.
-    clocks = np.hypot(
-        per_unit * demand.busy, rounds * np.sqrt(np.maximum(demand.alone**2 - demand.busy**2, 0))
-    )
-    memory = ix.high(group.bytes_moved) / (target.bandwidth_gbps * 1e9)
-    seconds = (
-        overlapped(clocks / (target.clock_mhz * 1e6), np.array(memory)) + target.launch_ns / 1e9
-    )
+    stalls = np.maximum(demand.alone**_NORM - demand.busy**_NORM, 0) ** (1 / _NORM)
+    clocks = overlapped(per_unit * demand.busy, rounds * stalls)
+    clocks += np.minimum(per_unit, resident) * _START_CLOCKS
+    memory = demand.fetches * ix.high(group.bytes_moved) / (target.bandwidth_gbps * 1e9)
+    seconds = overlapped(clocks / (target.clock_mhz * 1e6), memory) + target.launch_ns / 1e9
     filled = np.minimum(demand.blocks / target.compute_units, 1)
-    order = [
-        n for n in np.argsort(np.where(fits, seconds, np.inf), kind="stable")[:count] if fits[n]
-    ]
+    order = np.flatnonzero(fits)[np.argsort(seconds[fits], kind="stable")[:count]]
     return [Candidate(config(n), float(seconds[n]), float(filled[n])) for n in order]

@@ -33,11 +33,11 @@ _MOST_UNROLLED_OPERATIONS = 4000
 _REPEATS = (2, 4, 7)
 _SECTOR_BYTES = 32  # The least that the cache fetches.
 _MOST_PARTS = 32  # Of a row, that meet in LDS.
-_EXCHANGE_CLOCKS = 30
+_EXCHANGE_CLOCKS = 20
 
 
 @dataclass(frozen=True)
-class _Read:
+class Read:
     """An array that the kernel reads, and where for each point of the space."""
 
     position: IndexMap
@@ -46,15 +46,15 @@ class _Read:
 
 
 def rank_rows(group: Group, target: Target, count: int | None) -> list[Candidate]:
-    reads = _reads(group)
-    along_rows = _runs_along_rows(group, reads)
+    reads = largest_reads(group)
+    along_rows = runs_along_rows(group, reads)
     rows, columns = (ix.high(ix.product(shape)) for shape in split_space(group))
     reductions = [node for node in group.nodes if isinstance(node.op, Reduce)]
     sweeps = max(len({node.stage for node in reductions}) + _writes_columns(group), 1)
     work = 1 + operations(group.nodes) + len(reductions)
     configs = list(_all_configs(group, target, along_rows, work))
     table = np.array([[*vars(config).values()] for config in configs], np.float64)
-    threads, sharers, width, _, unroll, repeats = table.T
+    threads, sharers, width, _, unroll, repeats, _ = table.T
     fresh = {n: _fresh_share(group, reads, n) for n in {config.repeats for config in configs}}
     loaded = np.array([fresh[config.repeats] for config in configs])
 
@@ -74,19 +74,26 @@ def rank_rows(group: Group, target: Target, count: int | None) -> list[Candidate
     span = sharers * (threads / sharers if along_rows else 1)
     through_lds = (span > target.wave_size) & (sharers > 1)
     exchanges = np.log2(sharers) + through_lds * np.minimum(sharers, waves)
-    instructions = 30 + vectors * (width * (work + loaded) + 6 * accesses)
-    instructions = instructions + 3 * exchanges * len(reductions) * per_thread
+    # Only the nodes that span the space are worked out at every point of it.
+    pointwise = sum(
+        operations([x]) * min(x.max_size / max(rows * columns, 1), 1) for x in group.nodes
+    )
+    instructions = 15 + vectors * (0.8 * width * (pointwise + loaded) + 2 * accesses)
+    instructions = instructions + exchanges * len(reductions) * per_thread
     clocks = instructions * target.costs.vector
     busy = overlapped(waves / target.simds_per_unit * clocks, loads, nearby)
     meeting = (np.log2(sharers) + 3 * through_lds) * _EXCHANGE_CLOCKS * sweeps
-    held = unroll * repeats * width * np.minimum(loaded, 3) * (1 if sweeps > 1 else 0.5)
+    held = unroll * repeats * width * (2.8 if sweeps > 1 else 0.7 * np.minimum(loaded, 3))
+    rows_at_once = np.minimum(target.compute_units * target.max_workgroup_size / sharers, rows)
+    evicted = np.minimum(2 * rows_at_once * columns * itemsize / target.cache_bytes, 1)
     demand = Demand(
         blocks,
         waves,
-        registers=24 + np.minimum(held, 160),
+        registers=20 + np.minimum(held, 230),
         lds_bytes=through_lds * waves * threads / sharers * per_thread * 8 * len(reductions),
-        busy=busy + _EXCHANGE_CLOCKS,
-        alone=np.maximum(busy, 2 * clocks) + (steps * passes + 1) * latency(target) + meeting,
+        busy=busy,
+        alone=busy + 1.5 * clocks + (1 + steps * passes / 3) * latency(target) + meeting,
+        fetches=1 + (passes - 1) * evicted / 2,
     )
     return best(group, target, demand, configs.__getitem__, count)
 
@@ -95,7 +102,7 @@ def _all_configs(group: Group, target: Target, along_rows: bool, work: int) -> I
     row_shape, column_shape = split_space(group)
     columns = ix.high(ix.product(column_shape))
     before, last = last_axes(row_shape if along_rows else column_shape)
-    widest = math.gcd(_content(last if group.depth else ix.product(row_shape)), _WIDEST)
+    widest = math.gcd(content(last if group.depth else ix.product(row_shape)), _WIDEST)
     for threads, sharers, width in product(_powers(1024)[6:], _powers(1024), _powers(widest)):
         vectors = max(columns if along_rows else columns // width, 1)
         in_a_wave = target.wave_size * sharers // threads if along_rows else target.wave_size
@@ -114,10 +121,10 @@ def _all_configs(group: Group, target: Target, along_rows: bool, work: int) -> I
             fitting = (
                 n for n in _REPEATS if n * width * work * vectors < _MOST_UNROLLED_OPERATIONS
             )
-            yield from (replace(config, repeats=n) for n in fitting if _content(before) % n == 0)
+            yield from (replace(config, repeats=n) for n in fitting if content(before) % n == 0)
 
 
-def _reads(group: Group) -> list[_Read]:
+def largest_reads(group: Group) -> list[Read]:
     """What the reductions read, or else the stores; the largest array first."""
     whole = IndexMap.identity(group.space)
     pending = [(node.inputs[0], whole) for node in group.nodes if isinstance(node.op, Reduce)]
@@ -129,13 +136,13 @@ def _reads(group: Group) -> list[_Read]:
         seen.add(node)
         if isinstance(node.op, Input) and node.max_size > 1:
             itemsize = group.slots[group.slot_of(node)].dtype.itemsize
-            reads.append(_Read(position, node.max_size, itemsize))
+            reads.append(Read(position, node.max_size, itemsize))
         viewed = [] if node.base is node else [(node.base, position.then(node.mapping))]
         pending += viewed + [(operand, position) for operand in node.pointwise_inputs]
     return sorted(reads, key=lambda read: -read.size)
 
 
-def _runs_along_rows(group: Group, reads: list[_Read]) -> bool:
+def runs_along_rows(group: Group, reads: list[Read]) -> bool:
     """Whether neighbours in the largest array lie in different rows."""
     strides, kept = reads[0].position.strides() if reads else (), len(group.space) - group.depth
     by_row, by_column = (
@@ -144,7 +151,7 @@ def _runs_along_rows(group: Group, reads: list[_Read]) -> bool:
     return group.depth == 0 or by_row < by_column
 
 
-def _fresh_share(group: Group, reads: list[_Read], repeats: int) -> float:
+def _fresh_share(group: Group, reads: list[Read], repeats: int) -> float:
     """The loads for each point of the space, once a thread's repeats have shared theirs."""
     if repeats == 1:
         return max(len(reads), 1)
@@ -165,7 +172,7 @@ def _writes_columns(group: Group) -> bool:
     return any(store.value.max_size > rows for store in group.stores)
 
 
-def _content(size: Size) -> int:
+def content(size: Size) -> int:
     """The greatest number that divides `size`, whatever its symbols are."""
     return math.gcd(*ix.terms(size).values()) or 1
 

@@ -31,6 +31,9 @@ _INTEGER_NAMES = {
 }
 _ROUNDINGS = ("floor", "ceil", "round", "trunc")
 
+ROUGHLY = {"div": "divide_approx", "exp": "exp_approx"}
+"""Forms with a third of the instructions, whose errors vanish in rounding to fp16."""
+
 
 def apply(code: Builder, function: str, operands: Sequence[Value], dtype: DType) -> Value:
     """Half floats are widened, and only a cast or a store rounds them again."""
@@ -40,6 +43,8 @@ def apply(code: Builder, function: str, operands: Sequence[Value], dtype: DType)
         return code.bitcast(operands[0], dtype)
     wide = [code.convert(x, dtypes.widened(x.type)) for x in operands]
     x = wide[0]
+    if function == "saturate":
+        return code.call(f"narrow::to_{dtypes.short_name(dtype)}", x, dtype=dtype)
     if function in _OPERATORS:
         return code.infix(x, _OPERATORS[function], wide[1])
     if function == "select":
@@ -76,6 +81,8 @@ def multiply_add(code: Builder, a: Value, b: Value, addend: Value) -> Value:
 def cast(code: Builder, x: Value, dtype: DType) -> Value:
     if x.type == dtype:
         return x
+    if x.type in dtypes.CODES:
+        x = code.call(f"narrow::from_{dtypes.short_name(x.type)}", x, dtype=dtypes.f32)
     x = code.convert(x, dtypes.widened(x.type))
     if dtype == dtypes.boolean:
         return code.infix(x, "!=", 0)

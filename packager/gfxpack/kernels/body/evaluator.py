@@ -16,6 +16,8 @@ from gfxpack.ir.primitives import Concat, Constant, Gather, Input, Iota, Map, Re
 from gfxpack.ir.tensor import Tensor
 from gfxpack.kernels.body import arithmetic
 from gfxpack.kernels.body.memory import Memory, at_lane, find_lanes, without_lanes
+from gfxpack.kernels.body.packed import PackedMemory
+from gfxpack.kernels.body.rounding import bound_for_half
 from gfxpack.kernels.code.ir import Function, Value
 from gfxpack.kernels.code.thread import Thread
 
@@ -37,9 +39,13 @@ class Body:
 
     def __init__(self, code: Thread, group: Group) -> None:
         self.code, self.group = code, group
-        self._memories = [Memory(code, number, slot) for number, slot in enumerate(group.slots)]
+        self._memories = [
+            (PackedMemory if slot.dtype in dtypes.PACKED else Memory)(code, number, slot)
+            for number, slot in enumerate(group.slots)
+        ]
         self._given: dict[Tensor, list[Value]] = {}
         self._known: dict[tuple[Tensor, Index, Mask], list[Value]] = {}
+        self._rough = bound_for_half(group)
         self._uses = Counter(operand for node in group.nodes for operand in node.inputs)
         self._uses.update(store.value for store in group.stores)
 
@@ -135,6 +141,8 @@ class Body:
                 columns = [self.values(x, index, guard) for x in (*found[1:], addend)]
                 return [arithmetic.multiply_add(code, *row) for row in in_step(*columns)]
         columns = [self.values(operand, index, guard) for operand in node.inputs]
+        if node in self._rough:
+            function = arithmetic.ROUGHLY.get(function, function)
         if function == "bitcast":
             columns = [[code.convert(x, node.inputs[0].dtype) for x in columns[0]]]
         return [arithmetic.apply(code, function, row, node.dtype) for row in in_step(*columns)]

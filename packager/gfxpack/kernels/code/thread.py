@@ -14,6 +14,7 @@ from gfxpack.ir.indexmap import Mask, simplify_mask
 from gfxpack.kernels.code.builder import Builder
 from gfxpack.kernels.code.ir import Function, Value
 from gfxpack.kernels.code.printer import LDS
+from gfxpack.targets import Target
 
 _INT32_LIMIT = 1 << 31
 _SIGNED = {dtypes.u32: dtypes.i32, dtypes.u64: dtypes.i64}
@@ -30,9 +31,10 @@ class _Binding:
 class Thread(Builder):
     """Indices are unsigned and wrap, and 32 bits wide wherever their bounds allow."""
 
-    def __init__(self, threads: int, wave_size: int, symbols: Sequence[Variable]) -> None:
+    def __init__(self, threads: int, target: Target, symbols: Sequence[Variable]) -> None:
         super().__init__()
-        self.threads, self.wave_size = threads, wave_size
+        wave_size = target.wave_size
+        self.threads, self.target, self.wave_size = threads, target, wave_size
         self.lds, self.status = (self.value("name", None, detail=name) for name in (LDS, "status"))
         self.lds_bytes = 0
         self.definitions: list[str] = []
@@ -133,7 +135,8 @@ class Thread(Builder):
 
     def advancing_part(self, offset: Size) -> Size:
         """As much of `offset` as loops move for a whole wave at once, if that can be split off."""
-        terms = [x for x in ix.addends(offset) if ix.low(x) >= 0 and self._rank(x)[1]]
+        varying = (x for x in ix.addends(offset) if not isinstance(x, int))
+        terms = [x for x in varying if ix.low(x) >= 0 and self._rank(x)[1]]
         part = ix.total(terms) if any(self._rank(x)[0] for x in terms) else 0
         return part if ix.low(offset - part) >= 0 else 0
 

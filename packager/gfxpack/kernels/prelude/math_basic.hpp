@@ -46,6 +46,12 @@ DEVICE f64 divide(f64 a, f64 b) {
     return a / b;
 }
 
+// The same without the Newton step: within three ULPs.
+DEVICE f32 divide_approx(f32 a, f32 b) {
+    f32 scale = abs(b) > 0x1p96f ? 0x1p-32f : abs(b) < 0x1p-96f ? 0x1p32f : 1.0f;
+    return a * scale * hardware::reciprocal(b * scale);
+}
+
 DEVICE f32 rsqrt(f32 x) {
     bool subnormal = x < 0x1p-126f;
     return hardware::rsqrt(subnormal ? x * 0x1p24f : x) * (subnormal ? 0x1p12f : 1.0f);

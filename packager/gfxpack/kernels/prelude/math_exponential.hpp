@@ -70,6 +70,11 @@ DEVICE f32 exp2_approx(f32 x) {
     return hardware::exp2(x);
 }
 
+// Its error grows with the argument, to a few parts in a million.
+DEVICE f32 exp_approx(f32 x) {
+    return exp2_approx(x * detail::log2_e<f32>);
+}
+
 DEVICE f32 exp2(f32 x) {
     bool subnormal = x < -126;
     return hardware::exp2(subnormal ? x + 64 : x) * (subnormal ? 0x1p-64f : 1.0f);

@@ -64,6 +64,8 @@ def count(bits: tuple[Bit | None, ...], axis: str) -> int:
 def instruction_for(target: Target, operand_type: DType) -> Instruction:
     """The target's best instruction for this type, or else a multiply-add in every lane."""
     record = next(iter(target.matrix_for(operand_type.name)), None)
+    if record is None and operand_type in dtypes.CODES:
+        return instruction_for(target, dtypes.f16)  # It holds their values exactly.
     if record is None:
         wide = dtypes.widened(operand_type)
         clocks = target.costs.float64 if wide.itemsize == 8 else target.costs.vector

@@ -13,6 +13,7 @@ from gfxpack.kernels.body import VECTOR_BYTES
 from gfxpack.kernels.code.ir import Value
 from gfxpack.kernels.code.thread import Thread
 from gfxpack.kernels.tiles.product import WORD_BYTES, Reader, WaveProduct, chunk_size
+from gfxpack.kernels.tiles.swizzle import Swizzle
 from gfxpack.targets import Target
 
 _JOINT_ROWS, _JOINT_WORDS = 8, 4  # The shape of what `load_matrices` deals out.
@@ -34,13 +35,20 @@ class LdsTile:
         self.code, self.product, self.axis = code, product, axis
         self.rows, self.depth = shape
         self.dtype: DType = product.instruction.operand_type
-        line = target.lds_banks * WORD_BYTES
+        self.line = line = target.lds_banks * WORD_BYTES
         self.stage_bytes = -(-self.rows * self.depth * self.dtype.itemsize // line) * line
         self.start = code.allocate(stages * self.stage_bytes)
         # Long rows are cut into slabs of one line of banks, so that every stride is a power of two.
         self.slab = math.gcd(self.depth, line // self.dtype.itemsize)
-        steps = (self._linear(*self._named_by(lanes)) for lanes in target.lds_phase)
-        self.swizzle = _swizzle([ix.low(step) for step in steps], line) if swizzled else []
+        self.swizzle = Swizzle(line if swizzled else 0)
+        self.separate([self._named_by(lanes) for lanes in target.lds_phase])
+
+    def separate(self, places: Sequence[tuple[Size, Size]]) -> None:
+        """Keep lanes in different banks, whose (row, k) differ by exclusive ors of `places`.
+
+        Earlier calls have the last word, and all of them come before the first address.
+        """
+        self.swizzle = self.swizzle.separating([ix.low(self._linear(*x)) for x in places])
 
     def reader(self, stage: Size, row: Size = 0, k: Size = 0) -> Reader:
         """Reads for a wave whose share of the tile starts at `row` and `k`."""
@@ -81,15 +89,15 @@ class LdsTile:
         """The swizzle is linear in bits, so most of a constant offset can stay an immediate."""
         code, linear = self.code, self._linear(row, k)
         constant = ix.terms(linear).get((), 0)
-        reach = max((2 * source - 1 for source, _ in self.swizzle), default=0)
+        reach = max((2 * source - 1 for source, _ in self.swizzle.pairs), default=0)
         if constant < 0 or constant & reach & _possible_bits(linear - constant):
             constant = 0
         offset = moving = code.lower(linear - constant)
-        for source, flipped in self.swizzle:
+        for source, flipped in self.swizzle.pairs:
             bit = code.infix(code.infix(moving, "&", source), "/", source // flipped)
             offset = code.infix(offset, "^", bit)
-        flips = sum({flipped for _, flipped in self.swizzle})
-        constant = _swizzled(constant, self.swizzle)
+        flips = sum({flipped for _, flipped in self.swizzle.pairs})
+        constant = self.swizzle(constant)
         if constant & flips:
             offset = code.infix(offset, "^", constant & flips)
         if isinstance(stage, int):
@@ -110,33 +118,6 @@ class LdsTile:
         return (
             (k // self.slab * self.rows + row) * self.slab + k % self.slab
         ) * self.dtype.itemsize
-
-
-def _swizzle(steps: Sequence[int], line: int) -> list[tuple[int, int]]:
-    """Pairs (address bit, bank bit that it flips) that send a phase's lanes to different banks.
-
-    `steps` generate, by exclusive or, the address differences between lanes served together.
-    """
-    pairs: list[tuple[int, int]] = []
-    reached = {0}
-    for step in sorted(filter(None, steps), key=lambda step: step >= line):
-        sources = [1 << n for n in range(step.bit_length()) if step >> n & 1 and 1 << n >= line]
-        bank = _swizzled(step, pairs) % line
-        unused = [source for source in sources if all(source != used for used, _ in pairs)]
-        if bank in reached and unused:
-            banks = (1 << n for n in range(VECTOR_BYTES.bit_length() - 1, line.bit_length() - 1))
-            flipped = next((bit for bit in banks if bank ^ bit not in reached), None)
-            if flipped is not None:
-                pairs.append((unused[-1], flipped))
-                bank ^= flipped
-        reached |= {other ^ bank for other in reached}
-    return pairs
-
-
-def _swizzled(address: int, pairs: Sequence[tuple[int, int]]) -> int:
-    for source, flipped in pairs:
-        address ^= flipped if address & source else 0
-    return address
 
 
 def _possible_bits(x: Size) -> int:

@@ -41,13 +41,16 @@ class Supply:
         vector = VECTOR_BYTES // tile.dtype.itemsize
         self.height, self.width, self.rows_first = 1, vector, False
         _, row_stride, k_stride = operand.mapping.strides()
-        if not _is_contiguous(operand, 2, vector) and 0 < row_stride < k_stride:
+        if not is_contiguous(operand, 2, vector) and 0 < row_stride < k_stride:
             # Neighbours in memory are in different rows, so threads must go along those.
             self.rows_first = True
-            if _is_contiguous(operand, 1, vector) and tile.rows % vector == 0:
+            if is_contiguous(operand, 1, vector) and tile.rows % vector == 0:
                 per_thread = tile.rows * tile.depth // (self.code.threads * vector)
                 self.height = vector
                 self.width = min(vector, 1 << max(per_thread.bit_length() - 1, 1))
+            together = tile.line // (self.width * tile.dtype.itemsize)
+            lane_bits = range(min(together, self.code.wave_size).bit_length() - 1)
+            tile.separate([self._place(1 << bit) for bit in lane_bits])
 
     def start(self, step: Size, stage: Size) -> list[PendingStore]:
         """Issue a tile's loads. What is returned must be written before the tile is complete."""
@@ -62,16 +65,16 @@ class Supply:
         return pending
 
     def _pieces(self) -> Iterator[_Piece]:
-        code = self.code
+        code, count = self.code, self.tile.rows // self.height * (self.tile.depth // self.width)
+        for first in range(0, count, code.threads):
+            row, k = self._place(code.clamped(code.id + first, count))
+            yield _Piece(row, k, simplify_mask([count - 1 - code.id - first]))
+
+    def _place(self, piece: Size) -> tuple[Size, Size]:
         down, across = self.tile.rows // self.height, self.tile.depth // self.width
-        for first in range(0, down * across, code.threads):
-            number = code.clamped(code.id + first, down * across)
-            if self.rows_first:
-                row, k = number % down, number // down
-            else:
-                row, k = number // across, number % across
-            mine = simplify_mask([down * across - 1 - code.id - first])
-            yield _Piece(row * self.height, k * self.width, mine)
+        if self.rows_first:
+            return piece % down * self.height, piece // down * self.width
+        return piece // across * self.height, piece % across * self.width
 
     def _load(self, step: Size, piece: _Piece) -> list[list[Value]]:
         """The piece's elements, row by row."""
@@ -114,14 +117,9 @@ def copies_asynchronously(target: Target, stages: int) -> bool:
     return target.async_copy and stages > 1
 
 
-def _is_contiguous(operand: Tensor, axis: int, width: int) -> bool:
+def is_contiguous(operand: Tensor, axis: int, width: int) -> bool:
     """Whether runs of `width` elements along `axis` are neighbours in memory."""
     at = list(axes(operand.shape))
     at[axis] = ix.counter("run", ix.ceil_div(operand.shape[axis], width)) * width + lanes(width)
     position = ravel(operand.mapping(at), operand.base.shape)
     return find_lanes([position - lanes(width)]) is None
-
-
-def moves_in_vectors(operand: Tensor, itemsize: int) -> bool:
-    """Whether the operand is contiguous along k or along its rows."""
-    return any(_is_contiguous(operand, axis, VECTOR_BYTES // itemsize) for axis in (2, 1))
