@@ -7,13 +7,14 @@ BIN := .venv/bin
 C_SOURCES := $(shell find csrc tests -name '*.[ch]')
 NATIVE_SOURCES := $(shell find csrc) runtime/build_native.py
 
-.PHONY: help demo test lint conformance format clean
+.PHONY: help demo test lint conformance report format clean
 .NOTPARALLEL:
 
 help:
 	@echo "make demo          compile, verify and run a sentence encoder"
 	@echo "make test          run the linters, the type checker and the tests"
 	@echo "make conformance   run the slow suites: real models, other compilers' kernels, packaging"
+	@echo "make report        test and time this machine's GPU, and write build/report.md"
 	@echo "make format        format the Python and the C"
 	@echo "make clean         remove .venv and all that was built"
 	@echo "DEVICE=hip or DEVICE=cuda runs the execution tests on hardware."
@@ -33,6 +34,9 @@ lint: .venv/installed-dev
 
 conformance: .venv/installed-conformance .venv/native
 	$(BIN)/pytest -v tests/conformance --device $(DEVICE)
+
+report: .venv/installed-benchmark .venv/native
+	$(BIN)/python -m benchmarks.gpu_report
 
 format: .venv/installed-dev
 	$(BIN)/ruff check --fix-only .

@@ -29,6 +29,13 @@ def pytest_configure(config):
     config.pluginmanager.register(Targets())
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "device" in item.fixturenames:
+            item.add_marker("execution")
+
+
 @pytest.fixture
 def device(request, target):
     """The name under which `gfxpack_runtime.load` finds a device for `target`."""

@@ -13,6 +13,9 @@ class Figure:
     text: str
 
 
+Cell = str | Figure | Element
+
+
 def tag(name: str, /, *children: Element | str, **attributes: object) -> Element:
     """An attribute's underscores become hyphens, and a last one is dropped: `class_`."""
     named = {key.rstrip("_").replace("_", "-"): str(value) for key, value in attributes.items()}
@@ -27,7 +30,7 @@ def tag(name: str, /, *children: Element | str, **attributes: object) -> Element
     return element
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[str | Figure]]) -> Element:
+def table(headers: Sequence[str], rows: Iterable[Sequence[Cell]]) -> Element:
     """A sortable table."""
     rows = list(rows)
     is_number = [any(isinstance(row[n], Figure) for row in rows) for n in range(len(headers))]
@@ -40,7 +43,7 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[str | Figure]]) -> Ele
     return tag("div", whole, class_="scroll")
 
 
-def _cell(value: str | Figure) -> Element:
+def _cell(value: Cell) -> Element:
     if isinstance(value, Figure):
         return tag("td", value.text, class_="number", data_value=value.value)
     return tag("td", value)

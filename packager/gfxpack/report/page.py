@@ -11,7 +11,7 @@ from gfxpack.formatting import format_bytes, printable
 from gfxpack.report import charts
 from gfxpack.report.facts import TARGET_FIGURES, interface, target_figures
 from gfxpack.report.launches import Launch, read_program
-from gfxpack.report.markup import Figure, table, tag
+from gfxpack.report.markup import Cell, Figure, table, tag
 from gfxpack_runtime._manifest import Record, read_manifest
 from gfxpack_runtime._summary import summarize
 
@@ -67,7 +67,7 @@ def _bytes(summary: Record, manifest: Record) -> Iterator[Element]:
 
 
 def _targets(summary: Record) -> Element:
-    rows: list[list[str | Figure]] = [
+    rows: list[list[Cell]] = [
         [printable(name), *(Figure(*pair) for pair in target_figures(target))]
         for name, target in summary["targets"].items()
     ]
@@ -100,7 +100,7 @@ def _program(entry: Record, program: Record, *, is_open: bool) -> Element:
 
 
 def _kernels(launches: Sequence[Launch]) -> Element:
-    def row(launch: Launch) -> list[str | Figure]:
+    def row(launch: Launch) -> list[Cell]:
         info, (arithmetic, memory) = launch.info, launch.floor_seconds
         counts = (launch.stream, *(info.get(key, 0) for key in ("vgprs", "lds_bytes", "spills")))
         occupancy, floor = info.get("occupancy", 0), max(arithmetic, memory)
@@ -113,11 +113,19 @@ def _kernels(launches: Sequence[Launch]) -> Element:
             Figure(floor, f"{floor * 1e6:.1f}"),
             "arithmetic" if arithmetic > memory else "memory",
             printable(str(info.get("chosen_by", ""))),
-            printable(", ".join(launch.nodes)),
+            _nodes(launch.nodes),
         ]
 
     figures = ("stream", "VGPRs", "LDS", "spills", "occupancy", "FLOP/B", "least µs")
     return table(("#", "kernel", *figures, "bound by", "chosen by", "nodes"), map(row, launches))
+
+
+def _nodes(nodes: Sequence[str]) -> Cell:
+    first, *others = [printable(name) for name in nodes] or [""]
+    if not others:
+        return first
+    summary = tag("summary", first, tag("span", f"and {len(others)} more"))
+    return tag("details", summary, *(tag("div", name) for name in others))
 
 
 def _legend(kinds: dict[str, str]) -> Element:

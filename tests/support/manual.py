@@ -1,0 +1,23 @@
+"""The commands and programs that the manual shows."""
+
+import re
+import shlex
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("*/README.md"))]
+
+
+def blocks(page):
+    """The language and the text of each fenced block."""
+    return re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+
+
+def gfxpack_commands(page):
+    """The arguments of each use of `gfxpack` in a shell block, or in a table with arguments."""
+    shell = "\n".join(text for language, text in blocks(page) if language == "sh")
+    lines = shell.replace("\\\n", " ").splitlines()
+    rows = (line for line in page.read_text("utf-8").splitlines() if line.startswith("|"))
+    lines += [line for row in rows for line in re.findall(r"`(gfxpack \w+ \w[^`]*)`", row)]
+    commands = (re.split(r" [|>&]", line)[0] for line in lines if line.startswith("gfxpack "))
+    return [shlex.split(command, comments=True)[1:] for command in commands]

@@ -1,0 +1,49 @@
+"""The manual keeps up with the program. tests/conformance runs the tutorial and the README."""
+
+import inspect
+import re
+
+import pytest
+
+import gfxpack
+from gfxpack.cli.app import COMMANDS, make_app
+from gfxpack.project import read_project
+from support.manual import PAGES, ROOT, blocks, gfxpack_commands
+
+REFERENCE = (ROOT / "docs/cli.md").read_text("utf-8")
+
+
+def test_every_command_in_the_manual_parses():
+    app = make_app()
+    commands = [command for page in PAGES for command in gfxpack_commands(page)]
+    assert len(commands) > 50
+    for command in commands:
+        app.parse_args(command, print_error=False, exit_on_error=False)
+
+
+@pytest.mark.parametrize("name", [command.__name__ for command in COMMANDS])
+def test_the_reference_names_every_flag(name):
+    arguments = make_app()[name].assemble_argument_collection()
+    flags = {each.name for each in arguments if each.name.startswith("--") and not each.children}
+    assert f"gfxpack {name}" in REFERENCE
+    assert flags - set(re.findall(r"--[a-z0-9-]+", REFERENCE)) == set()
+
+
+def test_the_reference_names_every_keyword():
+    keywords = inspect.signature(gfxpack.build).parameters
+    assert [name for name in keywords if not re.search(rf"\b{name}\b", REFERENCE)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_every_link_leads_to_a_file(page):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
+    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_project_files_that_are_shown_are_valid(tmp_path):
+    (text,) = (text for language, text in blocks(ROOT / "docs/ci.md") if language == "toml")
+    (tmp_path / "gfxpack.toml").write_text(text)
+    products = read_project(tmp_path / "gfxpack.toml", {}, {})
+    assert [product.budget.get("error") for product in products] == [5e-3, 1e-4, None]
+    assert len(read_project(ROOT / "examples/ci/gfxpack.toml", {}, {})) == 1
