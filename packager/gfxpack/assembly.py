@@ -10,6 +10,7 @@ from gfxpack.fusion import Buffer, Call, Fusion, Group
 from gfxpack.fusion.steps import Block, Branch, HostStep, Measure, Repeat
 from gfxpack.interface import Interface
 from gfxpack.ir.primitives import Constant
+from gfxpack.kernels.body.packed import as_stored
 from gfxpack.selection import BuiltKernel
 from gfxpack.targets import Target
 
@@ -21,7 +22,7 @@ def assemble(
     planned = _Planned(fusion.steps, set(), kernels, target)
     writer = _Writer(kernels, ports)
     steps = writer.steps(planned, 0, ChainMap())
-    constants = tuple(constant.array for constant in writer.constants)
+    constants = tuple(as_stored(constant.array) for constant in writer.constants)
     code = tuple(built.kernel for _, built in writer.used.values())
     return bundle.Program(constants, code, steps, planned.plan.arena_bytes, fusion.errors)
 

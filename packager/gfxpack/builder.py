@@ -5,13 +5,12 @@ from pathlib import Path
 
 from gfxpack.bundle import write_bundle
 from gfxpack.bundle.tuning import tuning_bundle
-from gfxpack.compile import Entries, compile_entries, distinct_calls, lower_entry
+from gfxpack.compile import Entries, compile_entries, distinct_calls, lower_entries
 from gfxpack.loading import load_entries
 from gfxpack.passes import Watch
 from gfxpack.provenance import provenance
 from gfxpack.request import Request
 from gfxpack.selection import build_problems
-from gfxpack.state import check_patterns
 from gfxpack.workers import Progress, no_progress
 
 USUAL_TRIALS = 20
@@ -19,14 +18,8 @@ USUAL_TRIALS = 20
 
 def lower_request(request: Request, watch: Watch | None = None) -> Entries:
     """`watch` sees the general variant of each model."""
-    entries = {}
-    for name, graphs in load_entries(request.subject):
-        if watch:
-            watch("import", graphs[-1])
-        entries[name] = lower_entry(graphs, request.options, watch, request.subject.state)
-    inputs = (name for variants in entries.values() for name in variants[-1].graph.inputs)
-    check_patterns(request.subject.state, inputs)
-    return entries
+    graphs = dict(load_entries(request.subject))
+    return lower_entries(graphs, request.options, watch, request.subject.state)
 
 
 def write_program(

@@ -9,8 +9,8 @@ from functools import cached_property
 
 from gfxpack import bundle
 from gfxpack.assembly import assemble
-from gfxpack.fusion import Call, Fusion, State, fuse, lay_out_states
-from gfxpack.interface import Interface, check_shared_states
+from gfxpack.fusion import Call, Fusion, State, fuse
+from gfxpack.interface import Interface
 from gfxpack.ir import index as ix
 from gfxpack.ir.control import all_symbols
 from gfxpack.ir.graph import Graph
@@ -18,7 +18,7 @@ from gfxpack.ir.index import Variable
 from gfxpack.options import Options
 from gfxpack.passes import Watch, optimise
 from gfxpack.selection import build_kernels, problem_key
-from gfxpack.state import pair_states
+from gfxpack.state import find_states
 from gfxpack.targets import Target
 from gfxpack.workers import Progress, no_progress
 
@@ -57,23 +57,29 @@ def lower(
     watch: Watch | None = None,
     state: Mapping[str, str] | None = None,
 ) -> Lowered:
-    """`state` has patterns for inputs, each with the pattern for the outputs that follow them."""
-    pairs = pair_states(graph, state or {})
-    states = lay_out_states(graph, pairs, half=options.precision == "fp16")
-    graph = optimise(graph, options, watch)
-    return Lowered(graph, fuse(graph, options, states), states)
+    return lower_entries({"main": [graph]}, options, watch, state)["main"][0]
 
 
-def lower_entry(
-    graphs: Sequence[Graph],
+def lower_entries(
+    entries: Mapping[str, Sequence[Graph]],
     options: Options,
     watch: Watch | None = None,
     state: Mapping[str, str] | None = None,
-) -> list[Lowered]:
-    """The last graph is the general one, which `watch` sees. The others have narrower sizes."""
-    general = lower(graphs[-1], options, watch, state)
-    variants = (_lower_variant(graph, general, options) for graph in graphs[:-1])
-    return [*filter(None, variants), general]
+) -> Entries:
+    """An entry's last graph is the general one, which `watch` sees; the others have narrower sizes.
+
+    `state` has patterns for inputs, each with the pattern for the outputs that follow them.
+    """
+    states = find_states({name: x[-1] for name, x in entries.items()}, state or {}, options)
+    lowered = {}
+    for name, (*narrower, graph) in entries.items():
+        if watch:
+            watch("import", graph)
+        graph = optimise(graph, options, watch)
+        general = Lowered(graph, fuse(graph, options, states[name]), states[name])
+        variants = (_lower_variant(each, general, options) for each in narrower)
+        lowered[name] = [*filter(None, variants), general]
+    return lowered
 
 
 def _lower_variant(graph: Graph, general: Lowered, options: Options) -> Lowered | None:
@@ -115,7 +121,6 @@ def compile_entries(
     entries: Entries, targets: Sequence[Target], options: Options, progress: Progress
 ) -> bundle.Bundle:
     interfaces = {name: Interface(x[-1].graph, x[-1].states) for name, x in entries.items()}
-    check_shared_states(interfaces)
     calls = distinct_calls(entries)
     problems = {(target, key): call.group for target in targets for key, call in calls.items()}
     built = build_kernels(problems, options, progress)

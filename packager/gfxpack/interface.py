@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from gfxpack import bundle
-from gfxpack.errors import Error
 from gfxpack.fusion import State
-from gfxpack.ir import index as ix
 from gfxpack.ir.control import all_symbols
 from gfxpack.ir.graph import Graph
 from gfxpack.ir.tensor import Tensor
@@ -53,20 +51,6 @@ class Interface:
         before, after = self.graph.inputs[state.input], self.graph.outputs[state.output]
         dtype = (state.room or before).dtype.name
         return bundle.State(state.input, dtype, before.shape, after.shape, state.room is not None)
-
-
-def check_shared_states(interfaces: Mapping[str, Interface]) -> None:
-    """Entry points share the state of one name, so they must agree on how it lies in memory."""
-    seen: dict[str, tuple[str, object]] = {}
-    for entry, interface in interfaces.items():
-        for state in interface.states:
-            room = tuple(map(ix.high, state.next_shape)) if state.in_place else len(state.shape)
-            first, layout = seen.setdefault(state.name, (entry, (state.dtype, room)))
-            if layout != (state.dtype, room):
-                raise Error(
-                    f"the entry points '{first}' and '{entry}' share the state '{state.name}', "
-                    "so they must agree on its type, its bounds and whether it is appended to."
-                )
 
 
 def _pointers(

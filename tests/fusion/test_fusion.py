@@ -2,16 +2,14 @@
 
 import pytest
 
+from gfxpack.compile import lower
 from gfxpack.ir import dtypes, ops
 from gfxpack.ir.tensor import apply
+from gfxpack.options import Options
 from support.graphs import calls, f32, graph, layer_norm, relu, softmax, weights
-from support.networks import NETWORKS, conv, dense
+from support.networks import NETWORKS, conv, decoder, dense, rms_norm
 
 ROWS, IMAGE = f32[6, 64], f32[1, 16, 8, 8]
-
-
-def rms_norm(x):
-    return x * apply("rsqrt", (x * x).sum(-1, keepdims=True) / 64 + 1e-6) * weights(64)
 
 
 def group_norm(x):
@@ -41,6 +39,15 @@ def gated(x):
         (lambda x: conv(ops.pad(conv(x, 8, 1), [(0, 0)] * 2 + [(1, 2)] * 2), 8, 3), IMAGE, 2),
         (lambda x: conv(ops.narrow(conv(x, 16, 3), 1, 8, 8), 8, 3), IMAGE, 2),
         (gated, ROWS, 2),
+        (lambda x: (relu(x), x.sum(0)), ROWS, 1),
+        (lambda x: (conv(x, 12, 3), conv(x, 7, 3)), IMAGE, 1),
+        (lambda x: dense(layer_norm(x), 40), f32[1, 64], 1),
+        (lambda x: gated(rms_norm(x)), f32[1, 64], 2),
+        (
+            lambda x: x * (ops.iota(x.shape, lambda at: at[2] - at[1]) > 0).cast(x.dtype),
+            f32[64, 512, 512],
+            1,
+        ),
     ],
 )
 def test_launches_of_small_graphs(function, argument, launches):
@@ -59,6 +66,11 @@ def test_launches_of_small_graphs(function, argument, launches):
 )
 def test_launches_of_networks(name, launches):
     assert len(calls(NETWORKS[name], precision="fp16")) == launches
+
+
+def test_a_layer_of_a_decoder_takes_six_launches_for_one_token():
+    lowered = lower(decoder(1), Options("fp16"), state={"x1": "y1", "x2": "y2"})
+    assert len(lowered.fusion.calls) == 6
 
 
 def test_equal_layers_share_a_kernel():

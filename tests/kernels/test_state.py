@@ -5,7 +5,8 @@ import pytest
 
 import gfxpack_runtime
 from gfxpack.bundle import Space, write_bundle
-from gfxpack.compile import compile_entries, lower_entry
+from gfxpack.compile import compile_entries, lower_entries
+from gfxpack.errors import UsageError
 from gfxpack.ir import index as ix
 from gfxpack.ir import ops
 from gfxpack.ir.interpreter import interpret
@@ -21,7 +22,7 @@ CACHE = {"x1": "y1", "x2": "y2"}
 
 def build(executor, state, *variants, precision=None):
     options = Options(precision, jobs=1)
-    entries = {"main": lower_entry(variants, options, state=state)}
+    entries = lower_entries({"main": variants}, options, state=state)
     built = compile_entries(entries, [executor.target], options, no_progress)
     write_bundle(executor.path, built)
     return built.entries[0].programs[executor.target.name]
@@ -70,3 +71,35 @@ def test_the_past_of_a_growing_state_can_be_read_on_its_own(executor):
     build(executor, {"x1": "y1"}, subject)
     steps = [sample(subject, seed, new=n, past=0) for seed, n in enumerate((2, 0, 4, 1))]
     follow(executor, subject, {"x1": "y1"}, steps)
+
+
+def test_entry_points_with_different_bounds_share_a_cache(executor):
+    graphs, options = (
+        {"step": decoder(1), "prompt": decoder(ix.symbol("new", 1, 20))},
+        Options(jobs=1),
+    )
+    entries = lower_entries({name: [x] for name, x in graphs.items()}, options, state=CACHE)
+    write_bundle(executor.path, compile_entries(entries, [executor.target], options, no_progress))
+    inputs = sample(graphs["prompt"], new=6, past=0)
+    with gfxpack_runtime.load(executor.path, executor.device) as model:
+        model.run({"x0": inputs["x0"][:5]}, entry="prompt")
+        last = model.run({"x0": inputs["x0"][5:]}, entry="step")
+    assert_agree(last, {"y0": interpret(graphs["prompt"], inputs)["y0"][5:]}, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("state", "other", "message"),
+    [
+        ({"x9": "y9"}, None, "matches no input"),
+        ({"x*": "y"}, None, "as many"),
+        ({"x1": "z"}, None, "does not have"),
+        ({"x1": "y1", "x2": "y1"}, None, "another pair"),
+        ({"x0": "y1"}, None, "can never stand for"),
+        (CACHE, graph(lambda *xs: xs, f32[1], f32[2, 4, 16], f32[2, 4, 16]), "must agree"),
+        (CACHE, graph(lambda x: (x, x, x), f32[1]), "does not take"),
+    ],
+)
+def test_state_that_cannot_be_kept_is_refused(state, other, message):
+    entries = {"main": [decoder(1)], "other": [other or decoder(1)]}
+    with pytest.raises(UsageError, match=message):
+        lower_entries(entries, Options(), state=state)

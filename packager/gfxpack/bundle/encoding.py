@@ -64,8 +64,10 @@ def _shared_states(bundle: Bundle) -> dict[str, Fields]:
             "max_bytes": _state_bytes(state),
             "in_place": state.in_place,
         }
-        if states.setdefault(state.name, fields) != fields:
-            raise Error(f"the entry points disagree on the type or bounds of state {state.name!r}.")
+        shared = states.setdefault(state.name, fields)
+        shared["max_bytes"] = fields["max_bytes"] = max(shared["max_bytes"], fields["max_bytes"])
+        if shared != fields:
+            raise Error(f"the entry points disagree on the type or kind of state {state.name!r}.")
     return states
 
 

@@ -26,6 +26,6 @@ def fuse(
     graph: Graph, options: Options, states: Sequence[State] = (), symbols: Sequence[Variable] = ()
 ) -> Fusion:
     """`symbols` is the order in which the device holds the sizes, if not the graph's own."""
-    fuser = Fuser(symbols or all_symbols(graph), half=options.precision == "fp16")
+    fuser = Fuser(symbols or all_symbols(graph), options)
     steps = schedule(graph, *port_places(graph, states), fuser)
     return Fusion(steps, tuple(fuser.errors))

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from gfxpack.fusion.group import Buffer, Call, Place, Slot
 from gfxpack.fusion.phase import Fuser
-from gfxpack.fusion.ranges import needing_range
+from gfxpack.fusion.ranges import halving_for
 from gfxpack.fusion.steps import Block, Branch, HostStep, Measure, Repeat
 from gfxpack.ir import index as ix
 from gfxpack.ir.graph import Graph
@@ -60,10 +60,10 @@ class _Cutter:
         for node, number in self.ready.items():
             arrivals[number].append(node)
         homes: dict[Tensor, Place] = {}
-        halved = set(self.graph.nodes) - needing_range(self.graph) if self.fuser.half else set()
+        halving = halving_for(self.graph, self.fuser.options)
         for number, wanted in enumerate(self.phases):
             homes.update((node, self.homes[node]) for node in arrivals[number])
-            steps += [*self.fuser.calls(homes, wanted, halved), *hosts[number : number + 1]]
+            steps += [*self.fuser.calls(homes, wanted, halving), *hosts[number : number + 1]]
         return steps
 
     def _home(self, node: Tensor) -> Place:

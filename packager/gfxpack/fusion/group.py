@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from gfxpack.ir import index as ix
-from gfxpack.ir.dtypes import Array, DType
+from gfxpack.ir.dtypes import Array, DType, bits
 from gfxpack.ir.graph import ancestors
 from gfxpack.ir.index import Size, Variable
 from gfxpack.ir.indexmap import IndexMap, Shape
@@ -25,7 +25,7 @@ class Slot:
 
     @property
     def bytes(self) -> Size:
-        return ix.product(self.shape) * self.dtype.itemsize
+        return ix.ceil_div(ix.product(self.shape) * bits(self.dtype), 8)
 
     @property
     def max_bytes(self) -> int:

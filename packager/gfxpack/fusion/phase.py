@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 
 from gfxpack.fusion.extract import extract
 from gfxpack.fusion.group import Call, Place
+from gfxpack.fusion.ranges import Halving
 from gfxpack.fusion.regions import form_regions
 from gfxpack.fusion.storage import assign_storage
 from gfxpack.ir.graph import Graph, ancestors
 from gfxpack.ir.index import Variable
 from gfxpack.ir.tensor import Tensor, placeholder
+from gfxpack.options import Options
 
 
 @dataclass(frozen=True)
@@ -19,16 +21,16 @@ class Fuser:
     """What the phases of one program share."""
 
     symbols: Sequence[Variable]
-    half: bool
+    options: Options
     errors: dict[str, int] = field(default_factory=dict)
 
     def calls(
         self,
         homes: Mapping[Tensor, Place],
         wanted: Sequence[tuple[Tensor, Place]],
-        halved: set[Tensor],
+        halving: Halving | None,
     ) -> list[Call]:
-        """From the tensors that have `homes` to those `wanted`. `halved` may be stored in fp16."""
+        """From the tensors that have `homes` to those `wanted`."""
         roots = [x for x, _ in wanted]
         nodes = ancestors(roots, homes)
         needed = dict.fromkeys([*roots, *(x for node in nodes for x in node.inputs)])
@@ -42,6 +44,6 @@ class Fuser:
             form_regions(graph),
             leaves,
             [(own[x], place) for x, place in wanted],
-            {own[x] for x in nodes if x in halved} if self.half else None,
+            halving and halving.carried_over({x: own[x] for x in nodes}),
         )
         return [extract(region, storage, self.symbols, self.errors) for region in storage.regions]

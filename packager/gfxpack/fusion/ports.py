@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gfxpack.fusion.group import Buffer, Place, Slot
-from gfxpack.fusion.ranges import needing_range
-from gfxpack.ir import dtypes
+from gfxpack.fusion.ranges import halving_for
 from gfxpack.ir import index as ix
 from gfxpack.ir.graph import Graph
 from gfxpack.ir.indexmap import IndexMap
 from gfxpack.ir.primitives import Concat
 from gfxpack.ir.tensor import Tensor
+from gfxpack.options import Options
 
 
 @dataclass(frozen=True)
@@ -25,15 +25,15 @@ class State:
     """If the output only appends to the input: one array for both, sized for their bounds."""
 
 
-def lay_out_states(graph: Graph, pairs: Mapping[str, str], *, half: bool) -> tuple[State, ...]:
+def lay_out_states(graph: Graph, pairs: Mapping[str, str], options: Options) -> tuple[State, ...]:
     """`pairs` gives the output that follows each input."""
-    wide = needing_range(graph) if half and pairs else None
+    halving = halving_for(graph, options) if pairs else None
 
     def room(past: Tensor, present: Tensor) -> Slot | None:
         if not isinstance(present.op, Concat) or present.inputs[0] is not past:
             return None
-        narrow = wide is not None and present.dtype == dtypes.f32 and present not in wide
-        return Slot(tuple(map(ix.high, present.shape)), dtypes.f16 if narrow else present.dtype)
+        dtype = halving.stored_type(present) if halving else present.dtype
+        return Slot(tuple(map(ix.high, present.shape)), dtype)
 
     return tuple(State(a, b, room(graph.inputs[a], graph.outputs[b])) for a, b in pairs.items())
 

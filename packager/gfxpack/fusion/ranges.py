@@ -1,25 +1,92 @@
-"""Which fp32 tensors may hold values that fp16 cannot."""
+"""In which type a tensor is stored: which fp32 ones may hold values that fp16 cannot."""
 
 from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from gfxpack.ir import dtypes
+from gfxpack.ir.dtypes import DType
 from gfxpack.ir.graph import Graph
-from gfxpack.ir.primitives import Concat, Constant, Gather, Map, Reduce, Scan, Scatter, Sort, View
+from gfxpack.ir.primitives import (
+    Concat,
+    Constant,
+    Contract,
+    Gather,
+    Map,
+    Reduce,
+    Scan,
+    Scatter,
+    Sort,
+    View,
+)
 from gfxpack.ir.tensor import Tensor
+from gfxpack.options import Options
+from gfxpack.passes.precision import half_type, is_pinned
 
 _LARGEST_HALF = 65504.0
 _BOUNDING = frozenset(["min", "max", "exp", "tanh", "sigmoid", "erf", "sin", "cos"])
+_LONGEST_EXPANSION = 4  # A cast, a zero point, a scale and a last cast.
 _SMALL_SIZE = 1024  # Statistics and scalars. Halving them would save next to nothing.
 
 
-def needing_range(graph: Graph) -> set[Tensor]:
-    """Masks and whatever they flow into, sums, powers, and arithmetic on the inputs themselves."""
+@dataclass(frozen=True)
+class Halving:
+    """Which fp32 tensors are stored in 16 bits."""
+
+    dtype: DType
+    needing_range: set[Tensor]
+    pinned: set[Tensor]
+
+    def stored_type(self, node: Tensor, feeds_matrix: bool = False) -> DType:
+        """What a matrix kernel reads is rounded in any case, unless that kernel is pinned."""
+        is_wide = node in self.pinned or (node in self.needing_range and not feeds_matrix)
+        return node.dtype if is_wide or node.dtype != dtypes.f32 else self.dtype
+
+    def carried_over(self, copies: Mapping[Tensor, Tensor]) -> Halving:
+        needing_range, pinned = (
+            {copy for node, copy in copies.items() if node in nodes}
+            for nodes in (self.needing_range, self.pinned)
+        )
+        return Halving(self.dtype, needing_range, pinned)
+
+
+def halving_for(graph: Graph, options: Options) -> Halving | None:
+    """A pinned node has its operands in fp32 too."""
+    if options.precision is None:
+        return None
+    named = [node for node in graph.nodes if is_pinned(node, options)]
+    pinned = {*named, *(y for node in named for x in node.inputs for y in (x, x.base))}
+    return Halving(half_type(options), needing_range(graph), pinned)
+
+
+def is_expansion(node: Tensor) -> bool:
+    """Whether a node shifts and scales narrow codes, which are cheaper to load than it would be."""
+    for _ in range(_LONGEST_EXPANSION):
+        if not isinstance(node.op, Map) or node.op.function not in ("add", "sub", "mul", "cast"):
+            return False
+        node, *others = sorted((x.base for x in node.inputs), key=lambda x: -x.max_size)
+        if any(x.stage > 0 and x.max_size > 1 for x in others):
+            return False
+        if dtypes.is_narrow(node.dtype):
+            return not others
+    return False
+
+
+def holding_masks(graph: Graph) -> set[Tensor]:
+    """Huge constants, and whatever they flow into."""
     masked: set[Tensor] = set()
     for node in graph.nodes:
         if _is_huge(node) or (_passes_values_on(node) and not masked.isdisjoint(node.inputs)):
             masked.add(node)
+    return masked
+
+
+def needing_range(graph: Graph) -> set[Tensor]:
+    """Masks, sums, powers, unscaled products of codes, and arithmetic on the inputs themselves."""
+    masked = holding_masks(graph)
     # Rounding would make ties among the keys of a sort.
     masked.update(node.inputs[0].base for node in graph.nodes if isinstance(node.op, Sort))
     return masked | {
@@ -49,5 +116,10 @@ def _passes_values_on(node: Tensor) -> bool:
 def _grows(node: Tensor) -> bool:
     if isinstance(node.op, Reduce | Scan | Scatter):
         return node.op.kind in ("sum", "prod")
+    if isinstance(node.op, Contract):
+        weights = node.inputs[1].base
+        return dtypes.is_narrow((weights.inputs[0] if weights.op == Map("cast") else weights).dtype)
+    if node.op == Map("cast"):
+        return node.inputs[0].dtype == dtypes.i32
     is_square = node.op == Map("mul") and node.inputs[0] is node.inputs[1]
     return is_square or node.op in (Map("exp"), Map("pow"))

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from gfxpack.fusion.group import Buffer, Place, Slot
+from gfxpack.fusion.ranges import Halving, is_expansion
 from gfxpack.fusion.reads import Read, operand_reads
 from gfxpack.fusion.regions import MAX_REGION_NODES, Region, Regions
-from gfxpack.ir import dtypes
 from gfxpack.ir import index as ix
 from gfxpack.ir.graph import Graph
 from gfxpack.ir.indexmap import IndexMap
@@ -49,10 +49,9 @@ def assign_storage(
     regions: Regions,
     inputs: Mapping[Tensor, Place],
     outputs: Iterable[tuple[Tensor, Place]],
-    halved: set[Tensor] | None,
+    halving: Halving | None,
 ) -> Storage:
-    """With `halved`, those tensors and the operands of matrix kernels are stored in fp16."""
-    walk = _Walk(graph, regions, halved)
+    walk = _Walk(graph, regions, halving)
     walk.storage.homes.update(inputs)
     for output, place in outputs:
         walk.want(output, place)
@@ -63,8 +62,8 @@ def assign_storage(
 
 
 class _Walk:
-    def __init__(self, graph: Graph, regions: Regions, halved: set[Tensor] | None) -> None:
-        self.graph, self.regions, self.halved = graph, regions, halved
+    def __init__(self, graph: Graph, regions: Regions, halving: Halving | None) -> None:
+        self.graph, self.regions, self.halving = graph, regions, halving
         self.storage = Storage()
         self.wanted: dict[Tensor, list[Place]] = defaultdict(list)
         self.turns = {region: (region.number, 0, 0) for region in regions.started}
@@ -105,6 +104,8 @@ class _Walk:
         self, node: Tensor, region: Region, reads: list[Read], places: list[Place]
     ) -> None:
         outside = [read for read in reads if read.region is not region]
+        stays_narrow = is_expansion(node) and not _feeds_matrix(outside)
+        outside = [] if stays_narrow and not places else outside
         if places or (outside and not self._is_cheap_to_repeat(node, region, outside)):
             self._write(node, region, region.members[node], outside, places)
         else:
@@ -138,7 +139,9 @@ class _Walk:
         shared = len({read.region for read in reads}) > 1 and self._repeat_cost(node) > 0
         forced = node in self.regions.too_large or _is_read_in_many_ways(reads)
         adoptable = first and _covers_once(first) and self._is_in_time(first.region, places)
-        if first and adoptable and (places or shared) and not forced:
+        if is_expansion(node) and not places and not forced:
+            self._compute(node, reads)
+        elif first and adoptable and (places or shared) and not forced:
             # Its first reader computes every element anyway, so storing them takes no launch.
             outside = [read for read in reads if read.region is not first.region]
             self._write(node, first.region, first.mapping, outside, places)
@@ -174,10 +177,8 @@ class _Walk:
         """`places`, and one more if none of them suits those who will load the node."""
         if not reads:
             return places
-        feeds_matrix = any(read.manner == "matrix" for read in reads)
-        narrow = self.halved is not None and (feeds_matrix or node in self.halved)
-        narrow = narrow and node.dtype == dtypes.f32
-        slot = Slot(node.shape, dtypes.f16 if narrow else node.dtype)
+        dtype = self.halving.stored_type(node, _feeds_matrix(reads)) if self.halving else node.dtype
+        slot = Slot(node.shape, dtype)
         suitable = (
             place
             for place in places
@@ -292,6 +293,10 @@ def _cost(node: Tensor) -> int:
         case Gather() | Concat():
             return len(node.inputs)
     return 0
+
+
+def _feeds_matrix(reads: list[Read]) -> bool:
+    return any(read.manner == "matrix" for read in reads)
 
 
 def _is_divided(region: Region) -> bool:

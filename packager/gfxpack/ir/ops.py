@@ -28,6 +28,11 @@ def bitcast(x: Tensor, dtype: DType) -> Tensor:
     return Tensor(Map("bitcast"), [x], x.shape, dtype)
 
 
+def saturate(x: Tensor, dtype: DType) -> Tensor:
+    """The nearest finite values of an 8-bit type."""
+    return Tensor(Map("saturate"), [x.cast(dtypes.f32)], x.shape, dtype)
+
+
 def reindex(
     x: Tensor,
     shape: Sequence[Size],

@@ -59,6 +59,7 @@ FUNCTIONS = (
         ]
     )
     | frozenset(["and", "or", "xor", "not", "shl", "shr", "select", "cast", "bitcast"])
+    | frozenset(["saturate"])
 )
 
 CombineKind: TypeAlias = Literal["sum", "prod", "max", "min"]
@@ -113,6 +114,7 @@ class Map:
     """One of `FUNCTIONS`, element by element, on operands of the result's shape.
 
     `div` and `rem` truncate as in C; `min` and `max` pass NaN on; `round` takes ties to even.
+    `saturate` gives the nearest finite value of an 8-bit type, also with ties to even.
     """
 
     function: str

@@ -9,6 +9,9 @@ from gfxpack.kernels.attention import AttentionConfig, generate_attention
 from gfxpack.kernels.code.printer import print_kernel
 from gfxpack.kernels.contraction import ContractionConfig, generate_contraction
 from gfxpack.kernels.generated import Generated
+from gfxpack.kernels.host.attention import HostAttentionConfig, generate_host_attention
+from gfxpack.kernels.host.contraction import HostContractionConfig, generate_host_contraction
+from gfxpack.kernels.host.entry import print_with_entry
 from gfxpack.kernels.prelude import prelude
 from gfxpack.kernels.rows import RowsConfig, generate_rows
 from gfxpack.kernels.scan import ScanConfig, generate_scan
@@ -17,7 +20,14 @@ from gfxpack.kernels.sort import SortConfig, generate_sort
 from gfxpack.targets import Target
 
 Config: TypeAlias = (
-    ContractionConfig | AttentionConfig | RowsConfig | ScanConfig | ScatterConfig | SortConfig
+    ContractionConfig
+    | AttentionConfig
+    | RowsConfig
+    | ScanConfig
+    | ScatterConfig
+    | SortConfig
+    | HostContractionConfig
+    | HostAttentionConfig
 )
 
 
@@ -35,8 +45,12 @@ def generate(group: Group, target: Target, config: Config) -> Generated:
             return generate_scatter(group, target, config)
         case SortConfig():
             return generate_sort(group, target, config)
+        case HostContractionConfig():
+            return generate_host_contraction(group, target, config)
+        case HostAttentionConfig():
+            return generate_host_attention(group, target, config)
 
 
 def source_of(kernel: Generated, target: Target) -> str:
-    source = print_kernel(kernel.name, kernel.function)
+    source = (print_with_entry if target.is_host else print_kernel)(kernel.name, kernel.function)
     return f"{prelude(target, source)}\n{source}"

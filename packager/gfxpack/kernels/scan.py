@@ -32,7 +32,7 @@ def generate_scan(group: Group, target: Target, config: ScanConfig) -> Generated
     anchor = group.anchor
     assert anchor is not None
     assert isinstance(anchor.op, Scan)
-    code = Thread(config.threads, target.wave_size, group.symbols)
+    code = Thread(config.threads, target, group.symbols)
     body, kind, wide = Body(code, group), anchor.op.kind, dtypes.widened(anchor.dtype)
     rows, length = ix.product(group.space[:-1]), group.space[-1]
     rows_per_block, sharer = config.threads // config.sharers, code.id % config.sharers

@@ -35,7 +35,7 @@ def generate_scatter(group: Group, target: Target, config: ScatterConfig) -> Gen
     assert anchor is not None
     op, (data, rows, updates) = anchor.op, anchor.inputs
     assert isinstance(op, Scatter)
-    code = Thread(config.threads, target.wave_size, group.symbols)
+    code = Thread(config.threads, target, group.symbols)
     body, wide = Body(code, group), dtypes.widened(anchor.dtype)
     vectors = (*group.space[:2], group.space[2] // config.width)
     blocks = ix.ceil_div(ix.product(vectors), config.threads)

@@ -5,7 +5,9 @@ A pass builds the sort of a long row from these two.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from gfxpack.fusion import Group
 from gfxpack.ir import dtypes
@@ -22,6 +24,8 @@ from gfxpack.kernels.generated import Generated
 from gfxpack.kernels.search import first_failing
 from gfxpack.targets import Target
 
+_MOST_UNROLLED_TURNS = 4
+
 
 @dataclass(frozen=True)
 class SortConfig:
@@ -36,7 +40,7 @@ def network_width(sort: Tensor) -> int:
 def generate_sort(group: Group, target: Target, config: SortConfig) -> Generated:
     assert group.anchor is not None
     assert isinstance(group.anchor.op, Sort)
-    body = Body(Thread(config.threads, target.wave_size, group.symbols), group)
+    body = Body(Thread(config.threads, target, group.symbols), group)
     sorter = _Sorter(body, group.anchor, group.anchor.op.descending)
     merges = group.anchor.op.halves_sorted
     blocks = sorter.merge() if merges else sorter.network()
@@ -107,28 +111,50 @@ class _Sorter:
                 write(lower, b)
                 write(upper, a)
 
+        def place(block: Size, cell: Size) -> tuple[Index, Mask]:
+            row = block * (cells // width) + cell // width
+            at = (*unravel(code.clamped(row, rows), self.anchor.shape[:-1]), cell % width)
+            return at, inside(row, rows)
+
+        def fill(block: Size, cell: Size) -> None:
+            at, _ = place(block, cell)
+            key, real = self._key(at, inside(at[-1], self.length)), inside(at[-1], self.length)
+            if (is_real := code.holds(real)) is not None:
+                last = code.literal(dtypes.extremes(key.type)[1], key.type)
+                key = code.select(is_real, key, last)
+            write(cell, [key, code.lower(at[-1], dtypes.u32)])
+
+        def exchange(span: int, mirrored: bool, pair: Size) -> None:
+            start, offset = pair // span * 2 * span, pair % span
+            order(start + offset, start + (2 * span - 1 - offset if mirrored else span + offset))
+
+        def empty(block: Size, cell: Size) -> None:
+            at, real = place(block, cell)
+            self._store(at, read(cell)[1], real + inside(at[-1], self.anchor.shape[-1]))
+
         with code.each_block(blocks) as block:
-            own: list[tuple[Size, Index, Mask]] = []
-            for cell in (code.id + first for first in range(0, cells, code.threads)):
-                row = block * (cells // width) + cell // width
-                at = (*unravel(code.clamped(row, rows), self.anchor.shape[:-1]), cell % width)
-                own.append((cell, at, inside(row, rows)))
-                key, real = self._key(at, inside(at[-1], self.length)), inside(at[-1], self.length)
-                if (is_real := code.holds(real)) is not None:
-                    last = code.literal(dtypes.extremes(key.type)[1], key.type)
-                    key = code.select(is_real, key, last)
-                write(cell, [key, code.lower(at[-1], dtypes.u32)])
+            self._share(cells, partial(fill, block))
             for level in range(width.bit_length() - 1):
-                for span in (1 << bit for bit in range(level, -1, -1)):
+                for bit in range(level, -1, -1):
                     code.barrier()
-                    for pair in (code.id + first for first in range(0, cells // 2, code.threads)):
-                        start, offset = pair // span * 2 * span, pair % span
-                        other = 2 * span - 1 - offset if span == 1 << level else span + offset
-                        order(start + offset, start + other)
+                    self._share(cells // 2, partial(exchange, 1 << bit, bit == level))
             code.barrier()
-            for cell, at, real in own:
-                self._store(at, read(cell)[1], real + inside(at[-1], self.anchor.shape[-1]))
+            self._share(cells, partial(empty, block))
         return blocks
+
+    def _share(self, count: int, visit: Callable[[Size], None]) -> None:
+        """Deal `count` visits out to the block's threads."""
+        code, turns = self.code, count // self.code.threads
+
+        def take(turn: Size, state: list[Value]) -> list[Value]:
+            visit(code.id + turn * code.threads)
+            return state
+
+        if turns > _MOST_UNROLLED_TURNS:
+            code.repeat(turns, [], take)
+        else:
+            for turn in range(turns):
+                take(turn, [])
 
     def _store(self, at: Index, position: Value, guard: Mask) -> None:
         self.body.provide(self.anchor, [self.code.convert(position, dtypes.i32)])

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import wraps
 
 from gfxpack.ir.graph import Graph
 from gfxpack.ir.primitives import Constant, If, Loop
 from gfxpack.ir.tensor import Tensor
-from gfxpack.options import Options
+from gfxpack.options import QUANTISED, Options
 from gfxpack.passes.attention import recognise_attention, scale_scores
 from gfxpack.passes.constants import fold_constants
 from gfxpack.passes.contractions import align_contractions, order_depths, reduce_thin_contractions
@@ -16,6 +17,7 @@ from gfxpack.passes.fast_math import relax_rounding
 from gfxpack.passes.layout import propagate_layout
 from gfxpack.passes.ordered import sort_scatters, split_long_scans, split_long_sorts
 from gfxpack.passes.precision import use_half_operands
+from gfxpack.passes.quantization import multiply_codes, quantise
 from gfxpack.passes.reductions import split_long_reductions
 from gfxpack.passes.scales import fold_scales
 from gfxpack.passes.siblings import merge_siblings
@@ -30,6 +32,7 @@ def pipeline(options: Options) -> list[Pass]:
     return [
         simplify,
         sort_scatters,
+        multiply_codes,
         fold_constants,
         simplify,
         propagate_layout,
@@ -38,8 +41,9 @@ def pipeline(options: Options) -> list[Pass]:
         fold_scales,
         scale_scores,
         merge_siblings,
+        *([_with(quantise, options)] if options.precision in QUANTISED else []),
         *([relax_rounding] if options.fast_math else []),
-        *([use_half_operands] if options.precision == "fp16" else []),
+        *([_with(use_half_operands, options)] if options.precision else []),
         reduce_thin_contractions,
         order_depths,
         align_contractions,
@@ -52,6 +56,10 @@ def pipeline(options: Options) -> list[Pass]:
         reduce_slices_apart,
         repeat_statistics,
     ]
+
+
+def _with(rewrite: Callable[[Graph, Options], Graph], options: Options) -> Pass:
+    return wraps(rewrite)(lambda graph: rewrite(graph, options))
 
 
 def optimise(graph: Graph, options: Options, watch: Watch | None = None) -> Graph:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gfxpack.ir import dtypes
 from gfxpack.ir import index as ix
 from gfxpack.ir.dtypes import Array
 from gfxpack.ir.graph import Graph, ancestors
@@ -22,13 +23,14 @@ from gfxpack.ir.tensor import Tensor, constant
 
 _ALWAYS_FOLDED_SIZE = 4096
 _MAX_GROWTH = 2
+_MOST_EXPANDED_CODES = 64
 
 
 def fold_constants(graph: Graph) -> Graph:
     """Replace each largest constant subgraph by its value, unless that is much larger."""
     data_sizes: dict[Tensor, int] = {}
     for node in graph.nodes:
-        if _is_static(node) and all(operand in data_sizes for operand in node.inputs):
+        if is_static(node) and not _expands(node) and all(x in data_sizes for x in node.inputs):
             own = node.max_size if isinstance(node.op, Constant | Contract | Reduce) else 0
             data_sizes[node] = max(own, sum(data_sizes[operand] for operand in node.inputs))
     needed, folded = {*graph.outputs.values(), *graph.sizes}, set()
@@ -53,7 +55,16 @@ def value_of(tensor: Tensor, known: dict[Tensor, Array] | None = None) -> Array:
     return values[tensor]
 
 
-def _is_static(node: Tensor) -> bool:
+def _expands(node: Tensor) -> bool:
+    """Quantised weights stay so: kernels expand them as they load."""
+    if node.op != Map("cast") or not dtypes.is_float(node.dtype):
+        return False
+    codes = node.inputs[0].base
+    return dtypes.is_narrow(codes.dtype) and codes.max_size > _MOST_EXPANDED_CODES
+
+
+def is_static(node: Tensor) -> bool:
+    """Whether its value is known now, provided that its operands' are."""
     match node.op:
         case Input() | ReadSize() | If() | Loop():
             return False

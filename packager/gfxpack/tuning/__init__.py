@@ -7,6 +7,7 @@ from gfxpack.ir.primitives import Attention, Contract, Scan, Scatter, Sort
 from gfxpack.targets import Target
 from gfxpack.tuning.attention import rank_attention
 from gfxpack.tuning.contraction import rank_contraction
+from gfxpack.tuning.host import rank_host
 from gfxpack.tuning.machine import Candidate
 from gfxpack.tuning.ordered import rank_scan, rank_scatter, rank_sort
 from gfxpack.tuning.rows import rank_rows
@@ -25,5 +26,7 @@ _RANKERS = {
 
 def rank(group: Group, target: Target, count: int | None = _USUAL_COUNT) -> list[Candidate]:
     """The `count` most promising configurations, or all that fit the target; the best first."""
+    if target.is_host:
+        return rank_host(group, target, count)
     ranker = _RANKERS[type(group.anchor.op)] if group.anchor else rank_rows
     return ranker(group, target, count)

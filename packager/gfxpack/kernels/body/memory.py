@@ -18,6 +18,7 @@ from gfxpack.ir.indexmap import Mask, simplify_mask
 from gfxpack.kernels.body.arithmetic import cast
 from gfxpack.kernels.code.ir import Value
 from gfxpack.kernels.code.thread import Thread
+from gfxpack.targets import Target
 
 VECTOR_BYTES = 16
 _LANE = "lane"
@@ -57,21 +58,23 @@ class Access:
     mask: Mask
 
 
-def accesses(position: Size, mask: Mask, width: int, dtype: DType) -> Iterator[Access]:
+def accesses(
+    position: Size, mask: Mask, width: int, dtype: DType, target: Target
+) -> Iterator[Access]:
     """Cover `width` lanes with the fewest accesses, by halving until each one is a vector."""
     mask = without_lanes(mask)
     start = position - lanes(width)
     if width == 1 or (
-        width * dtype.itemsize <= VECTOR_BYTES
+        width * dtype.itemsize <= target.vector_bytes
         and find_lanes((start, *mask)) is None
-        and ix.split(start, width)[1] == 0
+        and (target.is_host or ix.split(start, width)[1] == 0)
     ):
         yield Access(start, width, mask)
         return
     (lane,), half = ix.variables(lanes(width)), width // 2
     for first in (0, half):
         part, *conditions = at_lane((position, *mask), lane, lanes(half) + first)
-        yield from accesses(part, simplify_mask(conditions), half, dtype)
+        yield from accesses(part, simplify_mask(conditions), half, dtype, target)
 
 
 class Memory:
@@ -86,7 +89,9 @@ class Memory:
         """One value if all lanes read the same, else one for each. Zero where `mask` fails."""
         mask = without_lanes(mask)
         lane = find_lanes((position, *mask))
-        parts = accesses(position, mask, lane.high + 1 if lane else 1, self.stored_as)
+        parts = accesses(
+            position, mask, lane.high + 1 if lane else 1, self.stored_as, self.code.target
+        )
         loaded = (x for part in parts for x in self.code.unpack(self._load(part)))
         return [cast(self.code, x, self.slot.dtype) for x in loaded]
 
@@ -95,7 +100,7 @@ class Memory:
     ) -> Iterator[tuple[Value | None, Value, Value]]:
         """The condition, address and vector of each access that stores `values`."""
         code, remaining = self.code, list(values)
-        for part in accesses(position, mask, len(values), self.stored_as):
+        for part in accesses(position, mask, len(values), self.stored_as, code.target):
             chunk, remaining = remaining[: part.width], remaining[part.width :]
             if part.mask != (-1,):
                 stored = [cast(code, cast(code, x, self.slot.dtype), self.stored_as) for x in chunk]
@@ -111,9 +116,7 @@ class Memory:
         if self.slot.max_bytes < _LOAD_IF_LIMIT:
             advancing = code.advancing_part(offset)
             if valid is not None or advancing != 0:
-                parts = (code.lower(x, dtypes.u32) for x in (offset - advancing, advancing))
-                always = code.literal(True, dtypes.boolean)
-                return code.value("load_if", dtype, valid or always, self.base, *parts, lanes=width)
+                return code.load_if(valid, self.base, offset - advancing, advancing, dtype, width)
         if valid is None:
             return code.value("load", dtype, code.address(self.base, offset), lanes=width)
         safe = code.select(valid, code.lower(offset, dtypes.u64), code.literal(0, dtypes.u64))

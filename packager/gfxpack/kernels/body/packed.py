@@ -1,0 +1,100 @@
+"""Arrays of 4-bit elements, eight to a word, and products with them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gfxpack.fusion import Slot
+from gfxpack.ir import dtypes
+from gfxpack.ir import index as ix
+from gfxpack.ir.dtypes import Array
+from gfxpack.ir.index import Size
+from gfxpack.ir.indexmap import Mask, simplify_mask
+from gfxpack.kernels.body.arithmetic import multiply_add
+from gfxpack.kernels.body.memory import Memory, at_lane, find_lanes, lanes, without_lanes
+from gfxpack.kernels.code.ir import Value
+from gfxpack.kernels.code.thread import Thread
+
+PER_WORD = 8
+_NIBBLE = "narrow::nibble"
+
+
+def as_stored(array: Array) -> Array:
+    """A constant as kernels read it. A word has its even elements first, then its odd ones."""
+    if array.dtype not in dtypes.PACKED:
+        return array
+    codes = np.pad(array.view(np.uint8).ravel(), (0, -array.size % PER_WORD)).reshape(-1, PER_WORD)
+    stored: Array = np.ascontiguousarray(codes[:, [0, 4, 1, 5]] | codes[:, [2, 6, 3, 7]] << 4)
+    return stored
+
+
+class PackedMemory(Memory):
+    """A constant, which is loaded in whole words."""
+
+    def __init__(self, code: Thread, number: int, slot: Slot) -> None:
+        super().__init__(code, number, slot)
+        count = ix.ceil_div(ix.product(slot.shape), PER_WORD)
+        self.words = Memory(code, number, Slot((count,), dtypes.u32))
+
+    def load(self, position: Size, mask: Mask) -> list[Value]:
+        mask = without_lanes(mask)
+        lane = find_lanes((position, *mask))
+        if lane is None:
+            (word,) = self.words.load(position // PER_WORD, mask)
+            return [self._nibble(word, position % PER_WORD)]
+        width = lane.high + 1
+        first, rest = ix.split(position - lanes(width), PER_WORD)
+        if width >= PER_WORD and rest == 0 and find_lanes((first, *mask)) is None:
+            words = self.words.load(first + lanes(width // PER_WORD), mask)
+            return [self._nibble(word, number) for word in words for number in range(PER_WORD)]
+        each = (at_lane((position, *mask), lane, number) for number in range(width))
+        return [x for at, *holds in each for x in self.load(at, simplify_mask(holds))]
+
+    def _nibble(self, word: Value, number: Size) -> Value:
+        return self.code.call(_NIBBLE, word, self.code.lower(number), dtype=self.slot.dtype)
+
+
+def add_group(code: Thread, factors: Sequence[Sequence[Value]], total: Value) -> Value | None:
+    """`total` plus a dot product, if one factor is a run of 4-bit codes with a single scale."""
+    in_pairs = "packed_fp16" in code.target.features
+    for x, weights in (factors, factors[::-1]):
+        shifted, scale = _without(weights, "*")
+        codes, zero = _without(shifted, "-")
+        words = _words_of(code, codes)
+        if scale is None or not words or len(x) != len(weights):
+            continue
+        halves = [code.convert(each, dtypes.f16) for each in x]
+        is_half = all(
+            half.operator != "convert" or half is each for half, each in zip(halves, x, strict=True)
+        )
+        if is_half and "packed_fp16" in code.features and codes[0].operands[0].type == dtypes.u4:
+            zero = zero or code.literal(0, dtypes.f32)
+            operands = code.pack(words), code.pack(halves), zero
+            dot = code.call("narrow::dot_nibbles", *operands, dtype=dtypes.f32)
+        else:
+            dot = code.literal(0, dtypes.f32)
+            for pair in zip(x, shifted, strict=True):
+                dot = multiply_add(code, *pair, dot)
+        return multiply_add(code, dot, scale, total)
+    return None
+
+
+def _without(values: Sequence[Value], operator: str) -> tuple[Sequence[Value], Value | None]:
+    """The left operands and the right one, if all values apply the operator with the same."""
+    if all(x.operator == "infix" and x.detail == operator for x in values):
+        right, *others = {x.operands[1] for x in values}
+        if not others:
+            return [x.operands[0] for x in values], right
+    return values, None
+
+
+def _words_of(code: Thread, codes: Sequence[Value]) -> list[Value]:
+    """The words of which `codes` are all the elements in order, each cast to a float; or none."""
+    nibbles = [x.operands[0] for x in codes if x.operator == "call"]
+    if len(nibbles) < len(codes) or any(x.detail != _NIBBLE for x in nibbles):
+        return []
+    words = [x.operands[0] for x in nibbles[::PER_WORD]]
+    in_order = [(word, code.lower(number)) for word in words for number in range(PER_WORD)]
+    return words if [x.operands for x in nibbles] == in_order else []

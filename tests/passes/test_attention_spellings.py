@@ -1,0 +1,61 @@
+"""Each way to write attention becomes one node that loads its operands as they are."""
+
+import pytest
+
+from gfxpack.ir import ops
+from gfxpack.ir.interpreter import interpret
+from gfxpack.ir.primitives import Attention, Input
+from gfxpack.ir.tensor import apply
+from gfxpack.options import Options
+from gfxpack.passes import optimise
+from support.graphs import assert_agree, calls, f32, graph, sample, softmax
+
+TYPES = f32[2, 5, 8], f32[2, 7, 8], f32[2, 7, 4], f32[5, 7]
+
+
+def t(x):
+    return x.transpose((0, 2, 1))
+
+
+def powers(q, k, mask):
+    scores = ops.matmul(q, t(k)) + mask
+    return apply("exp", scores - scores.max(-1, keepdims=True))
+
+
+def scaled_before(q, k, v, mask):
+    return ops.matmul(softmax(ops.matmul(q * 0.5, t(k) / 3) + mask), v)
+
+
+def by_a_reciprocal(q, k, v, mask):
+    weights = powers(q, k, mask)
+    return ops.matmul((1 / weights.sum(-1, keepdims=True)) * weights, v)
+
+
+def divided_last(q, k, v, mask):
+    weights = powers(q, k, mask)
+    return ops.matmul(weights, v) / weights.sum(-1, keepdims=True)
+
+
+def values_first(q, k, v, mask):
+    return ops.matmul(t(v), t(softmax(ops.matmul(q, t(k)) + mask)))
+
+
+def keys_first(q, k, v, mask):
+    return ops.matmul(t(v), softmax(ops.matmul(k, t(q)) + mask.transpose((1, 0)), 1))
+
+
+@pytest.mark.parametrize(
+    "spelling", [scaled_before, by_a_reciprocal, divided_last, values_first, keys_first]
+)
+def test_a_spelling_is_recognised(spelling):
+    before = graph(spelling, *TYPES)
+    after = optimise(before, Options())
+    (attention,) = (node for node in after.nodes if isinstance(node.op, Attention))
+    assert all(isinstance(x.base.op, Input) for x in attention.inputs[:3])
+    assert len(calls(before)) == 1
+    assert_agree(interpret(after, sample(before)), interpret(before, sample(before)), 1e-6)
+
+
+def test_a_softmax_over_the_queries_is_not_attention():
+    subject = graph(lambda q, k, v: ops.matmul(softmax(ops.matmul(q, t(k)), 1), v), *TYPES[:3])
+    assert not any(isinstance(x.op, Attention) for x in optimise(subject, Options()).nodes)
