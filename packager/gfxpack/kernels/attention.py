@@ -7,7 +7,7 @@ second one's k, so the weights go from one to the other without leaving their re
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial, reduce
 
@@ -116,12 +116,14 @@ def generate_attention(group: Group, target: Target, config: AttentionConfig) ->
         read_q = q_tile.reader(0, code.wave * rows)
         read_q = cache(read_q) if config.hold_queries else read_q
 
-        def attend(step: Size, stage: Size, state: list[Value]) -> list[Value]:
+        def attend(
+            step: Size, stage: Size, state: list[Value], refill: Callable[[], None]
+        ) -> list[Value]:
             peaks, totals, sums = _unflatten(state, queries)
             first = (g, first_row, step * config.keys + lane_key)
             extras = _extras(body, scoring, queries, first)
             dots = scoring.accumulate(
-                code, scoring.zeros(code), k_tile.reader(stage), read_q, depth
+                code, scoring.zeros(code), k_tile.reader(stage), read_q, depth, refill
             )
             mixed, weights = mixing.results(code, sums), {}
             for query, row in scoring.results(code, dots).items():

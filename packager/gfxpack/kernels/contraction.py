@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from gfxpack.fusion import Group
@@ -74,7 +74,7 @@ def generate_contraction(group: Group, target: Target, config: ContractionConfig
     assert isinstance(group.anchor.op, Contract)
     a, b = group.anchor.inputs
     instruction = instruction_for(target, group.anchor.op.operand_type)
-    code = Thread(config.waves * target.wave_size, target.wave_size, group.symbols)
+    code = Thread(config.waves * target.wave_size, target, group.symbols)
     body = Body(code, group)
     share = config.n // config.waves_n, config.m // config.waves_m
     product = wave_product(instruction, *share, config.width)
@@ -92,10 +92,12 @@ def generate_contraction(group: Group, target: Target, config: ContractionConfig
         g, tile_m, tile_n = _tile_of(block, tiles, config.band)
         top, left = tile_m * config.m, tile_n * config.n
 
-        def multiply(_: Size, stage: Size, sums: list[Value]) -> list[Value]:
+        def multiply(
+            _: Size, stage: Size, sums: list[Value], refill: Callable[[], None]
+        ) -> list[Value]:
             inner = b_tile.reader(stage, wave_column, wave_k * depth)
             outer = a_tile.reader(stage, wave_row, wave_k * depth)
-            return product.accumulate(code, sums, inner, outer, depth)
+            return product.accumulate(code, sums, inner, outer, depth, refill)
 
         def held(sums: Sequence[Value]) -> list[Run]:
             return [

@@ -26,6 +26,7 @@ from gfxpack.kernels.code.ir import (
 
 _COMPARISONS = frozenset(["==", "!=", "<", "<=", ">", ">="])
 _WORD_BYTES = 4
+_FOUR_AT_ONCE = frozenset(f"narrow::to_{name}" for name in ("i8", "u8", "f8", "f8z"))
 
 
 class Builder:
@@ -106,7 +107,7 @@ class Builder:
         if first.operator == "extract" and list(elements) == self.unpack(first.operands[0]):
             return first.operands[0]
         per_word = _WORD_BYTES // dtype.itemsize
-        if per_word > 1 and len(elements) > per_word:
+        if per_word > 1 and len(elements) > min(per_word, 2):
             starts = range(0, len(elements), per_word)
             return self.bitcast(
                 self.pack([self._word(elements[n : n + per_word]) for n in starts]), dtype
@@ -119,7 +120,11 @@ class Builder:
             source, number = first.operands[0], int(first.detail) // len(elements)
             if list(elements) == self.unpack(source)[number * len(elements) :][: len(elements)]:
                 return self.unpack(self.bitcast(source, dtypes.u32))[number]
-        return self.bitcast(self.pack(elements), dtypes.u32)
+        if first.detail in _FOUR_AT_ONCE and all(x.detail == first.detail for x in elements):
+            operands = (x.operands[0] for x in elements)
+            return self.call(f"{first.detail}_x4", *operands, dtype=dtypes.u32)
+        packed = self.value("pack", first.type, *elements, lanes=len(elements))
+        return self.bitcast(packed, dtypes.u32)
 
     # Statements
 

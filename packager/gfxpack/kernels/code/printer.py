@@ -113,6 +113,8 @@ def _type(value: Value) -> str:
 
 def _literal(value: Value) -> str:
     number = value.detail
+    if value.type in dtypes.CODES:
+        number = int(value.type.type(number).view(dtypes.u8))
     if isinstance(number, float):
         special = (
             '__builtin_nan("")' if math.isnan(number) else "-" * (number < 0) + "__builtin_inf()"

@@ -127,11 +127,17 @@ class Thread(Builder):
 
     def address(self, base: Value, offset: Size) -> Value:
         """`base + offset` bytes, with the constant apart so that it can be an immediate."""
-        displacement = max(ix.terms(offset).get((), 0), 0)
-        if ix.low(offset - displacement) < 0:
-            displacement = 0
+        displacement = _displacement(offset)
         moving = [] if offset == displacement else [self.lower(offset - displacement)]
         return self.value("address", None, base, *moving, detail=displacement)
+
+    def load_if(
+        self, valid: Value | None, base: Value, own: Size, shared: Size, dtype: DType, lanes: int
+    ) -> Value:
+        """From `base` plus a lane's `own` offset and one that its wave has `shared`."""
+        offsets = (self.lower(x, dtypes.u32) for x in (own, shared))
+        valid = valid or self.literal(True, dtypes.boolean)
+        return self.value("load_if", dtype, valid, base, *offsets, lanes=lanes)
 
     def advancing_part(self, offset: Size) -> Size:
         """As much of `offset` as loops move for a whole wave at once, if that can be split off."""
@@ -198,6 +204,12 @@ class Thread(Builder):
         bindings = [] if isinstance(x, int) else [self._bound[found] for found in x.variables]
         depth = max((binding.loop_depth for binding in bindings), default=0)
         return depth, all(binding.uniform for binding in bindings)
+
+
+def _displacement(offset: Size) -> int:
+    """The constant in an offset, if the rest alone cannot be negative."""
+    constant = max(ix.terms(offset).get((), 0), 0)
+    return constant if ix.low(offset - constant) >= 0 else 0
 
 
 def _index_type(*indices: Size) -> DType:

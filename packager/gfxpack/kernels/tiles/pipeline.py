@@ -10,8 +10,11 @@ from gfxpack.kernels.body import Body, PendingStore
 from gfxpack.kernels.code.ir import Value
 from gfxpack.kernels.tiles.supply import Supply
 
-Consumer = Callable[[Size, Size, list[Value]], Sequence[Value]]
-"""Takes a step's number, the stage that holds its tiles and the state; gives the next state."""
+Consumer = Callable[[Size, Size, list[Value], Callable[[], None]], Sequence[Value]]
+"""Takes a step's number, the stage that holds its tiles and the state; gives the next state.
+
+It calls its last argument once, while its first reads of LDS are under way.
+"""
 
 
 def run_pipeline(
@@ -46,10 +49,14 @@ def run_pipeline(
 
     def overlap(step: Size, state: list[Value]) -> Sequence[Value]:
         wait(ahead - 1)
-        pending = start(step + ahead)
-        if pending:
-            code.effect("send_loads")
-        updated = consume(step, step % stages, state)
+        pending: list[PendingStore] = []
+
+        def refill() -> None:
+            pending.extend(start(step + ahead))
+            if pending:
+                code.effect("send_loads")
+
+        updated = consume(step, step % stages, state, refill)
         code.place(*updated)
         code.keep_order()
         if stages == 1:
@@ -58,7 +65,7 @@ def run_pipeline(
         return updated
 
     def drain(step: Size, state: list[Value]) -> Sequence[Value]:
-        return consume(steady + step, (steady + step) % stages, state)
+        return consume(steady + step, (steady + step) % stages, state, lambda: None)
 
     first = [store for step in range(ahead) for store in start(step)]
     while_filling()

@@ -98,8 +98,15 @@ class WaveProduct:
         return [zero] * (self.repeats[0] * self.repeats[1])
 
     def accumulate(
-        self, code: Thread, sums: Sequence[Value], inner: Reader, outer: Reader, depth: int
+        self,
+        code: Thread,
+        sums: Sequence[Value],
+        inner: Reader,
+        outer: Reader,
+        depth: int,
+        meanwhile: Callable[[], None] = lambda: None,
     ) -> list[Value]:
+        """`meanwhile` fills the wait for the first operands."""
         sums, unit = list(sums), depth_unit(self.instruction)
         words = operand_words(self.instruction, self.inner, self.outer, unit)
         for k in range(0, depth, unit):
@@ -107,6 +114,8 @@ class WaveProduct:
                 code.keep_order()
             columns = [self._fragments(code, OUTER, outer, n, k) for n in range(self.repeats[1])]
             rows = [self._fragments(code, INNER, inner, n, k) for n in range(self.repeats[0])]
+            if k == 0:
+                meanwhile()
             for step in range(len(rows[0])):
                 pairs = ((row[step], column[step]) for column in columns for row in rows)
                 sums = [self._multiply(code, *pair, x) for pair, x in zip(pairs, sums, strict=True)]
