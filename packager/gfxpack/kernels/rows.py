@@ -40,6 +40,8 @@ class RowsConfig:
     unroll: int
     repeats: int = 1
     """How many neighbouring rows a thread takes in turn, to share the loads of sliding windows."""
+    partials: bool = False
+    """Whether those elements, if they are of one row, are merged only once the row has ended."""
 
     def extents(self, group: Group) -> tuple[Size, Size]:
         """Rows and columns, counted in what a thread takes at once."""
@@ -82,7 +84,7 @@ class _Point:
 
 
 def generate_rows(group: Group, target: Target, config: RowsConfig) -> Generated:
-    code = Thread(config.threads, target.wave_size, group.symbols)
+    code = Thread(config.threads, target, group.symbols)
     body = Body(code, group)
     with code.each_block(config.blocks(group)) as block:
         rounds = [_Rows(body, config, block, n).generate() for n in range(config.repeats)]
@@ -171,14 +173,15 @@ class _Rows:
 
     def _reduce(self, reducers: list[Reducer]) -> None:
         """Run reductions that do not depend on each other in one sweep."""
-        slots = [reducer for reducer in reducers for _ in range(self.results_per_thread)]
+        count = self.config.width if self.config.partials else self.results_per_thread
+        slots = [reducer for reducer in reducers for _ in range(count)]
 
         def grouped(flat: Sequence[Value]) -> list[State]:
             values = iter(flat)
             return [tuple(next(values) for _ in reducer.initial()) for reducer in slots]
 
         def accumulate(points: Sequence[_Point], flat: list[Value]) -> list[Value]:
-            states, count = grouped(flat), self.results_per_thread
+            states = grouped(flat)
             for point in points:
                 for number, reducer in enumerate(reducers):
                     own = slice(number * count, (number + 1) * count)
@@ -190,6 +193,9 @@ class _Rows:
         states = grouped(
             self._sweep([x for reducer in slots for x in reducer.initial()], accumulate)
         )
+        if self.config.partials:
+            slots = reducers
+            states = [x.merged_all(states[n * count :][:count]) for n, x in enumerate(reducers)]
         results = iter(self._shared(slots, states))
         for reducer in reducers:
             values = [reducer.result(next(results)) for _ in range(self.results_per_thread)]
@@ -209,7 +215,7 @@ class _Rows:
                     arithmetic.multiply_add(code, values[0], values[1], *updated[slot]),
                 )
             else:
-                element = reducer.element(values[0], point.column + lane // len(states))
+                element = reducer.element(values[0], point.column + lane // self.results_per_thread)
                 updated[slot] = reducer.merged(updated[slot], element)
         real = code.holds(point.real)
         return [chosen(code, real, new, old) for new, old in zip(updated, states, strict=True)]

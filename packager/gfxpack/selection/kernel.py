@@ -6,6 +6,7 @@ from gfxpack import bundle
 from gfxpack.fusion import Group
 from gfxpack.ir import dtypes
 from gfxpack.ir.index import Size
+from gfxpack.kernels.host.matrices import RegisterTile
 from gfxpack.kernels.tiles.instruction import instruction_for
 from gfxpack.selection.jobs import Job
 from gfxpack.selection.problem import config_fields
@@ -39,7 +40,7 @@ def build_kernel(job: Job, candidate: Candidate, source: Source, **notes: object
         "peak_bytes": target.bandwidth_gbps * 1e9,
         **notes,
     }
-    dynamic_lds = compiled.lds_bytes if target.backend == "nvptx" else 0
+    dynamic_lds = 0 if target.backend == "amdgcn" else compiled.lds_bytes
     kernel = bundle.Kernel(source.name, compiled.code, source.threads, dynamic_lds, info)
     return BuiltKernel(kernel, source.blocks, candidate, compiled.spills)
 
@@ -54,5 +55,8 @@ def _occupancy(target: Target, threads: int, registers: int, lds_bytes: int) -> 
 
 def _peak_flops(group: Group, target: Target) -> float:
     operand_type = getattr(group.anchor and group.anchor.op, "operand_type", dtypes.f32)
-    rate = instruction_for(target, operand_type).rate
+    if target.is_host:
+        rate: float = RegisterTile.of(target, operand_type).lanes * target.simds_per_unit
+    else:
+        rate = instruction_for(target, operand_type).rate
     return 2 * rate * target.compute_units * target.clock_mhz * 1e6

@@ -53,9 +53,9 @@ def resolve(name_or_path: str | os.PathLike[str]) -> Target:
 
 @functools.cache
 def all_targets() -> tuple[Target, ...]:
-    """Every target that ships with gfxpack, oldest first within each backend."""
+    """Every target that ships with gfxpack, GPUs first, and oldest first within each backend."""
     targets = map(_load_packaged, _files().values())
-    return tuple(sorted(targets, key=lambda each: (each.backend, len(each.name), each.name)))
+    return tuple(sorted(targets, key=lambda x: (x.is_host, x.backend, len(x.name), x.name)))
 
 
 def data_folder() -> Path:

@@ -10,6 +10,7 @@ from gfxpack.targets.tables import InvalidTableError, read_table, require_one_of
 from gfxpack.targets.target import FEATURES, Target
 
 FORMATS = (*ELEMENT_TYPES, "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn")
+_WAVE_SIZES = {"amdgcn": (32, 64), "nvptx": (32,)}
 _NAME = re.compile(r"[a-z][a-z0-9_-]{0,47}")
 _OPCODE = re.compile(r"[A-Za-z][A-Za-z0-9_.]*")
 _BIT = re.compile(r"([mnk])([0-9])")
@@ -60,8 +61,10 @@ def _check_target(target: Target) -> None:
             raise InvalidTableError(
                 f"'{key}' must be a short word of lower-case letters and digits, not {value!r}"
             )
-    if target.wave_size not in ((32,) if target.backend == "nvptx" else (32, 64)):
+    if target.wave_size not in _WAVE_SIZES.get(target.backend, (1,)):
         raise InvalidTableError(f"{target.backend} has no 'wave_size' of {target.wave_size}")
+    if target.vector_bytes not in ((16, 32, 64) if target.is_host else (16,)):
+        raise InvalidTableError(f"{target.backend} has no 'vector_bytes' of {target.vector_bytes}")
     for part, whole in (
         ("lds_bytes", "lds_bytes_per_unit"),
         ("registers_per_lane", "register_file"),

@@ -1,4 +1,4 @@
-"""All that the compiler knows of a GPU. The fields are the keys of a target file."""
+"""All that the compiler knows of a processor. The fields are the keys of a target file."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -38,12 +38,15 @@ class Costs:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Target:
-    """One GPU. A unit is a compute unit, and LDS is its workgroup-shared memory."""
+    """One GPU. A unit is a compute unit, and LDS is its workgroup-shared memory.
+
+    A CPU is described in the same terms: its units are cores, with waves of one thread.
+    """
 
     name: str  # As the driver reports it.
     processor: str  # As clang knows it; the name, unless the file says otherwise.
     family: str
-    backend: Literal["amdgcn", "nvptx"]
+    backend: Literal["amdgcn", "nvptx", "x86_64", "aarch64"]
     products: tuple[str, ...] = ()
 
     wave_size: int
@@ -63,6 +66,7 @@ class Target:
     registers_per_lane: int  # The most that one wave may use.
     register_file: int  # Registers per lane that the waves of one SIMD share.
     register_granule: int
+    vector_bytes: int = 16  # The most that a thread loads or stores at once.
 
     bandwidth_gbps: float  # Gigabytes per second.
     cache_bytes: int  # The last level.
@@ -85,6 +89,11 @@ class Target:
     def __hash__(self) -> int:
         # Targets key many caches, and hashing every layout each time would be slow.
         return hash(self.name)
+
+    @property
+    def is_host(self) -> bool:
+        """Whether it is a CPU."""
+        return self.backend not in ("amdgcn", "nvptx")
 
     def matrix_for(self, operand_type: str) -> tuple[MatrixInstruction, ...]:
         """The matrix and dot instructions that multiply this type, best first."""

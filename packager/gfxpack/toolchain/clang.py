@@ -13,32 +13,52 @@ from pathlib import Path
 from gfxpack.errors import Error
 from gfxpack.targets import Target
 from gfxpack.toolchain.cache import Cache
-from gfxpack.toolchain.compiled import CompiledKernel, amdgcn_resources, ptx_resources
+from gfxpack.toolchain.compiled import (
+    CompiledKernel,
+    amdgcn_resources,
+    host_resources,
+    ptx_resources,
+)
 
 # Calling clang's front end (-cc1) and not its driver saves a third of a small kernel's time,
 # and keeps the host's headers, CUDA installation and paths out of the result.
 _COMPILE = (
-    *("-cc1", "-S", "-O3", "-std=c++20", "-fcuda-is-device", "-nostdsysteminc", "-nobuiltininc"),
+    *("-cc1", "-S", "-O3", "-std=c++20", "-nostdsysteminc", "-nobuiltininc"),
     *("-ffp-contract=fast-honor-pragmas", "-fwrapv", "-fno-threadsafe-statics", "-vectorize-slp"),
     *("-disable-free", "-disable-llvm-verifier", "-discard-value-names"),
     *("-main-file-name", "kernel.cpp", "-ferror-limit", "5", "-w"),
 )
-_AMDGCN = ("-triple", "amdgcn-amd-amdhsa", "-mllvm", "--amdhsa-code-object-version=5")
+_MACHINES = {
+    "amdgcn": ("-triple", "amdgcn-amd-amdhsa", "-mllvm", "--amdhsa-code-object-version=5"),
+    "x86_64": ("-triple", "x86_64-unknown-linux"),
+    "aarch64": ("-triple", "aarch64-unknown-linux", "-target-feature", "+neon"),
+}
+# Code for a CPU calls no library, and keeps the rules of both Linux and Windows for the stack.
+_HOST = (
+    *("-x", "c++", "-ffreestanding", "-fno-builtin", "-ffunction-sections", "-vectorize-loops"),
+    *("-mrelocation-model", "pic", "-pic-level", "2", "-pic-is-pie", "-fvisibility=hidden"),
+    *("-disable-red-zone", "-fstack-clash-protection", "-fmax-type-align=1", "-relaxed-aliasing"),
+)
 _BACKENDS = {
     "amdgcn": (
-        *_AMDGCN,
-        *("-x", "hip", "-mcode-object-version=5", "-mrelocation-model", "pic", "-pic-level", "2"),
+        *_MACHINES["amdgcn"],
+        *("-x", "hip", "-fcuda-is-device", "-mcode-object-version=5"),
+        *("-mrelocation-model", "pic", "-pic-level", "2"),
         *("-fvisibility=hidden", "-fapply-global-visibility-to-externs"),
         *("-mllvm", "-amdgpu-internalize-symbols"),
     ),
     "nvptx": (
-        *("-triple", "nvptx64-nvidia-cuda", "-x", "cuda", "-target-feature", "+ptx84"),
+        *("-triple", "nvptx64-nvidia-cuda", "-x", "cuda", "-fcuda-is-device"),
+        *("-target-feature", "+ptx84"),
         *("-no-integrated-as", "-mllvm", "-enable-memcpyopt-without-libcalls"),
         *("-mllvm", "--nvptx-short-ptr", "-fcuda-short-ptr"),
     ),
+    "x86_64": (*_MACHINES["x86_64"], *_HOST),
+    "aarch64": (*_MACHINES["aarch64"], *_HOST, "-target-feature", "+reserve-x18"),
 }
-_ASSEMBLE = ("-cc1as", *_AMDGCN, "-filetype", "obj")
-_LINK = ("ld.lld", "-shared", "--no-undefined", "--threads=1")
+_LINK = ("ld.lld", "--no-undefined", "--threads=1")
+_IMAGE_SCRIPT = Path(__file__).with_name("image.ld")
+_AS_IMAGE = ("-pie", "--gc-sections", "--oformat=binary", "-T", str(_IMAGE_SCRIPT))
 _DIAGNOSTIC_LINES = 20
 
 
@@ -48,7 +68,8 @@ def compile_kernel(
     """Compiles header-free C++ that defines the kernel `symbol`. Safe to call from any thread."""
     if cache is None:
         return _compile(source, symbol, target)
-    recipe = (toolchain_version(), _compile_arguments(target), _ASSEMBLE, _LINK, target.wave_size)
+    linking = (_LINK, _IMAGE_SCRIPT.read_bytes() if target.is_host else b"")
+    recipe = (toolchain_version(), _compile_arguments(target), linking, target.wave_size)
     key = hashlib.sha256(f"{recipe}\n{symbol}\n{source}".encode()).hexdigest()
     entry = cache.entry(target.processor, symbol, key)
     if (kernel := entry.load()) is None:
@@ -84,20 +105,24 @@ def _compile(source: str, symbol: str, target: Target) -> CompiledKernel:
         return CompiledKernel(
             assembly.encode() + b"\0", assembly, **ptx_resources(assembly, symbol)
         )
+    if target.is_host:
+        return CompiledKernel(_linked(output, target, task), assembly, **host_resources(assembly))
     resources = amdgcn_resources(assembly, symbol)
     if (wave_size := resources.pop("wave_size")) != target.wave_size:
         raise Error(
             f"{target.processor} runs waves of {wave_size}, but its target file says "
             f"{target.wave_size}: check the file's family."
         )
-    return CompiledKernel(_code_object(output, target, task), assembly, **resources)
+    return CompiledKernel(_linked(output, target, task), assembly, **resources)
 
 
-def _code_object(assembly: bytes, target: Target, task: str) -> bytes:
+def _linked(assembly: bytes, target: Target, task: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="gfxpack-") as folder:
         unlinked = str(Path(folder, "kernel.o"))
-        _run((*_ASSEMBLE, "-target-cpu", target.processor, "-o", unlinked, "-"), assembly, task)
-        return _run((*_LINK, unlinked, "-o", "-"), b"", task)
+        machine = (*_MACHINES[target.backend], "-target-cpu", target.processor)
+        _run(("-cc1as", *machine, "-filetype", "obj", "-o", unlinked, "-"), assembly, task)
+        kind = _AS_IMAGE if target.is_host else ("-shared",)
+        return _run((*_LINK, *kind, unlinked, "-o", "-"), b"", task)
 
 
 def _run(arguments: tuple[str, ...], stdin: bytes, task: str) -> bytes:

@@ -8,7 +8,7 @@ from gfxpack.errors import Error
 
 @dataclass(frozen=True)
 class CompiledKernel:
-    """`code` is what the driver loads: a code object, or NUL-terminated PTX.
+    """`code` is what the driver loads: a code object, NUL-terminated PTX, or a CPU's image.
 
     The driver allocates PTX's registers, so their counts are 0 there.
     """
@@ -17,7 +17,7 @@ class CompiledKernel:
     assembly: str = field(repr=False)
     vgprs: int = 0  # Accumulation registers included.
     sgprs: int = 0
-    lds_bytes: int = 0  # Static in a code object; for PTX, what the launch must ask for.
+    lds_bytes: int = 0  # Static in a code object; elsewhere, what the launch must ask for.
     spills: int = 0  # Vector and scalar registers.
     scratch_bytes: int = 0  # Per lane.
 
@@ -48,6 +48,12 @@ def ptx_resources(assembly: str, symbol: str) -> dict[str, int]:
     shared = re.findall(r"// shared memory: (\d+) bytes", body)
     local = re.findall(r"__local_depot\d+\[(\d+)\]", body)
     return {"lds_bytes": max(map(int, shared), default=0), "scratch_bytes": sum(map(int, local))}
+
+
+def host_resources(assembly: str) -> dict[str, int]:
+    """Reads the note that the prelude's SHARED_MEMORY leaves."""
+    scratch = re.findall(r"\.Lscratch_bytes\W+(\d+)", assembly)
+    return {"lds_bytes": max(map(int, scratch), default=0)}
 
 
 def _no_such_kernel(symbol: str) -> Error:

@@ -11,6 +11,8 @@ from importlib import resources
 
 from gfxpack.targets import FEATURES, Target
 
+_CONVERTED_FORMATS = ("float8_e4m3fn", "float8_e4m3fnuz", "float4_e2m1fn")
+_HOST = ("host", "host_matrices")
 _MATHS = ("integer", "basic", "series", "exponential", "hyperbolic", "trigonometric")
 
 
@@ -26,14 +28,16 @@ def prelude(target: Target, kernel: str | None = None) -> str:
 
     Parsing all of it is a quarter of the time that a small kernel takes to compile.
     """
-    paragraphs = _paragraphs(target.backend)
+    paragraphs = _paragraphs(_HOST if target.is_host else (target.backend, "shuffle"))
     if kernel is not None:
         paragraphs = _needed(paragraphs, _identifiers(kernel))
     facts = {
+        "IS_HOST": int(target.is_host),
         "WAVE_SIZE": target.wave_size,
         "SIMDS_PER_UNIT": target.simds_per_unit,
         "BUFFER_FLAGS": hex(target.buffer_flags),
         **{f"HAS_{feature.upper()}": int(feature in target.features) for feature in FEATURES},
+        **{f"HAS_{name.upper()}": int(name in target.formats) for name in _CONVERTED_FORMATS},
     }
     macros = "\n".join(f"#define {name} {value}" for name, value in facts.items())
     return "\n\n".join([macros, *(paragraph.text for paragraph in paragraphs), ""])
@@ -50,12 +54,13 @@ def _needed(paragraphs: tuple[_Paragraph, ...], names: frozenset[str]) -> tuple[
 
 
 @functools.cache
-def _paragraphs(backend: str) -> tuple[_Paragraph, ...]:
+def _paragraphs(intrinsics: tuple[str, ...]) -> tuple[_Paragraph, ...]:
     files = [
-        *map(_read, ("types", backend, "shuffle")),
+        *map(_read, ("types", *intrinsics)),
         # The library tracks its own rounding errors, so it fuses only where it says so.
         "#pragma clang fp contract(off)",
         *(_read(f"math_{part}") for part in _MATHS),
+        _read("narrow"),
         "#pragma clang fp contract(fast)",
     ]
     return tuple(

@@ -13,9 +13,20 @@ using bf16 = __bf16;
 using f32 = float;
 using f64 = double;
 
+// Codes travel as bytes; narrow.hpp has their conversions.
+using u4 = u8;
+using f4 = u8;
+using f8 = u8;
+using f8z = u8;
+using e8 = u8;
+
 template <class T, int N> using vec = T __attribute__((ext_vector_type(N)));
 
+#if IS_HOST
+#define DEVICE __attribute__((always_inline)) inline
+#else
 #define DEVICE __attribute__((device, always_inline)) inline
+#endif
 
 template <class To, class From> DEVICE To bit_cast(From value) {
     return __builtin_bit_cast(To, value);
