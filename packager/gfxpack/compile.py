@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gfxpack import bundle
@@ -15,7 +15,7 @@ from gfxpack.ir import index as ix
 from gfxpack.ir.control import all_symbols
 from gfxpack.ir.graph import Graph
 from gfxpack.ir.index import Variable
-from gfxpack.options import Options
+from gfxpack.options import Calibration, Options
 from gfxpack.passes import Watch, optimise
 from gfxpack.selection import build_kernels, problem_key
 from gfxpack.state import find_states
@@ -27,13 +27,19 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Lowered:
-    """A graph after the passes and fusion, which are the same for every target."""
+    """A graph after the passes and fusion, which are the same for all targets but in fp8."""
 
     graph: Graph
     fusion: Fusion
     states: tuple[State, ...] = ()
     guards: tuple[bundle.Dimension, ...] = ()
     """The narrower ranges of sizes that it was specialised for."""
+    calibration: Calibration = field(default_factory=Calibration)
+    targets: tuple[Target, ...] | None = None
+    """Those that it is for, if not all."""
+
+    def serves(self, target: Target) -> bool:
+        return self.targets is None or target in self.targets
 
     @cached_property
     def keys(self) -> list[str]:
@@ -65,18 +71,24 @@ def lower_entries(
     options: Options,
     watch: Watch | None = None,
     state: Mapping[str, str] | None = None,
+    calibrations: Mapping[str, Calibration] | None = None,
 ) -> Entries:
     """An entry's last graph is the general one, which `watch` sees; the others have narrower sizes.
 
     `state` has patterns for inputs, each with the pattern for the outputs that follow them.
     """
+    calibrations = calibrations or dict.fromkeys(entries, options.calibration)
+    wide = frozenset(name for each in calibrations.values() for name in each.wide)
+    options = replace(options, calibration=Calibration(wide))
     states = find_states({name: x[-1] for name, x in entries.items()}, state or {}, options)
     lowered = {}
     for name, (*narrower, graph) in entries.items():
         if watch:
             watch("import", graph)
+        options = replace(options, calibration=calibrations[name])
         graph = optimise(graph, options, watch)
-        general = Lowered(graph, fuse(graph, options, states[name]), states[name])
+        fusion = fuse(graph, options, states[name])
+        general = Lowered(graph, fusion, states[name], calibration=options.calibration)
         variants = (_lower_variant(each, general, options) for each in narrower)
         lowered[name] = [*filter(None, variants), general]
     return lowered
@@ -107,12 +119,13 @@ def _lower_variant(graph: Graph, general: Lowered, options: Options) -> Lowered 
     return Lowered(graph, fusion, general.states, guards)
 
 
-def distinct_calls(entries: Entries) -> dict[str, Call]:
-    """One call for each problem key."""
+def distinct_calls(entries: Entries, target: Target | None = None) -> dict[str, Call]:
+    """One call for each problem key, of one target or of any."""
     return {
         key: call
         for variants in entries.values()
         for lowered in variants
+        if target is None or lowered.serves(target)
         for key, call in zip(lowered.keys, lowered.fusion.calls, strict=True)
     }
 
@@ -121,8 +134,11 @@ def compile_entries(
     entries: Entries, targets: Sequence[Target], options: Options, progress: Progress
 ) -> bundle.Bundle:
     interfaces = {name: Interface(x[-1].graph, x[-1].states) for name, x in entries.items()}
-    calls = distinct_calls(entries)
-    problems = {(target, key): call.group for target in targets for key, call in calls.items()}
+    problems = {
+        (target, key): call.group
+        for target in targets
+        for key, call in distinct_calls(entries, target).items()
+    }
     built = build_kernels(problems, options, progress)
 
     def program(name: str, lowered: Lowered, target: Target) -> bundle.Program:
@@ -134,7 +150,7 @@ def compile_entries(
     return bundle.Bundle(
         tuple(
             interfaces[name].entry_point(
-                name, {x.name: tuple(program(name, each, x) for each in variants) for x in targets}
+                name, {x.name: tuple(program(name, each, x) for each in variants if each.serves(x)) for x in targets}
             )
             for name, variants in entries.items()
         )

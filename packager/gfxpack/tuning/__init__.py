@@ -10,6 +10,7 @@ from gfxpack.tuning.contraction import rank_contraction
 from gfxpack.tuning.host import rank_host
 from gfxpack.tuning.machine import Candidate
 from gfxpack.tuning.ordered import rank_scan, rank_scatter, rank_sort
+from gfxpack.tuning.packed import is_packed_product, rank_packed
 from gfxpack.tuning.rows import rank_rows
 
 __all__ = ["Candidate", "rank"]
@@ -28,5 +29,7 @@ def rank(group: Group, target: Target, count: int | None = _USUAL_COUNT) -> list
     """The `count` most promising configurations, or all that fit the target; the best first."""
     if target.is_host:
         return rank_host(group, target, count)
+    if is_packed_product(group):
+        return rank_packed(group, target, count)
     ranker = _RANKERS[type(group.anchor.op)] if group.anchor else rank_rows
     return ranker(group, target, count)

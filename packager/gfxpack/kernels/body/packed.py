@@ -65,11 +65,9 @@ def add_group(code: Thread, factors: Sequence[Sequence[Value]], total: Value) ->
         words = _words_of(code, codes)
         if scale is None or not words or len(x) != len(weights):
             continue
-        halves = [code.convert(each, dtypes.f16) for each in x]
-        is_half = all(
-            half.operator != "convert" or half is each for half, each in zip(halves, x, strict=True)
-        )
-        if is_half and "packed_fp16" in code.features and codes[0].operands[0].type == dtypes.u4:
+        types = {(each.operands[0] if each.operator == "convert" else each).type for each in x}
+        if in_pairs and types == {dtypes.f16} and codes[0].operands[0].type == dtypes.u4:
+            halves = [code.convert(each, dtypes.f16) for each in x]
             zero = zero or code.literal(0, dtypes.f32)
             operands = code.pack(words), code.pack(halves), zero
             dot = code.call("narrow::dot_nibbles", *operands, dtype=dtypes.f32)
