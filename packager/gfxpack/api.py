@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     Model: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | torch.nn.Module
+    Samples = Mapping[str, ArrayLike]
     Extent = int | tuple[int, int]
 
 
@@ -23,6 +24,10 @@ def build(
     example_inputs: Any = None,
     dynamic_dims: Any = None,
     precision: str | None = None,
+    calibration: str | os.PathLike[str] | Samples | Iterable[Samples] | None = None,
+    estimator: str | None = None,
+    keep_fp32: Sequence[str] = (),
+    group_size: int | None = None,
     dims: Mapping[str, Extent | list[Extent] | str] | None = None,
     shapes: Mapping[str, Sequence[Extent]] | None = None,
     constants: Mapping[str, ArrayLike] | None = None,
@@ -45,7 +50,13 @@ def build(
         output: Where to write the bundle.
         example_inputs: For a PyTorch module, the arguments to trace it with.
         dynamic_dims: For a PyTorch module, the axes whose sizes vary; see docs/frameworks.md.
-        precision: "fp16", or None for the model's own. Inputs and outputs keep their types.
+        precision: "fp16", "bf16", "int8", "fp8", "int4", "mxfp4", or None for the model's own.
+            Inputs and outputs keep their types. See docs/precision.md.
+        calibration: Sample inputs: an .npz file of stacked ones, a folder of such files, or
+            an iterable of dictionaries by input name.
+        estimator: How ranges follow from the samples: "mse", "minmax" or "percentile".
+        keep_fp32: Names of nodes that `precision` leaves alone, with `*` and `?` as wildcards.
+        group_size: How many int4 weights share a scale; by default 32.
         dims: For each symbolic dimension a size, inclusive (low, high) bounds, or a sum of
             products of other dimensions, such as "past+sequence". `[1, 128, (1, 512)]` adds
             programs specialised for 1 and 128.

@@ -1,17 +1,24 @@
 """A whole build: from a checked request, through the compiler, to a bundle's file."""
 
+import logging
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 from gfxpack.bundle import write_bundle
 from gfxpack.bundle.tuning import tuning_bundle
-from gfxpack.compile import Entries, compile_entries, distinct_calls, lower_entries
+from gfxpack.calibration import calibrate
+from gfxpack.compile import Entries, Lowered, compile_entries, distinct_calls, lower_entries
 from gfxpack.loading import load_entries
+from gfxpack.options import FLOAT8_FORMATS, Options
 from gfxpack.passes import Watch
 from gfxpack.provenance import provenance
 from gfxpack.request import Request
 from gfxpack.selection import build_problems
+from gfxpack.targets import Target
 from gfxpack.workers import Progress, no_progress
+
+log = logging.getLogger(__name__)
 
 USUAL_TRIALS = 20
 
@@ -19,7 +26,30 @@ USUAL_TRIALS = 20
 def lower_request(request: Request, watch: Watch | None = None) -> Entries:
     """`watch` sees the general variant of each model."""
     graphs = dict(load_entries(request.subject))
-    return lower_entries(graphs, request.options, watch, request.subject.state)
+    general = {name: variants[-1] for name, variants in graphs.items()}
+    calibrations = calibrate(general, request.batches, request.options)
+    entries: dict[str, list[Lowered]] = {name: [] for name in graphs}
+    for options, targets in _by_format(request).items():
+        lowered = lower_entries(graphs, options, watch, request.subject.state, calibrations)
+        for name, variants in lowered.items():
+            entries[name] += [replace(each, targets=tuple(targets)) for each in variants]
+        watch = None
+    return entries
+
+
+def _by_format(request: Request) -> dict[Options, list[Target]]:
+    """The targets that share a graph. Only fp8 divides them."""
+    groups: dict[Options, list[Target]] = defaultdict(list)
+    for target in request.targets:
+        options = request.options
+        if options.precision == "fp8":
+            if own := [name for name in FLOAT8_FORMATS if target.matrix_for(name)]:
+                options = replace(options, float8=own[0])
+            else:
+                log.warning("%s has no fp8 instructions, so it gets fp16 arithmetic.", target.name)
+                options = replace(options, precision="fp16")
+        groups[options].append(target)
+    return groups
 
 
 def write_program(
@@ -27,7 +57,8 @@ def write_program(
 ) -> None:
     bundle = compile_entries(entries, request.targets, request.options, progress)
     state = {x.input: x.output for variants in entries.values() for x in variants[-1].states}
-    bundle = replace(bundle, provenance={**bundle.provenance, **provenance(request, state)})
+    told = provenance(request, state, {name: x[-1].calibration for name, x in entries.items()})
+    bundle = replace(bundle, provenance={**bundle.provenance, **told})
     write_bundle(output, bundle, request.compress)
 
 

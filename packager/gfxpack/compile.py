@@ -150,7 +150,11 @@ def compile_entries(
     return bundle.Bundle(
         tuple(
             interfaces[name].entry_point(
-                name, {x.name: tuple(program(name, each, x) for each in variants if each.serves(x)) for x in targets}
+                name,
+                {
+                    x.name: tuple(program(name, each, x) for each in variants if each.serves(x))
+                    for x in targets
+                },
             )
             for name, variants in entries.items()
         )

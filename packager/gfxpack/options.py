@@ -2,10 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
-PRECISIONS = ("fp16",)
+QUANTISED = ("int8", "fp8", "int4", "mxfp4")
+PRECISIONS = ("fp16", "bf16", *QUANTISED)
+ESTIMATORS = ("mse", "minmax", "percentile")
+FLOAT8_FORMATS = ("float8_e4m3fn", "float8_e4m3fnuz")
+GROUP_SIZES = (16, 32, 64, 128, 256)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What a build has settled about one model's nodes, by their names."""
+
+    wide: frozenset[str] = frozenset()
+    """Those that keep the model's own type: the user pinned them, or fp16 would overflow."""
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict, hash=False)
+    """What to quantise to for each operand of a matrix product, as "NODE:0" or "NODE:1"."""
 
 
 @dataclass(frozen=True)
@@ -22,3 +37,12 @@ class Options:
     scheduler: str | None = None
     """The address of a Dask scheduler, whose workers then build the kernels."""
     disabled_passes: frozenset[str] = frozenset()
+    keep_fp32: frozenset[str] = frozenset()
+    """Patterns for the names of the nodes that `precision` leaves alone."""
+    estimator: str | None = None
+    """One of `ESTIMATORS`; by default "mse" for int8, and "minmax" for fp8."""
+    group_size: int = 32
+    """How many int4 weights share a scale."""
+    calibration: Calibration = field(default_factory=Calibration)
+    float8: str = FLOAT8_FORMATS[0]
+    """The format that the targets mean by fp8."""

@@ -22,7 +22,7 @@ Table = Mapping[str, Any]
 BUDGETS = ("bundle_bytes", "arena_bytes", "launches", "spills", "error")
 _BUILD_KEYS = (
     *("dims", "shapes", "constants", "max_data_size", "state", "fast_math", "disabled_passes"),
-    *("tuning", "meta", "compress"),
+    *("calibration", "estimator", "keep_fp32", "group_size", "tuning", "meta", "compress"),
 )
 _SHARED_KEYS = ("targets", "precisions", "output", "budget", *_BUILD_KEYS)
 _MERGED_KEYS = ("budget", "meta")
@@ -152,6 +152,8 @@ def _products(
     keywords = {key: table[key] for key in _BUILD_KEYS if key in table}
     keywords |= {"meta": {**table["meta"], **meta}, **work}
     keywords["tuning"] = [place(each, "tuning") for each in _list(table.get("tuning", []))]
+    if "calibration" in table:
+        keywords["calibration"] = place(table["calibration"], "calibration")
     targets = [
         place(each, "targets") if str(each).endswith(".toml") else each
         for each in _list(table["targets"])

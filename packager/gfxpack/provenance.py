@@ -8,16 +8,19 @@ from typing import Any
 import onnx
 from google.protobuf.message import EncodeError
 
+from gfxpack.options import Calibration
 from gfxpack.request import ONLY_ENTRY, Request
 from gfxpack.sizes import Dimension
 from gfxpack.toolchain import toolchain_version
 from gfxpack_runtime import __version__
 
-# These cannot change the result, or are paths.
-_UNSAID = ("jobs", "cache", "scheduler", "tuning")
+# These cannot change the result, are paths, or differ within a bundle.
+_UNSAID = ("jobs", "cache", "scheduler", "tuning", "calibration", "float8")
 
 
-def provenance(request: Request, state: Mapping[str, str]) -> dict[str, Any]:
+def provenance(
+    request: Request, state: Mapping[str, str], calibrations: Mapping[str, Calibration]
+) -> dict[str, Any]:
     """`state` is what the request's patterns came to."""
     subject, options = request.subject, request.options
     hashes = {name: model_sha256(model) for name, model in subject.models.items()}
@@ -30,6 +33,11 @@ def provenance(request: Request, state: Mapping[str, str]) -> dict[str, Any]:
             "constants": {name: values.tolist() for name, values in subject.constants.items()},
             "state": state,
             "max_data_size": subject.max_data_size,
+        },
+        "calibration": {
+            name: {"wide": sorted(each.wide), "ranges": dict(each.ranges)}
+            for name, each in calibrations.items()
+            if each != Calibration()
         },
         "versions": {"gfxpack": __version__, "toolchain": toolchain_version()},
         "meta": request.meta,

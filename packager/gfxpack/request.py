@@ -15,10 +15,11 @@ import onnx
 
 from gfxpack import sizes
 from gfxpack.bundle import CODECS
+from gfxpack.calibration import Batch, read_batches
 from gfxpack.errors import Error, UsageError
 from gfxpack.frontends.convert import is_module, to_onnx
 from gfxpack.ir.dtypes import Array
-from gfxpack.options import PRECISIONS, Options
+from gfxpack.options import ESTIMATORS, GROUP_SIZES, PRECISIONS, Calibration, Options
 from gfxpack.passes import Pass, pipeline
 from gfxpack.sizes import MAX_SIZE, Dimension, Extent, is_whole
 from gfxpack.targets import Target, resolve
@@ -51,6 +52,8 @@ class Request:
     compress: str
     inputs: tuple[Path, ...]
     """The files that the build reads."""
+    batches: tuple[Batch, ...] = ()
+    """The calibration data."""
 
 
 def make_request(
@@ -60,6 +63,10 @@ def make_request(
     example_inputs: object = None,
     dynamic_dims: object = None,
     precision: object = None,
+    calibration: object = None,
+    estimator: object = None,
+    keep_fp32: object = (),
+    group_size: object = None,
     dims: object = None,
     shapes: object = None,
     constants: object = None,
@@ -89,6 +96,9 @@ def make_request(
     )
     options = Options(
         precision=None if precision == "fp32" else precision,
+        keep_fp32=frozenset(_text(x, "a node to keep in fp32") for x in _several(keep_fp32)),
+        estimator=None if estimator is None else _choice(estimator, ESTIMATORS, "estimator"),
+        group_size=_group_size(group_size),
         fast_math=_switch(fast_math, "fast_math"),
         disabled_passes=frozenset(map(pass_name, _several(disabled_passes))),
         tuning=tuple(_path(record, "tuning record") for record in _several(tuning)),
@@ -96,12 +106,16 @@ def make_request(
         cache=_switch(cache, "cache"),
         scheduler=str(scheduler) if scheduler else None,
     )
+    if isinstance(calibration, Calibration):  # An earlier build's, for excerpts of its model.
+        options, calibration = replace(options, calibration=calibration), None
+    batches = () if calibration is None else read_batches(calibration)
     texts = {key: str(value) for key, value in _named(meta, "meta")}
     resolved, codec = _targets(targets), _choice(compress, CODECS, "compression")
-    files = (*(each for each in given.values() if isinstance(each, Path)), *options.tuning)
+    sources = (*given.values(), *options.tuning, *(batch.source for batch in batches))
+    files = tuple(each for each in sources if isinstance(each, Path))
     for name, each in given.items():
         subject = _with_model(subject, name, each, example_inputs, dynamic_dims)
-    return Request(subject, resolved, options, texts, codec, files)
+    return Request(subject, resolved, options, texts, codec, files, batches)
 
 
 def every_pass() -> dict[str, Pass]:
@@ -189,6 +203,11 @@ def _count(value: object, what: str) -> int | None:
     if not isinstance(value, SupportsInt) or not is_whole(value) or not 1 <= int(value) <= MAX_SIZE:
         raise UsageError(f"{what} must be 1 or more, and at most {MAX_SIZE}, not {value!r}.")
     return int(value)
+
+
+def _group_size(value: object) -> int:
+    size = _count(value, "the group size") or Options.group_size
+    return int(_choice(str(size), tuple(map(str, GROUP_SIZES)), "group size"))
 
 
 def _path(value: object, what: str) -> Path:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -15,7 +16,16 @@ from gfxpack.sizes import DIM_FORM, SHAPE_FORM
 @dataclass(frozen=True, kw_only=True)
 class ModelFlags:
     precision: str | None = None
-    """`fp16`; by default, the model's own. Inputs and outputs keep their types."""
+    """`fp16`, `bf16`, `int8`, `fp8`, `int4` or `mxfp4`; by default, the model's own.
+    Inputs and outputs keep their types."""
+    calibration: Path | None = None
+    """Sample inputs: an `.npz` file of stacked ones, or a folder of such files."""
+    estimator: str | None = None
+    """How ranges follow from the samples: `mse`, `minmax` or `percentile`."""
+    keep_fp32: Annotated[list[str] | None, Parameter(name="--keep-fp32")] = None
+    """Nodes that `--precision` leaves alone, by name or glob: `'/head/*'`. Repeatable."""
+    group_size: int | None = None
+    """How many int4 weights share a scale; by default 32."""
     dim: list[str] | None = None
     """Pin, bound or tie a dimension: `NAME=8`, `NAME=1..512` or `NAME=a+b`.
     `NAME=1,128,1..512` adds programs specialised for 1 and 128. Repeatable."""
@@ -36,6 +46,10 @@ class ModelFlags:
         """As `make_request` takes them."""
         return {
             "precision": self.precision,
+            "calibration": self.calibration,
+            "estimator": self.estimator,
+            "keep_fp32": self.keep_fp32 or [],
+            "group_size": self.group_size,
             "dims": assignments(self.dim or [], "--dim", DIM_FORM),
             "shapes": assignments(self.shape or [], "--shape", SHAPE_FORM),
             "constants": parse_constants(self.constant or []),

@@ -40,6 +40,9 @@ def show(
     dot
         Print Graphviz rather than text.
     """
+    from dataclasses import replace
+
+    from gfxpack.calibration import calibrate
     from gfxpack.compile import lower
     from gfxpack.loading import load_entries
     from gfxpack.report import listing
@@ -53,7 +56,7 @@ def show(
     chosen = [every_pass()[pass_name(name)] for name in apply_pass or []]
     # No stage that is shown depends on the target.
     request = make_request(model, all_targets()[0].name, **flags.keywords())
-    ((_, (*_, graph)),) = load_entries(request.subject)
+    ((entry, (*_, graph)),) = load_entries(request.subject)
     for rewrite in chosen:
         graph = rewrite(graph)
     if after not in (None, "import"):
@@ -63,7 +66,9 @@ def show(
             if name == after:
                 seen.append(rewritten)
 
-        lowered = lower(graph, request.options, watch, request.subject.state)
+        calibration = calibrate({entry: graph}, request.batches, request.options)[entry]
+        options = replace(request.options, calibration=calibration)
+        lowered = lower(graph, options, watch, request.subject.state)
         if after == "fusion":
             print((listing.groups_dot if dot else listing.groups_text)(lowered.fusion), end="")
             return

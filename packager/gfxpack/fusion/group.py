@@ -90,6 +90,8 @@ class Group:
     """All of the program's, in the order in which the device holds their values."""
     error_codes: Mapping[Tensor, int]
     """What each gather or size writes to the error word when a value is out of range."""
+    paired: bool = False
+    """Whether a store may need the anchor at both of the columns 2n and 2n + 1."""
 
     @cached_property
     def nodes(self) -> list[Tensor]:
@@ -102,6 +104,7 @@ class Group:
         return (
             self.space,
             self.depth,
+            self.paired,
             self.slots,
             *((x.op, x.shape, x.dtype, *map(number.get, x.inputs)) for x in self.nodes),
             *((number[s.value], s.position, s.slot, s.destination) for s in self.stores),

@@ -80,6 +80,9 @@ class _Walk:
 
     def visit(self, node: Tensor) -> None:
         reads, places = list(self.storage.reads[node]), self.wanted.pop(node, [])
+        if node in self.regions.never_loaded and not isinstance(node.op, View):
+            self._compute(node, reads)
+            reads = []
         if isinstance(node.op, Input | Constant):
             self._visit_leaf(node, places)
         elif node in self.regions.home:

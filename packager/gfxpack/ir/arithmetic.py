@@ -30,7 +30,15 @@ def _apply(function: str, operands: Sequence[Array], dtype: DType) -> Array:
         return operands[0].view(dtype)
     if function == "cast":
         return operands[0].astype(dtype)
+    if function == "saturate":
+        return saturate(widen(operands[0]), dtype)
     return np.asarray(_FUNCTIONS[function](*map(widen, operands)))
+
+
+def saturate(x: Array, dtype: DType) -> Array:
+    clamped = np.clip(x, *dtypes.saturation(dtype))
+    is_whole = dtype.kind in "iu" or dtype == dtypes.u4
+    return np.asarray(np.rint(clamped) if is_whole else clamped).astype(dtype)
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -100,6 +108,8 @@ def reduce(kind: prim.ReduceKind, x: Array) -> Any:
 
 def contract(a: Array, b: Array, operand_type: DType, result_type: DType) -> Array:
     accumulator = np.promote_types(dtypes.widened(operand_type), dtypes.widened(result_type))
+    if operand_type == dtypes.i8:  # Exact in doubles, for which NumPy has a fast product.
+        return contract(a, b, dtypes.f64, dtypes.f64).astype(dtypes.i64)
     a, b = (x.astype(operand_type, copy=False).astype(accumulator, copy=False) for x in (a, b))
     return a @ b.swapaxes(1, 2)
 

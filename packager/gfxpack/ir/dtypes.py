@@ -18,6 +18,17 @@ u8, u16, u32, u64 = (np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64))
 f16, f32, f64 = (np.dtype(f"float{bits}") for bits in (16, 32, 64))
 bf16: DType = np.dtype(ml_dtypes.bfloat16)
 
+u4: DType = np.dtype(ml_dtypes.uint4)
+f4: DType = np.dtype(ml_dtypes.float4_e2m1fn)
+f8: DType = np.dtype(ml_dtypes.float8_e4m3fn)
+f8z: DType = np.dtype(ml_dtypes.float8_e4m3fnuz)
+e8: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
+
+CODES = {u4: "u4", f4: "f4", f8: "f8", f8z: "f8z", e8: "e8"}
+"""Types without arithmetic. They are stored, cast to floats, and multiplied by contractions."""
+PACKED = (u4, f4)
+"""Only constants have these. They take a byte in NumPy, and half of one on the device."""
+
 FLOATS = (f16, bf16, f32, f64)
 SUPPORTED = (boolean, i8, i16, i32, i64, u8, u16, u32, u64, *FLOATS)
 
@@ -28,7 +39,7 @@ def is_float(dtype: DType) -> bool:
 
 def widened(dtype: DType) -> DType:
     """The type in which arithmetic on `dtype` is done: half floats are only a storage format."""
-    return f32 if dtype in (f16, bf16) else dtype
+    return f32 if dtype in (f16, bf16, f8, f8z) else dtype
 
 
 def extremes(dtype: DType) -> tuple[Number, Number]:
@@ -40,7 +51,23 @@ def extremes(dtype: DType) -> tuple[Number, Number]:
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
 
 
+def saturation(dtype: DType) -> tuple[float, float]:
+    """The least and the greatest finite value of a type that numbers are quantised to."""
+    is_whole = dtype.kind in "iu" or dtype == u4
+    info = (ml_dtypes.iinfo if is_whole else ml_dtypes.finfo)(dtype)
+    return float(info.min), float(info.max)
+
+
+def is_narrow(dtype: DType) -> bool:
+    """Whether it is a type that numbers are quantised to."""
+    return dtype.itemsize == 1 and dtype != boolean
+
+
+def bits(dtype: DType) -> int:
+    """What an element takes on the device."""
+    return 4 if dtype in PACKED else 8 * dtype.itemsize
+
+
 def short_name(dtype: DType) -> str:
-    if dtype in (boolean, bf16):
-        return "bool" if dtype == boolean else "bf16"
-    return f"{dtype.kind}{8 * dtype.itemsize}"
+    named = {boolean: "bool", bf16: "bf16", **CODES}
+    return named.get(dtype) or f"{dtype.kind}{8 * dtype.itemsize}"

@@ -23,30 +23,38 @@ from gfxpack.ir.indexmap import IndexMap, Shape, axes
 from gfxpack.ir.tensor import Tensor
 
 Sizes = Mapping[Variable, int]
+Watch = Callable[[Tensor, Array], None]
+"""Sees each node with its value, those in branches and loops too."""
 _NO_SIZES: Sizes = MappingProxyType({})
 
 
-def interpret(graph: Graph, inputs: Mapping[str, Array]) -> dict[str, Array]:
+def interpret(
+    graph: Graph, inputs: Mapping[str, Array], watch: Watch | None = None
+) -> dict[str, Array]:
     """The outputs of `graph`. Its symbolic sizes are read from the shapes of `inputs`."""
     inputs = {
         name: np.asarray(x).view(dtypes.u8) if name in graph.encodings else x
         for name, x in inputs.items()
     }
-    outputs = _run(graph, inputs, _bind_symbols(graph, inputs))
+    outputs = _run(graph, inputs, _bind_symbols(graph, inputs), watch)
     return {name: x.view(graph.encodings.get(name, x.dtype)) for name, x in outputs.items()}
 
 
-def evaluate(node: Tensor, operands: Sequence[Array], sizes: Sizes = _NO_SIZES) -> Array:
+def evaluate(
+    node: Tensor, operands: Sequence[Array], sizes: Sizes = _NO_SIZES, watch: Watch | None = None
+) -> Array:
     """The value of one node. It may share memory with an operand, and is not to be written to."""
     if isinstance(node.op, prim.If | prim.Loop):
         bundled = np.empty((), object)
-        bundled[()] = _control(node.op, operands, sizes)
+        bundled[()] = _control(node.op, operands, sizes, watch)
         return bundled
     with np.errstate(all="ignore"):
         return np.asarray(_evaluate(node, operands, sizes)).astype(node.dtype, copy=False)
 
 
-def _run(graph: Graph, inputs: Mapping[str, Array], outer_sizes: Sizes) -> dict[str, Array]:
+def _run(
+    graph: Graph, inputs: Mapping[str, Array], outer_sizes: Sizes, watch: Watch | None
+) -> dict[str, Array]:
     sizes = dict(outer_sizes)
     uses_left = Counter(operand for node in graph.nodes for operand in node.inputs)
     uses_left.update(graph.outputs.values())
@@ -55,7 +63,11 @@ def _run(graph: Graph, inputs: Mapping[str, Array], outer_sizes: Sizes) -> dict[
         if isinstance(node.op, prim.Input):
             values[node] = np.asarray(inputs[node.op.name])
         else:
-            values[node] = evaluate(node, [values[operand] for operand in node.inputs], sizes)
+            values[node] = evaluate(
+                node, [values[operand] for operand in node.inputs], sizes, watch
+            )
+        if watch:
+            watch(node, values[node])
         if isinstance(node.op, prim.ReadSize):
             sizes[node.op.symbol] = int(values[node])
         for operand in node.inputs:
@@ -65,9 +77,13 @@ def _run(graph: Graph, inputs: Mapping[str, Array], outer_sizes: Sizes) -> dict[
     return {name: values[output] for name, output in graph.outputs.items()}
 
 
-def _control(op: prim.If | prim.Loop, operands: Sequence[Array], sizes: Sizes) -> list[Array]:
+def _control(
+    op: prim.If | prim.Loop, operands: Sequence[Array], sizes: Sizes, watch: Watch | None
+) -> list[Array]:
     def run(graph: Graph, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
-        return list(_run(graph, dict(zip(graph.inputs, inputs, strict=True)), sizes).values())
+        return list(
+            _run(graph, dict(zip(graph.inputs, inputs, strict=True)), sizes, watch).values()
+        )
 
     if isinstance(op, prim.If):
         return run(op.then if operands[0] else op.otherwise, operands[1:], sizes)

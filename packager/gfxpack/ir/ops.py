@@ -9,7 +9,7 @@ from gfxpack.ir import dtypes
 from gfxpack.ir import index as ix
 from gfxpack.ir.dtypes import DType, Number
 from gfxpack.ir.index import Size
-from gfxpack.ir.indexmap import Index, IndexMap, axes, simplify_mask, within
+from gfxpack.ir.indexmap import Index, IndexMap, axes, inside, simplify_mask, within
 from gfxpack.ir.primitives import Concat, Contract, Gather, Iota, Map
 from gfxpack.ir.tensor import Operand, Tensor, apply, broadcast_shape
 
@@ -104,6 +104,17 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     length = ix.total(part.shape[axis] for part in parts)
     shape = (*first.shape[:axis], length, *first.shape[axis + 1 :])
     return Tensor(Concat(axis), parts, shape, first.dtype)
+
+
+def within_one_part(joined: Tensor, mapping: IndexMap) -> tuple[Tensor, IndexMap] | None:
+    """The part of a concatenation that `mapping` provably stays in, and the mapping into it."""
+    assert isinstance(joined.op, Concat)
+    axis, index = joined.op.axis, list(mapping.index)
+    for part in joined.inputs:
+        if not inside(index[axis], part.shape[axis]):
+            return part, IndexMap(mapping.shape, part.shape, tuple(index), mapping.mask)
+        index[axis] -= part.shape[axis]
+    return None
 
 
 def gather(data: Tensor, indices: Sequence[Tensor]) -> Tensor:

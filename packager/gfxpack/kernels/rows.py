@@ -8,7 +8,7 @@ the builder's sharing of values keeps them in registers from one reduction to th
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, groupby
 
 from gfxpack.fusion import Group, Store
@@ -18,6 +18,8 @@ from gfxpack.ir.indexmap import Index, Mask, Shape, inside, unravel
 from gfxpack.ir.primitives import Reduce
 from gfxpack.kernels.body import Body, PendingStore, arithmetic, lanes
 from gfxpack.kernels.body.evaluator import in_step
+from gfxpack.kernels.body.memory import at_lane
+from gfxpack.kernels.body.packed import add_group
 from gfxpack.kernels.code.ir import Value
 from gfxpack.kernels.code.thread import Thread
 from gfxpack.kernels.epilogue import prefetch
@@ -39,7 +41,7 @@ class RowsConfig:
     """Whether neighbours in memory, and so those elements and adjacent threads, differ in row."""
     unroll: int
     repeats: int = 1
-    """How many neighbouring rows a thread takes in turn, to share the loads of sliding windows."""
+    """How many neighbouring rows a thread takes, to share the loads of windows or of a vector."""
     partials: bool = False
     """Whether those elements, if they are of one row, are merged only once the row has ended."""
 
@@ -48,13 +50,13 @@ class RowsConfig:
         rows, columns = map(ix.product, split_space(group))
         if self.along_rows:
             return rows // (self.width * self.repeats), columns
-        return rows, columns // self.width
+        return rows // self.repeats, columns // self.width
 
     def row_index(self, group: Group, number: Size, repeat: int) -> Index:
         """Where a thread's rows lie: lanes go along the last axis, repeats along the one before."""
         shape = split_space(group)[0]
         if not self.along_rows:
-            return unravel(number, shape)
+            return unravel(number * self.repeats + lanes(self.repeats), shape)
         if self.repeats > 1:
             vectors = last_axes(shape)[-1] // self.width
             number = (number // vectors * self.repeats + repeat) * vectors + number % vectors
@@ -87,7 +89,8 @@ def generate_rows(group: Group, target: Target, config: RowsConfig) -> Generated
     code = Thread(config.threads, target, group.symbols)
     body = Body(code, group)
     with code.each_block(config.blocks(group)) as block:
-        rounds = [_Rows(body, config, block, n).generate() for n in range(config.repeats)]
+        turns = range(config.repeats if config.along_rows else 1)
+        rounds = [_Rows(body, config, block, n).generate() for n in turns]
         body.write([store for stores in rounds for store in stores])
     rows, columns = (ix.high(ix.product(shape)) for shape in split_space(group))
     name = f"reduce_{rows}x{columns}" if group.depth else f"map_{rows}"
@@ -107,7 +110,7 @@ class _Rows:
         self.local_row = self.code.id % self.spacing + self.code.id // span
         row = block * self.rows_per_block + self.local_row
         self.real_row = inside(row, rows)
-        self.results_per_thread = config.width if config.along_rows else 1
+        self.results_per_thread = config.width if config.along_rows else config.repeats
         self.row_index = config.row_index(body.group, self.code.clamped(row, rows), repeat)
         self.steps = ix.ceil_div(self.columns, config.sharers * config.unroll)
         if ix.high(self.steps) == 1 and ix.low(self.columns) > 0:
@@ -202,12 +205,24 @@ class _Rows:
             self.body.provide(reducer.node, values)
 
     def _take(self, reducer: Reducer, point: _Point, states: list[State]) -> list[State]:
+        if self.config.along_rows or self.config.repeats == 1:
+            return self._take_vector(reducer, point, states)
+        (lane,), updated = ix.variables(lanes(self.config.repeats)), []
+        for number, state in enumerate(states):
+            at = at_lane(self.row_index, lane, number) + point.at[len(self.row_index) :]
+            updated += self._take_vector(reducer, replace(point, at=at), [state])
+        return updated
+
+    def _take_vector(self, reducer: Reducer, point: _Point, states: list[State]) -> list[State]:
         code, body, updated = self.code, self.body, list(states)
         product = body.factors(reducer.operand) if reducer.kind == "sum" else None
         if product:
             operands = [body.values(x, reducer.operand.mapping(point.at)) for x in product[1:]]
         else:
             operands = [body.values(reducer.operand, point.at)]
+        real = code.holds(point.real)
+        if product and len(states) == 1 and (total := add_group(code, operands, states[0][0])):
+            return [chosen(code, real, (total,), states[0])]
         for lane, values in enumerate(in_step(*operands, width=self.config.width)):
             slot = lane % len(states)
             if product:
@@ -215,9 +230,9 @@ class _Rows:
                     arithmetic.multiply_add(code, values[0], values[1], *updated[slot]),
                 )
             else:
-                element = reducer.element(values[0], point.column + lane // self.results_per_thread)
+                column = point.column + (0 if self.config.along_rows else lane)
+                element = reducer.element(values[0], column)
                 updated[slot] = reducer.merged(updated[slot], element)
-        real = code.holds(point.real)
         return [chosen(code, real, new, old) for new, old in zip(updated, states, strict=True)]
 
     def _shared(self, slots: list[Reducer], states: list[State]) -> list[State]:

@@ -16,6 +16,7 @@ from gfxpack.passes.contractions import align_contractions, order_depths, reduce
 from gfxpack.passes.fast_math import relax_rounding
 from gfxpack.passes.layout import propagate_layout
 from gfxpack.passes.ordered import sort_scatters, split_long_scans, split_long_sorts
+from gfxpack.passes.pairs import pair_columns
 from gfxpack.passes.precision import use_half_operands
 from gfxpack.passes.quantization import multiply_codes, quantise
 from gfxpack.passes.reductions import split_long_reductions
@@ -41,6 +42,7 @@ def pipeline(options: Options) -> list[Pass]:
         fold_scales,
         scale_scores,
         merge_siblings,
+        pair_columns,
         *([_with(quantise, options)] if options.precision in QUANTISED else []),
         *([relax_rounding] if options.fast_math else []),
         *([_with(use_half_operands, options)] if options.precision else []),

@@ -22,10 +22,7 @@ def reduce_thin_contractions(graph: Graph) -> Graph:
     """
 
     def rule(node: Tensor, _: Tensor) -> Tensor | None:
-        if not isinstance(node.op, Contract):
-            return None
-        groups, m, n = map(ix.high, node.shape)
-        if min(m, n) > 1 and (groups == 1 or n > _MOST_THIN_COLUMNS):
+        if not isinstance(node.op, Contract) or not is_thin(node):
             return None
         a, b = node.inputs
         group_stride, k_stride = a.mapping.strides()[::2]
@@ -37,6 +34,11 @@ def reduce_thin_contractions(graph: Graph) -> Graph:
         return terms.sum(-1).cast(node.dtype)
 
     return graph.rewrite(rule)
+
+
+def is_thin(product: Tensor) -> bool:
+    groups, m, n = map(ix.high, product.shape)
+    return min(m, n) <= 1 or (groups > 1 and n <= _MOST_THIN_COLUMNS)
 
 
 def _spread(x: Tensor, new_axis: int, product: Tensor, dtype: dtypes.DType) -> Tensor:

@@ -47,9 +47,10 @@ class Stages:
             return
         for name, variants in entries.items():
             self._write(f"fusion-{name}.txt", groups_text(variants[-1].fusion))
-        calls, options = distinct_calls(entries), request.options
+        options = request.options
         cache = default_cache() if options.cache else None
         for target in request.targets:
+            calls = distinct_calls(entries, target)
             problems = {(target, key): call.group for key, call in calls.items()}
             kernels = build_kernels(problems, options, no_progress).values()
             for number, (call, built) in enumerate(zip(calls.values(), kernels, strict=True)):

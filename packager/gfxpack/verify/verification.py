@@ -17,6 +17,7 @@ from gfxpack.frontends.onnx.files import element_type, read_model
 from gfxpack.frontends.onnx.interface import bind_constants
 from gfxpack.ir.primitives import Constant
 from gfxpack.loading import names_in
+from gfxpack.options import Calibration
 from gfxpack.provenance import model_sha256
 from gfxpack.request import ONLY_ENTRY
 from gfxpack.verify.compare import Comparison, Tolerance, compare, default_relative_l2
@@ -86,7 +87,7 @@ class Verification:
         self.interface = Interface(manifest, entry)
         self.bundle, self.entry, self.model_path = bundle, entry, model.path
         self.model, self.data_path = model.proto, model.data_path
-        self.options = _options_for(self.model, manifest["provenance"])
+        self.options = _options_for(self.model, manifest["provenance"], entry)
         self.constants = _constant_arrays(self.model.graph, self.options.get("constants", {}))
         states = (each["name"] for each in self.interface.states)
         self._next_state = {name: self.options["state"][name] for name in states}
@@ -226,12 +227,14 @@ def _hashes(manifest: Record) -> Mapping[str, str | None]:
     return hashes if isinstance(hashes, dict) else {ONLY_ENTRY: hashes}
 
 
-def _options_for(model: onnx.ModelProto, provenance: Record) -> Record:
+def _options_for(model: onnx.ModelProto, provenance: Record, entry: str) -> Record:
     """The options of the build, less those that name parts of another entry point's model."""
     options, names = dict(provenance.get("options", {})), names_in(model)
     for key in ("dims", "shapes", "constants", "state"):
         options[key] = {name: x for name, x in options.get(key, {}).items() if name in names}
-    return options
+    settled = provenance.get("calibration", {}).get(entry, {})
+    calibration = Calibration(frozenset(settled.get("wide", ())), settled.get("ranges", {}))
+    return options | {"calibration": calibration, "keep_fp32": ()}
 
 
 def _constant_arrays(graph: onnx.GraphProto, values: Mapping[str, ArrayLike]) -> Arrays:

@@ -15,7 +15,7 @@ from gfxpack.ir.indexmap import Index, Mask, bind, ravel, simplify_mask
 from gfxpack.ir.primitives import Concat, Constant, Gather, Input, Iota, Map, ReadSize, View
 from gfxpack.ir.tensor import Tensor
 from gfxpack.kernels.body import arithmetic
-from gfxpack.kernels.body.memory import Memory, at_lane, find_lanes, without_lanes
+from gfxpack.kernels.body.memory import Memory, at_lane, find_lanes, lanes, without_lanes
 from gfxpack.kernels.body.packed import PackedMemory
 from gfxpack.kernels.body.rounding import bound_for_half
 from gfxpack.kernels.code.ir import Function, Value
@@ -29,6 +29,29 @@ class PendingStore:
     condition: Value | None
     address: Value
     value: Value
+
+
+@dataclass(frozen=True)
+class _Lanes:
+    """Neighbouring points of one store: the elements of its value, and where they go."""
+
+    index: Index
+    guard: Mask
+    position: Size
+    mask: Mask
+    width: int
+
+    def by_parity(self) -> Iterator[_Lanes]:
+        """The even points, and the odd ones."""
+        (lane,) = ix.variables(lanes(self.width))
+        for parity in (0, 1):
+            index, guard, (position,), mask = (
+                at_lane(expressions, lane, 2 * lanes(self.width // 2) + parity)
+                for expressions in (self.index, self.guard, (self.position,), self.mask)
+            )
+            yield _Lanes(
+                index, simplify_mask(guard), position, simplify_mask(mask), self.width // 2
+            )
 
 
 class Body:
@@ -59,7 +82,10 @@ class Body:
 
     def values(self, node: Tensor, index: Index, guard: Mask = ()) -> list[Value]:
         if node in self._given:
-            return self._given[node]
+            given = self._given[node]
+            if self.group.paired:
+                return self._choose((-(index[-1] % 2),), given[::2], given[1::2])
+            return given
         key = (node, index, guard)
         if key not in self._known:
             self._known[key] = self._evaluate(node, index, guard)
@@ -83,14 +109,24 @@ class Body:
         """What to write at a point of the space. `only` further limits who does the writing."""
         pending = []
         for store in stores:
+            memory = self._memories[store.slot]
             needed = simplify_mask(guard + store.destination.mask_at(at))
-            if needed != (-1,):
-                values = self.values(store.value, store.position(at), needed)
-                memory = self._memories[store.slot]
-                position = ravel(store.destination(at), memory.slot.shape)
-                spread = values * (width // len(values))
-                parts = memory.writes(position, simplify_mask(needed + only), spread)
-                pending += [PendingStore(*part) for part in parts]
+            position = ravel(store.destination(at), memory.slot.shape)
+            whole = _Lanes(
+                store.position(at), needed, position, simplify_mask(needed + only), width
+            )
+            parts = [
+                (part, self.values(store.value, part.index, part.guard))
+                for part in (whole.by_parity() if self.group.paired else [whole])
+                if part.guard != (-1,)
+            ]
+            parts = [(part, values * (part.width // len(values))) for part, values in parts]
+            if len(parts) == 2 and parts[1][0].position - parts[0][0].position == 1:
+                parts = [(whole, [x for pair in in_step(parts[0][1], parts[1][1]) for x in pair])]
+            for part, values in parts:
+                pending += [
+                    PendingStore(*x) for x in memory.writes(part.position, part.mask, values)
+                ]
         return pending
 
     def write(self, pending: Sequence[PendingStore]) -> None:
@@ -217,6 +253,8 @@ class Body:
         return result
 
     def _choose(self, mask: Mask, then: list[Value], otherwise: list[Value]) -> list[Value]:
+        if simplify_mask(mask) == (-1,):
+            return otherwise
         code = self.code
         conditions = [code.holds(each) for each in _each_lane(without_lanes(mask))]
         if then[0].type != otherwise[0].type:

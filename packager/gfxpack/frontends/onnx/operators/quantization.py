@@ -49,6 +49,8 @@ def saturated(scaled: Tensor, zero: Tensor | None, dtype: DType, saturate: int =
     zero = zero and zero.cast(scaled.dtype)
     if dtype in small_types.FLOATS:
         return encode(plus(scaled, zero), dtype, bool(saturate))
+    if dtype in (dtypes.i8, dtypes.u8) and scaled.dtype == dtypes.f32:
+        return ops.saturate(plus(rounded(scaled), zero), dtype)
     whole = clamp(plus(rounded(scaled), zero), *small_types.integer_range(dtype))
     return encode(whole, dtype) if dtype in SMALL else whole.cast(dtype)
 

@@ -1,0 +1,128 @@
+"""Running a model on samples in the interpreter, to see what values its tensors take."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from gfxpack.calibration.ranges import Histogram
+from gfxpack.calibration.samples import Batch, runs
+from gfxpack.errors import Error, UsageError
+from gfxpack.fusion.ranges import holding_masks
+from gfxpack.ir import dtypes
+from gfxpack.ir.control import nested_graphs
+from gfxpack.ir.dtypes import Array
+from gfxpack.ir.graph import Graph
+from gfxpack.ir.interpreter import interpret
+from gfxpack.ir.primitives import Constant, Contract, Input, View
+from gfxpack.ir.tensor import Tensor
+from gfxpack.options import Calibration, Options
+from gfxpack.passes.constants import fold_constants
+from gfxpack.passes.layout import propagate_layout
+
+log = logging.getLogger(__name__)
+
+LEAST_SAMPLES = 2
+_LARGEST_SAFE = 65504 / 2  # Other inputs will go somewhat further than the samples.
+_DEFAULT_ESTIMATORS = {"int8": "mse", "fp8": "minmax"}
+
+
+def calibrate(
+    entries: Mapping[str, Graph], batches: Sequence[Batch], options: Options
+) -> dict[str, Calibration]:
+    """Which nodes stay wide, and for int8 and fp8 the range of each product's operands."""
+    names = {name for graph in entries.values() for name in _node_names(graph)}
+    for pattern in sorted(options.keep_fp32):
+        if not any(_names(pattern, name) for name in names):
+            raise UsageError(f"--keep-fp32 {pattern!r} matches no node that computes anything.")
+    is_calibrated = bool(batches or options.calibration.ranges)
+    if options.precision == "int8" and not is_calibrated:
+        raise UsageError("--precision int8 needs sample inputs: add --calibration SAMPLES.npz.")
+    if options.precision == "fp8" and not is_calibrated:
+        log.warning("without --calibration only the weights are fp8, and arithmetic is fp16.")
+    return {name: _calibrate(graph, batches, options) for name, graph in entries.items()}
+
+
+def _calibrate(graph: Graph, batches: Sequence[Batch], options: Options) -> Calibration:
+    pinned = {x for x in _node_names(graph) if any(_names(each, x) for each in options.keep_fp32)}
+    if not batches or options.precision in (None, "bf16"):
+        return Calibration(options.calibration.wide | pinned, options.calibration.ranges)
+    usual = _DEFAULT_ESTIMATORS.get(options.precision or "")
+    # Reading everything first reports bad data before the slow part.
+    count = sum(max(map(_rows, inputs.values()), default=1) for _, inputs in runs(batches, graph))
+    if count < (least := LEAST_SAMPLES if usual else 1):
+        raise Error(
+            f"calibration for {options.precision} needs at least {least} sample(s), not {count}; "
+            "a few dozen are usual."
+        )
+    observer = _Observer(propagate_layout(fold_constants(graph)), counts=usual is not None)
+    for label, inputs in runs(batches, graph):
+        try:
+            interpret(observer.graph, inputs, observer.watch)
+        except Error as error:
+            raise Error(f"on {label}, {str(error).rstrip('.')}.") from None
+    if overflowing := sorted(observer.overflowing - pinned):
+        others = f" and {len(overflowing) - 1} other node(s)" * (len(overflowing) > 1)
+        log.warning("%r%s would overflow fp16, so fp32 is kept there.", overflowing[0], others)
+    estimator = options.estimator or usual or ""
+    ranges = {key: each.estimate(estimator) for key, each in observer.histograms.items()}
+    return Calibration(frozenset(pinned | observer.overflowing), ranges)
+
+
+def _node_names(graph: Graph) -> set[str]:
+    return {name for each in _graphs(graph) for node in each.nodes for name in node.sources}
+
+
+def _names(pattern: str, name: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+def _rows(values: Array) -> int:
+    return len(values) if values.ndim else 1
+
+
+def _graphs(graph: Graph) -> Iterator[Graph]:
+    yield graph
+    for node in graph.nodes:
+        for inner in nested_graphs(node):
+            yield from _graphs(inner)
+
+
+class _Observer:
+    def __init__(self, graph: Graph, counts: bool) -> None:
+        self.graph, self.counts = graph, counts
+        self.overflowing: set[str] = set()
+        self.histograms: dict[str, Histogram] = defaultdict(Histogram)
+        self.results: set[Tensor] = set()
+        """Those of the model's nodes. What lies within one, fusion keeps wide if need be."""
+        self.operands: dict[Tensor, list[tuple[str, int]]] = defaultdict(list)
+        """Each tensor that products read, with their names and which operand it is."""
+        for each in _graphs(graph):
+            masks = holding_masks(each)
+            for node, users in each.users.items():
+                is_result = any(x is None or x.sources != node.sources for x in users)
+                computes = not isinstance(node.op, Input | Constant | View)
+                if is_result and computes and node.dtype == dtypes.f32 and node not in masks:
+                    self.results.add(node)
+                for side, x in enumerate(node.inputs if isinstance(node.op, Contract) else ()):
+                    if dtypes.is_float(x.dtype) and not isinstance(x.base.op, Constant):
+                        read = x if x.max_size < x.base.max_size else x.base
+                        self.operands[read] += [(name, side) for name in node.sources]
+
+    def watch(self, node: Tensor, values: Array) -> None:
+        readers = self.operands.get(node, [])
+        if not readers and node not in self.results:
+            return
+        peak = max(float(values.max(initial=0)), -float(values.min(initial=0)))
+        if not np.isfinite(peak):
+            if readers:
+                raise Error(f"an operand of node {readers[0][0]!r} is not finite")
+            peak = float(np.abs(values).max(initial=0, where=np.isfinite(values)))
+        if peak > _LARGEST_SAFE and node.dtype == dtypes.f32:
+            self.overflowing.update(node.sources, (name for name, _ in readers))
+        for name, side in readers if self.counts else ():
+            self.histograms[f"{name}:{side}"].add(values)

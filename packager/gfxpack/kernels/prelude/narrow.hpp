@@ -1,0 +1,164 @@
+// Numbers of 8 and 4 bits. Each `to_` function rounds ties to even and saturates.
+
+namespace narrow {
+
+DEVICE u32 low_bytes(u32 a, u32 b, u32 c, u32 d) {
+#ifdef __AMDGCN__
+    return __builtin_amdgcn_perm(b, a, 0x0c0c0400) | __builtin_amdgcn_perm(d, c, 0x04000c0c);
+#else
+    return (a & 255) | (b & 255) << 8 | (c & 255) << 16 | d << 24;
+#endif
+}
+
+// The addition rounds, and leaves the integer in the low bits.
+template <int LOW, int HIGH> DEVICE u32 rounded(f32 x) {
+    f32 clamped = math::detail::at_most(math::detail::at_least(x, f32(LOW)), f32(HIGH));
+    return bit_cast<u32>(clamped + 0x1.8p23f);
+}
+
+template <int LOW, int HIGH> DEVICE u32 rounded_x4(f32 a, f32 b, f32 c, f32 d) {
+#ifdef __NVPTX__
+    // The assembler makes one instruction of each pack and its two conversions.
+    auto pair = [](f32 low, f32 high, u32 above) {
+        i32 first = __nvvm_f2i_rn(low), second = __nvvm_f2i_rn(high);
+        if constexpr (LOW < 0)
+            asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(above) : "r"(second), "r"(first));
+        else
+            asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(above) : "r"(second), "r"(first));
+        return above;
+    };
+    return pair(a, b, pair(c, d, 0));
+#else
+    return low_bytes(rounded<LOW, HIGH>(a), rounded<LOW, HIGH>(b), rounded<LOW, HIGH>(c),
+                     rounded<LOW, HIGH>(d));
+#endif
+}
+
+DEVICE i8 to_i8(f32 x) {
+    return i8(rounded<-128, 127>(x));
+}
+DEVICE u8 to_u8(f32 x) {
+    return u8(rounded<0, 255>(x));
+}
+
+DEVICE u32 to_i8_x4(f32 a, f32 b, f32 c, f32 d) {
+    return rounded_x4<-128, 127>(a, b, c, d);
+}
+DEVICE u32 to_u8_x4(f32 a, f32 b, f32 c, f32 d) {
+    return rounded_x4<0, 255>(a, b, c, d);
+}
+
+// The two fp8 formats with four exponent bits. FNUZ has no negative zero: that code is its NaN.
+template <bool FNUZ> struct Float8 {
+    static constexpr bool in_hardware = FNUZ ? HAS_FLOAT8_E4M3FNUZ : HAS_FLOAT8_E4M3FN;
+    static constexpr f32 largest = FNUZ ? 240 : 448, least_normal = FNUZ ? 0x1p-7f : 0x1p-6f;
+    static constexpr f32 bias = FNUZ ? 0x1p119f : 0x1p120f; // From this exponent's to fp32's.
+    static constexpr u32 not_a_number = FNUZ ? 0x80 : 0x7f;
+};
+
+template <bool FNUZ> DEVICE f32 decoded(u32 code) {
+    if constexpr (Float8<FNUZ>::in_hardware) {
+#if defined(__NVPTX__)
+        u32 halves;
+        asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16(code)));
+        return bit_cast<f16>(u16(halves));
+#elif HAS_FLOAT8_E4M3FN || HAS_FLOAT8_E4M3FNUZ
+        return __builtin_amdgcn_cvt_f32_fp8(code, 0);
+#endif
+    }
+    bool is_nan = (FNUZ ? code : code & 0x7f) == Float8<FNUZ>::not_a_number;
+    f32 value = bit_cast<f32>((code & 0x80) << 24 | (code & 0x7f) << 20) * Float8<FNUZ>::bias;
+    return is_nan ? math::detail::not_a_number<f32> : value;
+}
+
+DEVICE f32 from_f8(f8 code) {
+    return decoded<false>(code);
+}
+DEVICE f32 from_f8z(f8z code) {
+    return decoded<true>(code);
+}
+
+template <bool FNUZ> DEVICE u32 encoded(f32 x) {
+    using Format = Float8<FNUZ>;
+    f32 magnitude = math::detail::at_most(math::abs(x), Format::largest);
+    f32 power = bit_cast<f32>(bit_cast<u32>(magnitude) & 0x7f800000);
+    f32 shifter = math::detail::at_least(power, Format::least_normal) * 0x1p20f;
+    u32 code = bit_cast<u32>((magnitude + shifter - shifter) * (1 / Format::bias)) >> 20;
+    u32 sign = FNUZ && code == 0 ? 0 : bit_cast<u32>(x) >> 31 << 7;
+    return x != x ? Format::not_a_number : code | sign;
+}
+
+template <bool FNUZ> DEVICE u32 encoded_x4(f32 a, f32 b, f32 c, f32 d) {
+    if constexpr (Float8<FNUZ>::in_hardware) {
+#if defined(__NVPTX__)
+        u16 low, high;
+        asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(low) : "f"(b), "f"(a));
+        asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(high) : "f"(d), "f"(c));
+        return bit_cast<u32>(vec<u16, 2>{low, high});
+#elif HAS_FLOAT8_E4M3FN || HAS_FLOAT8_E4M3FNUZ
+        auto clamped = [](f32 x) {
+            constexpr f32 largest = Float8<FNUZ>::largest;
+            return x != x ? x : __builtin_amdgcn_fmed3f(x, -largest, largest);
+        };
+        u32 low = __builtin_amdgcn_cvt_pk_fp8_f32(clamped(a), clamped(b), 0, false);
+        return __builtin_amdgcn_cvt_pk_fp8_f32(clamped(c), clamped(d), low, true);
+#endif
+    }
+    return low_bytes(encoded<FNUZ>(a), encoded<FNUZ>(b), encoded<FNUZ>(c), encoded<FNUZ>(d));
+}
+
+DEVICE f8 to_f8(f32 x) {
+    return f8(encoded_x4<false>(x, 0, 0, 0));
+}
+DEVICE f8z to_f8z(f32 x) {
+    return f8z(encoded_x4<true>(x, 0, 0, 0));
+}
+DEVICE u32 to_f8_x4(f32 a, f32 b, f32 c, f32 d) {
+    return encoded_x4<false>(a, b, c, d);
+}
+DEVICE u32 to_f8z_x4(f32 a, f32 b, f32 c, f32 d) {
+    return encoded_x4<true>(a, b, c, d);
+}
+
+// A word holds its even elements in its low half, so that one mask picks two neighbours.
+DEVICE u8 nibble(u32 word, u32 number) {
+    return word >> (number % 2 * 16 + number / 2 * 4) & 15;
+}
+
+DEVICE f32 from_u4(u4 code) {
+    return code;
+}
+DEVICE f32 from_f4(f4 code) {
+    return bit_cast<f32>(u32(code & 8) << 28 | u32(code & 7) << 22) * 0x1p126f;
+}
+DEVICE f32 from_e8(e8 code) {
+    return bit_cast<f32>(code ? u32(code) << 23 : 1u << 22);
+}
+
+template <class T, int N> struct Elements {
+    T at[N];
+};
+
+// The sum of `x * (nibble - zero)`. Put below the exponent of 1024, two nibbles are two halves.
+// Their products are added in fp16, scaled down so that these few cannot overflow.
+template <class Words, class Halves> DEVICE f32 dot_nibbles(Words packed, Halves halves, f32 zero) {
+    using Pair = vec<f16, 2>;
+    constexpr int count = sizeof(Words) / 4;
+    auto words = bit_cast<Elements<u32, count>>(packed);
+    auto x = bit_cast<Elements<Pair, 4 * count>>(halves);
+    Pair sum = 0, offset = f16(zero * -0x1p-6f);
+    u32 exponents = 0x64006400;
+#ifdef __NVPTX__
+    asm("" : "+r"(exponents)); // In a register, it joins the mask in one instruction.
+#endif
+#pragma unroll
+    for (int n = 0; n < 4 * count; n++) {
+        u32 word = words.at[n / 4] >> n / 2 % 2 * 8;
+        Pair lifted = bit_cast<Pair>((word & (n % 2 ? 0x00f000f0 : 0x000f000f)) | exponents);
+        Pair step = f16(n % 2 ? 0x1p-10f : 0x1p-6f);
+        sum = math::fma(math::fma(lifted, step, offset - step * f16(1024)), x.at[n], sum);
+    }
+    return (f32(sum[0]) + f32(sum[1])) * 0x1p6f;
+}
+
+} // namespace narrow

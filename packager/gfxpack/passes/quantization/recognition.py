@@ -1,0 +1,171 @@
+"""Finding the codes behind the operands of a product, in a model that is quantised already."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gfxpack.ir import dtypes, ops
+from gfxpack.ir.dtypes import Array, DType
+from gfxpack.ir.graph import Graph, attribute
+from gfxpack.ir.primitives import Contract, Map, View
+from gfxpack.ir.tensor import Tensor, apply, constant
+from gfxpack.passes.constants import is_static, value_of
+from gfxpack.passes.contractions import is_thin
+from gfxpack.passes.patterns import scalar_value
+from gfxpack.passes.quantization.products import Activations, Weights, float_product, narrow_product
+
+_UNSIGNED_SHIFT = 128
+
+
+@dataclass(frozen=True)
+class _Dequantised:
+    """`(codes - zero) * scale` as the model spells it, and the views between that and a product."""
+
+    codes: Tensor
+    zero: Tensor | None
+    scale: Tensor | None
+    views: tuple[View, ...]
+
+    def seen(self, x: Tensor | None, default: float) -> Array:
+        """The values of one of the parts, as the product would see them."""
+        x = constant(default, dtypes.f32).broadcast(self.codes.shape) if x is None else x
+        for view in self.views:
+            x = x.view(view.mapping)
+        return value_of(x)
+
+
+def multiply_codes(graph: Graph) -> Graph:
+    """Products of dequantised tensors multiply the codes; dequantised weights stay codes."""
+    static: set[Tensor] = set()
+
+    def rule(node: Tensor, original: Tensor) -> Tensor:
+        if isinstance(node.op, Contract) and dtypes.is_float(node.dtype):
+            node = _on_codes(node, node.op.operand_type, static) or node
+        if is_static(original) and static.issuperset(node.inputs):
+            static.add(node)
+        return node
+
+    return graph.rewrite(rule)
+
+
+def _on_codes(node: Tensor, operand_type: DType, static: set[Tensor]) -> Tensor | None:
+    side = int(node.inputs[0] in static)
+    x, other = node.inputs[side], node.inputs[1 - side]
+    if x in static or not node.max_size or not x.max_size or node.dtype == dtypes.f64:
+        return None
+    activations = _activations(x, static)
+    if other not in static:
+        others = _activations(other, static)
+        if not activations or not others:
+            return None
+        return _product_of_activations(activations, others, node.dtype)
+    found = _dequantised(other, static)
+    if found is None:
+        return None
+    is_depthwise = is_thin(node) and node.shape[0] != 1
+    weights = (
+        None if is_depthwise else _weights(found, activations.codes.dtype if activations else None)
+    )
+    if weights is None:
+        return node.with_inputs([y if y is x else constant(value_of(y)) for y in node.inputs])
+    if activations and weights.is_per_channel and weights.codes.dtype == activations.codes.dtype:
+        result = narrow_product(activations, weights)
+    else:
+        result = float_product(x, weights, operand_type)
+    attribute([result], node.sources)
+    return (result.transpose((0, 2, 1)) if side else result).cast(node.dtype)
+
+
+def _dequantised(x: Tensor, static: set[Tensor]) -> _Dequantised | None:
+    views: list[View] = []
+    while isinstance(x.op, View) or (x.op == Map("cast") and dtypes.is_float(x.inputs[0].dtype)):
+        views[:0] = [x.op] if isinstance(x.op, View) else []
+        x = x.inputs[0]
+    scale = zero = None
+    if x.op == Map("mul") and x.inputs[1] in static:
+        x, scale = x.inputs
+    if x.op == Map("sub") and x.inputs[1] in static:
+        x, zero = x.inputs
+    if x.op != Map("cast") or not dtypes.is_narrow(x.inputs[0].dtype):
+        return None
+    return _Dequantised(x.inputs[0], zero, scale, tuple(views))
+
+
+def _activations(x: Tensor, static: set[Tensor]) -> Activations | None:
+    found = _dequantised(x, static)
+    if found is None or any(view.fill for view in found.views):
+        return None
+    codes, scale, zero = found.codes, _uniform(found.scale, 1), _uniform(found.zero, 0)
+    if scale is None or zero is None or zero != int(zero):
+        return None
+    if codes.dtype == dtypes.u8:
+        codes, zero = _signed(codes), zero - _UNSIGNED_SHIFT
+    fits = -128 <= zero < 128 if codes.dtype == dtypes.i8 else zero == 0
+    if not fits or codes.dtype not in (dtypes.i8, dtypes.f8, dtypes.f8z):
+        return None
+    result = Activations(codes, scale, int(zero))
+    for view in found.views:
+        result = result.through(view)
+    return result
+
+
+def _signed(codes: Tensor) -> Tensor:
+    return ops.bitcast(apply("xor", codes, _UNSIGNED_SHIFT), dtypes.i8)
+
+
+def _uniform(x: Tensor | None, default: float) -> float | None:
+    if x is None:
+        return default
+    if x.mapping.mask or x.base.max_size > 1:
+        return None
+    value = scalar_value(constant(value_of(x.base)))
+    return value if value is not None and math.isfinite(value) else None
+
+
+def _weights(found: _Dequantised, wanted: DType | None) -> Weights | None:
+    """In the `wanted` type if they have a scale for each channel, or else in the narrowest."""
+    if any(view.mapping.mask for view in found.views):
+        return None
+    codes, scales, zeros = (
+        found.seen(x, default)
+        for x, default in ((found.codes, 0), (found.scale, 1), (found.zero, 0))
+    )
+    changes = ((x[..., 1:] != x[..., :-1]).any((0, 1)) for x in (scales, zeros))
+    group = math.gcd(*(np.flatnonzero(np.logical_or(*changes)) + 1).tolist()) or codes.shape[2]
+    scales, zeros = scales[..., ::group], zeros[..., ::group]
+    if group == 1 or (zeros != np.rint(zeros)).any():
+        return None
+    halved = np.minimum(np.abs(scales), np.finfo(np.float16).max).astype(dtypes.f16)
+    if scales.shape[2] > 1 and np.array_equal(halved, np.abs(scales)):
+        scales = scales.astype(dtypes.f16)
+    if codes.dtype.kind not in "iu":
+        return None if zeros.any() else Weights(codes, scales, None, group)
+
+    least, greatest = int(min(codes.min(), zeros.min())), int(max(codes.max(), zeros.max()))
+    if greatest - least < 16 and not (wanted == dtypes.i8 and scales.shape[2] == 1):
+        shifted = (
+            (x.astype(np.int16) - least).astype(np.uint8).view(dtypes.u4) for x in (codes, zeros)
+        )
+        return Weights(next(shifted), scales, next(shifted), group)
+    shift = _UNSIGNED_SHIFT * (codes.dtype == dtypes.u8)
+    if least - shift < -128 or greatest - shift > 127:
+        return None
+    codes, zeros = ((x.astype(np.int16) - shift).astype(dtypes.i8) for x in (codes, zeros))
+    return Weights(codes, scales, zeros if zeros.any() else None, group)
+
+
+def _product_of_activations(a: Activations, b: Activations, dtype: DType) -> Tensor | None:
+    if a.codes.dtype != b.codes.dtype:
+        return None
+    wide = dtypes.i32 if a.codes.dtype == dtypes.i8 else dtypes.f32
+    shape = (*a.codes.shape[:2], b.codes.shape[1])
+    sums = Tensor(Contract(a.codes.dtype), [a.codes, b.codes], shape, wide)
+    if b.zero:
+        sums -= a.codes.cast(wide).sum(2, keepdims=True) * b.zero
+    if a.zero:
+        totals = (b.codes.cast(wide) - b.zero).sum(2, keepdims=True)
+        sums -= totals.transpose((0, 2, 1)) * a.zero
+    return (sums.cast(dtypes.f32) * (a.scale * b.scale)).cast(dtype)
