@@ -35,7 +35,7 @@ LIBRARIES = {
     "core": Library(
         name="gfxpack",
         folder="runtime",
-        flags=("-DGFXPACK_BUILDING", f"-I{CSRC / 'include'}"),
+        flags=("-Os", "-DGFXPACK_BUILDING", f"-I{CSRC / 'include'}"),
         # The run path lets the core find the emulator that lies beside it.
         linux_flags=("-ldl", "-Wl,-rpath,$ORIGIN"),
     ),

@@ -58,8 +58,9 @@ gfxpack_status manifest_decode(const char *path, const uint8_t *data, size_t byt
     packed root = packed_read(data, data + bytes);
     if (packed_end(root) != data + bytes)
         return error_set(error, GFXPACK_BAD_BUNDLE,
-                         "'%s' is damaged: its manifest is malformed, or nested more than %d deep.",
-                         path, PACKED_MAX_NESTING);
+                         "'%s' is damaged: its manifest is malformed, is nested more than %d deep, "
+                         "or has more than %d values.",
+                         path, PACKED_MAX_NESTING, PACKED_MAX_VALUES);
 
     decoder in = {.path = path, .memory = &contents->memory, .error = error};
     packed features = array_field(&in, root, "features", MAX_ITEMS);

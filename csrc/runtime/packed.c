@@ -77,19 +77,20 @@ packed packed_read(const uint8_t *data, const uint8_t *limit) {
     return value;
 }
 
-static const uint8_t *end_within(packed value, int levels) {
+static const uint8_t *end_within(packed value, int levels, size_t *values_left) {
     if (value.type == PACKED_INVALID) return NULL;
     if (value.type != PACKED_ARRAY && value.type != PACKED_MAP) return value.body + value.length;
-    if (levels == 0) return NULL;
     const uint8_t *at = value.body;
     size_t items = value.type == PACKED_MAP ? 2 * value.length : value.length;
+    if (levels == 0 || items > *values_left) return NULL;
+    *values_left -= items;
     for (; items && at; items--)
-        at = end_within(packed_read(at, value.limit), levels - 1);
+        at = end_within(packed_read(at, value.limit), levels - 1, values_left);
     return at;
 }
 
 const uint8_t *packed_end(packed value) {
-    return end_within(value, PACKED_MAX_NESTING);
+    return end_within(value, PACKED_MAX_NESTING, &(size_t){PACKED_MAX_VALUES});
 }
 
 packed packed_next(packed *array) {

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { PACKED_MAX_NESTING = 64 };
+enum { PACKED_MAX_NESTING = 64, PACKED_MAX_VALUES = 1 << 24 };
 
 typedef enum {
     PACKED_INVALID, /* Also what a missing field reads as. */
@@ -30,7 +30,7 @@ typedef struct {
 
 /* Reads the head of the value that starts at `data`, and must end by `limit`. */
 packed packed_read(const uint8_t *data, const uint8_t *limit);
-/* Where a value ends; NULL if any part is invalid, cut short or nested too deeply. */
+/* Where a value ends; NULL if any part is invalid or cut short, or it is past a limit above. */
 const uint8_t *packed_end(packed value);
 /* Takes the first item off an array. */
 packed packed_next(packed *array);

@@ -1,6 +1,7 @@
 """Files that appear whole or not at all, and .npz archives with any key names."""
 
 import os
+import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -28,6 +29,8 @@ def replacing(path: StrPath) -> Iterator[Path]:
             # Else a power cut could keep the new name and lose the data.
             with temporary.open("rb+") as file:
                 os.fsync(file.fileno())
+            if destination.exists():
+                shutil.copymode(destination, temporary)
             temporary.replace(destination)
         finally:
             temporary.unlink(missing_ok=True)

@@ -5,15 +5,19 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from gfxpack_runtime._errors import Error, NoDeviceError, OutOfMemoryError, UsageError
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 StrPath = str | os.PathLike[str]
 
 
-def _native_path(name: str) -> Path:
+def _native_path(name: str) -> "Path":
+    from pathlib import Path  # It would double the time that importing the package takes.
+
     file_name = f"{name}.dll" if sys.platform == "win32" else f"lib{name}.so"
     return Path(__file__).absolute().with_name("_native") / file_name
 

@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from gfxpack_runtime._context import Context
 from gfxpack_runtime._entry import describe_entry, each
 from gfxpack_runtime._errors import Error
 from gfxpack_runtime._library import Callbacks, StrPath, call, core, emulator_path, from_c, to_c
-from gfxpack_runtime._signatures import Key, verifier
+
+if TYPE_CHECKING:
+    from gfxpack_runtime._signatures import Key
 
 
 class Model:
@@ -113,7 +115,7 @@ def load(
     path: StrPath,
     device: str = "auto",
     *,
-    trusted_keys: Iterable[Key] | None = None,
+    trusted_keys: "Iterable[Key] | None" = None,
     graphs: bool = True,
     driver_library: StrPath | None = None,
 ) -> Model:
@@ -144,6 +146,8 @@ def load(
             "plain_launches": not graphs,
         }
         if trusted_keys is not None:
+            from gfxpack_runtime._signatures import verifier
+
             options["verify"] = callbacks.wrap("gfxpack_verify", verifier(trusted_keys))
         call(lib.gfxpack_load, to_c(path or ""), ffi.new("gfxpack_options *", options), loaded)
     return Model(loaded[0], path)

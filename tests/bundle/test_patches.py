@@ -36,8 +36,9 @@ def files(write, tmp_path):
 def test_a_new_layer_costs_its_own_bytes(files):
     old, new, patch = files
     assert patch.stat().st_size < 20_000 + 400
+    old.chmod(0o640)
     assert main(["patch", str(old), str(patch), "-o", str(old)]) == 0
-    assert old.read_bytes() == new.read_bytes()
+    assert (old.read_bytes(), old.stat().st_mode & 0o777) == (new.read_bytes(), 0o640)
 
 
 @pytest.mark.parametrize("compress", ["zstd", "none"])

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from gfxpack import errors
 from gfxpack.bundle.editing import strip
 from gfxpack.bundle.signing import keygen, sign
-from gfxpack_runtime import Error, UsageError, _model, _signatures
+from gfxpack_runtime import Error, UsageError, _signatures
 from gfxpack_runtime._cli import main
 from gfxpack_runtime._container import BundleFile, write_container
 from support.bundles import check_diamond, diamond
@@ -91,14 +91,16 @@ def test_any_changed_byte_of_a_signed_bundle_is_refused(mock, signed, tmp_path):
 
 
 def test_a_file_that_changes_once_its_signature_has_passed_is_refused(mock, signed, monkeypatch):
+    verify = _signatures.verifier(["ours.pub"])
+
     def verify_then_tamper(*arguments):
         with signed.open("r+b") as file:
             file.seek(-1, os.SEEK_END)
             file.write(b"!")
-        return _signatures.verifier(["ours.pub"])(*arguments)
+        return verify(*arguments)
 
     assert signed.stat().st_size > 16 << 10, "the end must lie past what is read with the header"
-    monkeypatch.setattr(_model, "verifier", lambda keys: verify_then_tamper)
+    monkeypatch.setattr(_signatures, "verifier", lambda keys: verify_then_tamper)
     with pytest.raises(Error, match="do not match their checksum"):
         mock.load(signed, trusted_keys=[])
     assert mock.modules_loaded == 0

@@ -58,7 +58,7 @@ def encode_manifest(bundle: Bundle, storage: Storage, alignment: int) -> Fields:
 def _shared_states(bundle: Bundle) -> dict[str, Fields]:
     states: dict[str, Fields] = {}
     for state in (state for entry in bundle.entries for state in entry.states):
-        fields = {
+        fields: Fields = {
             "name": _checked_name(state.name),
             "dtype": state.dtype,
             "max_bytes": _state_bytes(state),
@@ -73,7 +73,7 @@ def _shared_states(bundle: Bundle) -> dict[str, Fields]:
 
 def _state_bytes(state: State) -> int:
     pairs = zip(state.shape, state.next_shape, strict=True)
-    return _max_bytes(state.dtype, (max(map(index.high, pair)) for pair in pairs))
+    return _max_bytes(state.dtype, [max(index.high(old), index.high(new)) for old, new in pairs])
 
 
 def _max_bytes(dtype: str, shape: Iterable[Size]) -> int:

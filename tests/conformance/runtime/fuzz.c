@@ -1,5 +1,5 @@
 /* Mutates manifests, makes their checksums right, and loads and runs them against the mock driver.
- * usage: fuzz MOCK_LIBRARY COUNT SEED_BUNDLE...   The seeds are unsigned, raw and unaligned. */
+ * usage: fuzz MOCK_LIBRARY SEED COUNT BUNDLE...   The bundles are unsigned, raw and unaligned. */
 #define _GNU_SOURCE
 
 #include "error.h"
@@ -27,8 +27,9 @@ typedef struct {
     size_t value_count;
 } seed;
 
+static uint64_t state = 88172645463325252u;
+
 static uint64_t pick(uint64_t below) {
-    static uint64_t state = 88172645463325252u;
     state ^= state << 13, state ^= state >> 7, state ^= state << 17;
     return (state >> 8) % below;
 }
@@ -160,9 +161,10 @@ static bool run(gfxpack_context *context, const gfxpack_entry *entry) {
 int main(int argc, char **argv) {
     static seed seeds[MAX_SEEDS];
     static uint8_t manifest[ROOM];
-    size_t seed_count = (size_t)argc - 3;
+    size_t seed_count = (size_t)argc - 4;
+    state += (uint64_t)atol(argv[2]);
     for (size_t i = 0; i < seed_count; i++)
-        read_seed(&seeds[i], argv[3 + i]);
+        read_seed(&seeds[i], argv[4 + i]);
     char path[64];
     int file = memfd_create("bundle", 0);
     snprintf(path, sizeof path, "/proc/self/fd/%d", file);
@@ -170,7 +172,7 @@ int main(int argc, char **argv) {
     mock.skips_kernels = true, mock.max_bytes = ROOM, mock.failure = 719;
 
     long loaded = 0, ran = 0;
-    for (long left = atol(argv[2]); left; left--) {
+    for (long left = atol(argv[3]); left; left--) {
         alarm(MAX_SECONDS);
         const seed *from = &seeds[pick(seed_count)];
         write_sealed(file, manifest, mutate(manifest, from, seeds, seed_count), from->blobs);

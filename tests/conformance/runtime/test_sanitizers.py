@@ -19,7 +19,7 @@ from support.bundles import accumulator, appender, check_diamond, controller, di
 from support.native import CORE, INCLUDE, TEST_SOURCES
 
 HERE = Path(__file__).parent
-FUZZED_MANIFESTS = 1_000_000
+FUZZ_ROUNDS, FUZZED_MANIFESTS = 5, 200_000
 
 
 def sanitized(source, sanitizers, folder):
@@ -55,10 +55,17 @@ def as_seed(write, make):
     return path
 
 
-def test_fuzzed_manifests_never_crash_hang_or_leak(write, tmp_path):
-    seeds = [as_seed(write, make) for make in (diamond, accumulator, appender, controller)]
-    command = [*sanitized("fuzz.c", "address,undefined", tmp_path), str(FUZZED_MANIFESTS), *seeds]
-    ended = subprocess.run(command, capture_output=True, text=True)
+@pytest.fixture(scope="module")
+def fuzzer(tmp_path_factory):
+    return sanitized("fuzz.c", "address,undefined", tmp_path_factory.mktemp("fuzzer"))
+
+
+@pytest.mark.parametrize("seed", range(FUZZ_ROUNDS))
+def test_fuzzed_manifests_never_crash_hang_or_leak(fuzzer, write, seed):
+    bundles = [as_seed(write, make) for make in (diamond, accumulator, appender, controller)]
+    command = [*fuzzer, str(seed), str(FUZZED_MANIFESTS), *bundles]
+    environment = os.environ | {"ASAN_OPTIONS": "malloc_context_size=4:quarantine_size_mb=16"}
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert (ended.returncode, ended.stderr) == (0, "")
     loaded, ran = map(int, ended.stdout.split())
     print(f"{loaded:,} manifests loaded, and {ran:,} runs succeeded")
@@ -103,12 +110,12 @@ def many(count, item):
 @pytest.mark.parametrize(
     ("field", "packed", "message"),
     [
-        ("blobs", lambda: many(100 << 20, b"\x80"), "at most 1048576"),
+        ("blobs", lambda: many(2 << 20, b"\x80"), "at most 1048576"),
         ("entries", lambda: many(5000, b"\x80"), "at most 4096"),
         ("entries", lambda: b"\x91" * 10**6 + b"\x00", "nested more than 64"),
-        ("buffers", lambda: many(100, many(1 << 20, b"\x00")), "out of memory"),
+        ("buffers", lambda: many(100, many(1 << 20, b"\x00")), "more than 16777216 values"),
     ],
-    ids=["blobs", "entries", "nesting", "memory"],
+    ids=["blobs", "entries", "nesting", "values"],
 )
 def test_a_huge_manifest_is_refused_under_a_memory_cap(write, field, packed, message):
     path = write(diamond("gfx1151"))
@@ -118,7 +125,7 @@ def test_a_huge_manifest_is_refused_under_a_memory_cap(write, field, packed, mes
 
     def cap():
         resource.setrlimit(resource.RLIMIT_AS, (600 << 20,) * 2)
-        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+        resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
 
     command = [sys.executable, "-m", "gfxpack_runtime", "run", path, "--device", "emu"]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
