@@ -82,5 +82,6 @@ def rank_attention(group: Group, target: Target, count: int | None) -> list[Cand
         lds_bytes=lds_bytes,
         busy=steps * step_busy + simd_share * 200 * issue,
         alone=steps * overlapped(in_turn, latency(target) / 2 + loads) + 2 * latency(target),
+        traffic=blocks * (queries * depth + steps * keys * (depth + columns)) * size,
     )
     return best(group, target, demand, configs.__getitem__, count)

@@ -117,6 +117,7 @@ def _demand(
         + meeting
         + storing
         + waiting,
+        traffic=blocks * (m + n) * steps * k * size,
     )
 
 

@@ -24,6 +24,7 @@ UNFIT = 1 << 20
 
 # The constants of this package were fitted to timings: docs/performance.md says how.
 _NORM = 3
+_QUEUEING = 0.6  # The share of its time in the shared cache for which a request holds others up.
 _REFILL_CLOCKS = 110
 _START_CLOCKS = 110  # For a compute unit to take on one more block.
 
@@ -51,6 +52,8 @@ class Demand:
     """How long one block takes with the compute unit to itself."""
     fetches: Numbers | float = 1
     """How many times over the group's bytes come from memory."""
+    traffic: Numbers | float = 0
+    """The bytes that all blocks together ask of the cache."""
 
 
 def overlapped(*demands: Numbers | float) -> Numbers:
@@ -105,6 +108,7 @@ def best(
     clocks += np.minimum(per_unit, resident) * _START_CLOCKS
     memory = demand.fetches * ix.high(group.bytes_moved) / (target.bandwidth_gbps * 1e9)
     seconds = overlapped(clocks / (target.clock_mhz * 1e6), memory) + target.launch_ns / 1e9
+    seconds += _QUEUEING * demand.traffic / (target.cache_bandwidth_gbps * 1e9)
     filled = np.minimum(demand.blocks / target.compute_units, 1)
     order = np.flatnonzero(fits)[np.argsort(seconds[fits], kind="stable")[:count]]
     return [Candidate(config(n), float(seconds[n]), float(filled[n])) for n in order]
