@@ -4,6 +4,7 @@ import pytest
 
 from gfxpack.compile import lower
 from gfxpack.ir import dtypes, ops
+from gfxpack.ir import index as ix
 from gfxpack.ir.tensor import apply
 from gfxpack.options import Options
 from support.graphs import calls, f32, graph, layer_norm, relu, softmax, weights
@@ -39,6 +40,7 @@ def gated(x):
         (lambda x: conv(ops.pad(conv(x, 8, 1), [(0, 0)] * 2 + [(1, 2)] * 2), 8, 3), IMAGE, 2),
         (lambda x: conv(ops.narrow(conv(x, 16, 3), 1, 8, 8), 8, 3), IMAGE, 2),
         (gated, ROWS, 2),
+        (gated, f32[100_000, 64], 2),
         (lambda x: (relu(x), x.sum(0)), ROWS, 1),
         (lambda x: (conv(x, 12, 3), conv(x, 7, 3)), IMAGE, 1),
         (lambda x: dense(layer_norm(x), 40), f32[1, 64], 1),
@@ -68,9 +70,10 @@ def test_launches_of_networks(name, launches):
     assert len(calls(NETWORKS[name], precision="fp16")) == launches
 
 
-def test_a_layer_of_a_decoder_takes_six_launches_for_one_token():
-    lowered = lower(decoder(1), Options("fp16"), state={"x1": "y1", "x2": "y2"})
-    assert len(lowered.fusion.calls) == 6
+@pytest.mark.parametrize(("tokens", "launches"), [(1, 6), (ix.symbol("new", 1, 512), 7)])
+def test_launches_of_a_decoder_layer(tokens, launches):
+    lowered = lower(decoder(tokens), Options("fp16"), state={"x1": "y1", "x2": "y2"})
+    assert len(lowered.fusion.calls) == launches
 
 
 def test_equal_layers_share_a_kernel():

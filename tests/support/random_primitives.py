@@ -76,6 +76,14 @@ class _Maker:
         half = x.shape[axis := self.axis(x)] // 2
         return apply("tanh", ops.narrow(x, axis, 0, half)) * ops.narrow(x, axis, half, half)
 
+    def rotate(self, x):
+        width = self.random.choice([4, 12, 32, 80])
+        y = ops.matmul(x * 0.25, self.like([x.shape[-1], width]))
+        first, second = (ops.narrow(y, -1, start, width // 2) for start in (0, width // 2))
+        if self.random.random() < 0.5:
+            return self.binary(apply("tanh", first) * second)
+        return y + self.binary(ops.concat([-second, first], -1))
+
     def pad(self, x):
         widths = [(0, 0)] * x.rank
         widths[self.axis(x)] = self.random.randint(0, 2), self.random.randint(0, 3)
@@ -144,7 +152,8 @@ class _Maker:
 
 
 _STEPS = [
-    *[_Maker.binary, _Maker.transpose, _Maker.reshape, _Maker.concat, _Maker.matmul] * 2,
+    *[_Maker.binary, _Maker.transpose, _Maker.reshape, _Maker.concat, _Maker.matmul, _Maker.rotate]
+    * 2,
     *(_Maker.unary, _Maker.slice, _Maker.gate, _Maker.pad, _Maker.broadcast, _Maker.reduce),
     *(_Maker.normalise, _Maker.attend, _Maker.conv, _Maker.gather, _Maker.scan, _Maker.scatter),
 ]

@@ -65,7 +65,9 @@ def extract(
     }
     anchor = copies.get(region.anchor) if region.anchor else None
     parameters = tuple(buffer.slot for buffer in slots)
-    group = Group(region.space, region.depth, anchor, stores, parameters, tuple(symbols), codes)
+    group = Group(
+        region.space, region.depth, anchor, stores, parameters, tuple(symbols), codes, region.paired
+    )
     work = (node for node in computed if not isinstance(node.base.op, Input | Constant | Iota))
     named = [*work, *(write.node for write in writes)]
     sources = tuple(dict.fromkeys(name for node in named for name in node.sources))

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from gfxpack.fusion.pairs import path_within_pairs
 from gfxpack.ir.graph import Graph
 from gfxpack.ir.indexmap import IndexMap, Shape
 from gfxpack.ir.primitives import (
@@ -44,6 +45,8 @@ class Region:
     """For each shape met so far, a way in which the space covers it."""
     contents: set[Tensor] = field(default_factory=set)
     """The members, and the loose nodes that they would compute on the way."""
+    paired: bool = False
+    """Whether a member needs the anchor at the other column of its pair."""
 
 
 @dataclass
@@ -58,6 +61,8 @@ class Regions:
     """For each loose node, all that computing it takes, down to the members and leaves."""
     too_large: set[Tensor] = field(default_factory=set)
     """Loose nodes that must be stored, to bound the size of kernels."""
+    never_loaded: set[Tensor] = field(default_factory=set)
+    """Loose nodes between the members of one region, which therefore cannot load them."""
 
 
 def form_regions(graph: Graph) -> Regions:
@@ -126,16 +131,33 @@ def _position(regions: Regions, region: Region, node: Tensor) -> IndexMap | None
     scattered = node.inputs[: -len(node.pointwise_inputs)]
     if any(regions.latest[operand] == region.number for operand in scattered):
         return None
-    candidates = [
-        region.members[operand.base].then(back)
+    # Each is a position, with the operand that it was made to suit.
+    candidates: list[tuple[IndexMap, Tensor | None]] = [
+        (region.members[operand.base].then(back), operand)
         for operand in node.pointwise_inputs
         if operand.base in region.members and (back := operand.mapping.partial_inverse())
     ]
-    candidates += [region.frames[node.shape]] if node.shape in region.frames else []
-    for position in candidates:
-        if all(_is_at_hand(regions, region, x, position) for x in node.pointwise_inputs):
+    candidates += [(region.frames[node.shape], None)] if node.shape in region.frames else []
+    for position, suited in candidates:
+        others = (x for x in node.pointwise_inputs if x is not suited)
+        if all(_is_at_hand(regions, region, x, position) for x in others):
+            return position
+    for position, _ in candidates if region.anchor else ():
+        if _joins_in_pairs(regions, region, node, position):
             return position
     return None
+
+
+def _joins_in_pairs(regions: Regions, region: Region, node: Tensor, position: IndexMap) -> bool:
+    assert region.anchor is not None
+    path = path_within_pairs(
+        region.anchor, node, position, lambda x: regions.latest[x] == region.number
+    )
+    if path is None or path & regions.too_large:
+        return False
+    region.paired = True
+    regions.never_loaded.update(x for x in path if x in regions.loose)
+    return True
 
 
 def _is_at_hand(regions: Regions, region: Region, operand: Tensor, position: IndexMap) -> bool:

@@ -241,7 +241,8 @@ class _Walk:
         if len(node.inputs) > _MAX_SELECTED_PARTS or any(x.buffer.extends for x in places):
             return True
         copies = sum(not self._has_a_producer(part) for part in node.inputs)
-        must_be_stored = bool(places) or any(read.manner == "matrix" for read in reads)
+        repeated = [read for read in reads if read.count > node.max_size]
+        must_be_stored = bool(places) or _feeds_matrix(repeated)
         return copies < len(node.inputs) and copies <= must_be_stored
 
     def _lies_at(self, node: Tensor, place: Place) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -120,7 +121,7 @@ class IndexMap:
         return _inverse(self)
 
     def partial_inverse(self) -> IndexMap | None:
-        """Like `inverse`, for a map that visits only a box of the source: masked outside it."""
+        """Like `inverse`, for a map that visits a strided box of the source: masked elsewhere."""
         return _inverse(self) or _partial_inverse(self)
 
     def digits(self) -> tuple[Size, tuple[Digit, ...]] | None:
@@ -271,18 +272,18 @@ def _inverse(mapping: IndexMap) -> IndexMap | None:
 
 @_memoised
 def _partial_inverse(mapping: IndexMap) -> IndexMap | None:
-    starts = [ix.low(coordinate) for coordinate in mapping.index]
-    lengths = [ix.high(coordinate) - ix.low(coordinate) + 1 for coordinate in mapping.index]
-    box = tuple(
-        extent if length >= ix.high(extent) else length
-        for extent, length in zip(mapping.source, lengths, strict=True)
-    )
-
-    def shifted(index: Index) -> Index:
-        return tuple(coordinate - start for coordinate, start in zip(index, starts, strict=True))
-
-    back = IndexMap(mapping.shape, box, shifted(mapping.index), mapping.mask).inverse()
+    box, inward, outward, mask = [], [], [], []
+    for coordinate, extent, at in zip(
+        mapping.index, mapping.source, axes(mapping.source), strict=True
+    ):
+        start = ix.low(coordinate)
+        step = math.gcd(*ix.terms(coordinate - start).values()) or 1
+        length = (ix.high(coordinate) - start) // step + 1
+        box.append(extent if length >= ix.high(extent) else length)
+        inward.append((coordinate - start) // step)
+        outward.append((at - start) // step)
+        mask += [*inside(outward[-1], box[-1]), -((at - start) % step)]
+    back = IndexMap(mapping.shape, tuple(box), tuple(inward), mapping.mask).inverse()
     if back is None:
         return None
-    at = shifted(axes(mapping.source))
-    return IndexMap(mapping.source, box, at, within(at, box)).then(back)
+    return IndexMap(mapping.source, tuple(box), tuple(outward), simplify_mask(mask)).then(back)

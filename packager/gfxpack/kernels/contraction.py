@@ -140,7 +140,7 @@ def _tile_of(block: Size, tiles: Shape, band: int) -> Index:
 
 def _shares(code: Thread, config: ContractionConfig, like: Value) -> list[Run]:
     """The runs of the block's tile that this thread finishes when waves split the depth."""
-    per_thread = max(config.m * config.n // code.threads, 1)
+    per_thread = max(config.m * config.n // code.threads, 2)  # Stores may need a pair.
     width = min(math.gcd(config.n, config.width), 1 << per_thread.bit_length() - 1)
     across, runs = config.n // width, []
     for first in range(0, config.m * across, code.threads):

@@ -10,13 +10,12 @@ from gfxpack.ir.primitives import Map
 from gfxpack.ir.tensor import Tensor, constant
 from gfxpack.passes.constants import value_of
 from gfxpack.passes.patterns import both, call, either, match
-from gfxpack.passes.weights import WEIGHTED, column_values, per_column, plus
+from gfxpack.passes.weights import BIASED, WEIGHTED, column_values, per_column, plus
 
-_BIASED = call("add", WEIGHTED, per_column("bias"))
-_LINEAR = both(either(WEIGHTED, _BIASED), "linear")
+_LINEAR = both(either(WEIGHTED, BIASED), "linear")
 _SCALED = either(*(call(function, _LINEAR, per_column("by")) for function in ("mul", "div")))
 _SHIFTED = either(
-    call("add", both(_BIASED, "linear"), per_column("by")), call("sub", _LINEAR, per_column("by"))
+    call("add", both(BIASED, "linear"), per_column("by")), call("sub", _LINEAR, per_column("by"))
 )
 
 

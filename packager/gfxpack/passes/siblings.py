@@ -14,10 +14,9 @@ from gfxpack.ir.graph import Graph
 from gfxpack.ir.primitives import Contract
 from gfxpack.ir.tensor import Tensor, constant
 from gfxpack.passes.constants import value_of
-from gfxpack.passes.patterns import call, match
-from gfxpack.passes.weights import WEIGHTED, column_values, per_column, plus
+from gfxpack.passes.patterns import match
+from gfxpack.passes.weights import BIASED, WEIGHTED, column_values, plus
 
-_BIASED = call("add", WEIGHTED, per_column("bias"))
 _ALIGNMENT = 8  # Columns. A part that starts elsewhere could not be read or written in vectors.
 _MAX_FAMILY = 8  # Each sibling may bring its own epilogue into the one kernel.
 
@@ -71,6 +70,6 @@ def _side_by_side(parts: Sequence[Array], axis: int) -> Array:
 def _with_bias(graph: Graph, product: Tensor) -> tuple[Tensor, Array]:
     """The node that adds a bias to `product` and that bias, or else `product` and zeros."""
     user, *others = graph.users[product]
-    if user is not None and not others and (found := match(_BIASED, user)):
+    if user is not None and not others and (found := match(BIASED, user)):
         return user, column_values(found["bias"])
     return product, np.zeros_like(value_of(product.inputs[1])[:, None, :, 0])

@@ -9,7 +9,8 @@ import numpy as np
 from gfxpack.ir import dtypes
 from gfxpack.ir import index as ix
 from gfxpack.ir.graph import Graph
-from gfxpack.ir.indexmap import IndexMap, axes, inside, within
+from gfxpack.ir.indexmap import IndexMap, axes, within
+from gfxpack.ir.ops import within_one_part
 from gfxpack.ir.primitives import Concat, Constant, Contract, Gather, Input, Iota, Map, Reduce, View
 from gfxpack.ir.tensor import Tensor, constant
 from gfxpack.passes.patterns import (
@@ -69,8 +70,9 @@ def _simplified(node: Tensor) -> Tensor:
             return _filled(node, array.flat[0])
         case View(mapping, fill) if mapping.mask == (-1,) or node.base.max_size == 0:
             return _filled(node, fill)
-        case View() if isinstance(node.base.op, Concat):
-            return _within_one_part(node, node.base.op.axis) or node
+        case View(mapping, fill) if isinstance(node.base.op, Concat):
+            found = within_one_part(node.base, mapping)
+            return _simplified(found[0].view(found[1], fill)) if found else node
         case Gather():
             return _as_view(node) or node
         case Contract() if node.inputs[0].max_size == 0:
@@ -86,17 +88,6 @@ def _simplified(node: Tensor) -> Tensor:
 
 def _filled(like: Tensor, value: dtypes.Number) -> Tensor:
     return constant(value, like.dtype).broadcast(like.shape)
-
-
-def _within_one_part(view: Tensor, axis: int) -> Tensor | None:
-    assert isinstance(view.op, View)
-    index = list(view.mapping.index)
-    for part in view.base.inputs:
-        if not inside(index[axis], part.shape[axis]):
-            mapping = IndexMap(view.shape, part.shape, tuple(index), view.mapping.mask)
-            return _simplified(part.view(mapping, view.op.fill))
-        index[axis] -= part.shape[axis]
-    return None
 
 
 def _as_view(gather: Tensor) -> Tensor | None:

@@ -8,7 +8,7 @@ from gfxpack.ir.indexmap import IndexMap
 from gfxpack.ir.primitives import Contract
 from gfxpack.ir.tensor import Tensor, constant
 from gfxpack.passes.constants import value_of
-from gfxpack.passes.patterns import Matcher, both, is_known, known, primitive, such_that
+from gfxpack.passes.patterns import Matcher, both, call, is_known, known, primitive, such_that
 
 
 def _has_own_weights(node: Tensor) -> bool:
@@ -22,6 +22,9 @@ WEIGHTED = both(primitive(Contract, "x", known("weights")), such_that(_has_own_w
 def per_column(name: str) -> Matcher:
     """A constant operand in a contraction's shape that is the same for every row."""
     return both(such_that(lambda x: x.rank == 3 and is_known(x) and not x.mapping.reads(1)), name)
+
+
+BIASED = call("add", WEIGHTED, per_column("bias"))
 
 
 def column_values(x: Tensor) -> Array:
