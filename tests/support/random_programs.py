@@ -45,6 +45,10 @@ class Type:
     def is_float(self):
         return self.element in FLOATS
 
+    def at(self, start, index):
+        """Counts in bytes: clang 22 confuses one address indexed as arrays of different types."""
+        return f"*({self} *)({start} + sizeof({self}) * {index})"
+
 
 @dataclass(frozen=True)
 class Value:
@@ -113,7 +117,7 @@ class RandomKernel:
         result = self.value(kind, 3)
         if self.random.random() < 0.15:
             result = self.random.choice([self.branch, self.loop, self.table])(kind, result)
-        self.lines.append(f"(({kind} *)(out + {row * ROW_BYTES}))[i] = {result};")
+        self.lines.append(f"{kind.at(f'out + {row * ROW_BYTES}', 'i')} = {result};")
         self.texts.append("\n".join(self.lines))
         self.expected.append(result.data.ravel())
 
@@ -136,7 +140,7 @@ class RandomKernel:
         )
         start = (list(ELEMENTS).index(kind.element) * ROWS_PER_ELEMENT + row) * ROW_BYTES
         data = self.rows[kind.element][row].reshape(-1, kind.length)[INDICES[index]]
-        return self.define(kind, f"(({kind} *)(in + {start}))[{index}]", data)
+        return self.define(kind, kind.at(f"in + {start}", index), data)
 
     def constant(self, kind):
         if kind.is_float:

@@ -47,6 +47,11 @@ void execute_wait(Wave *wave, const Instruction *instruction) {
         wait_until(wave, QUEUE_MEMORY, counts >> 8 & 63);
         wait_until(wave, QUEUE_LDS, counts & 63);
         break;
+    case WAIT_ASYNCHRONOUS: wait_until(wave, QUEUE_ASYNCHRONOUS, counts & 63); break;
+    case WAIT_ALL:
+        for (Queue queue = 0; queue < QUEUE_COUNT; queue++)
+            wait_until(wave, queue, 0);
+        break;
     default: wait_for_packed_counts(wave, counts);
     }
 }

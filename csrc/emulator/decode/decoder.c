@@ -50,7 +50,7 @@ static void decode_by_encoding(Decoder *decoder) {
 static void select_banks(Instruction *instruction) {
     for (unsigned i = 0; i < 4 && !instruction->refusal; i++) {
         Operand *operand = i < 3 ? &instruction->sources[i] : &instruction->result;
-        bool follows_result = i == 2 ? has_flag(instruction, ACCUMULATES)
+        bool follows_result = i == 2 ? has_flag(instruction, ACCUMULATES | ASYNCHRONOUS)
                                      : i == 1 && instruction->operation->form == FORM_BUFFER;
         if (operand->place == IN_VECTOR)
             operand->index += 256 * (instruction->banks >> 2 * (follows_result ? 3 : i) & 3);

@@ -116,6 +116,7 @@ static void print_operands(Printer *printer, const Instruction *instruction) {
             print(printer, ", %s0x%x", instruction->immediate < 0 ? "-" : "",
                   __builtin_abs(instruction->immediate));
     } else if (form == FORM_GLOBAL || form == FORM_SCRATCH) {
+        print_operand(printer, &sources[2]);
         print_or_off(printer, &sources[0]);
         print_operand(printer, &sources[1]);
         print_or_off(printer, &instruction->base);

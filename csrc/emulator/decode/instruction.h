@@ -45,8 +45,15 @@ typedef struct {
     bool zero_fills, fetches_inactive;
 } Dpp;
 
-// The counter on which the program must wait for an instruction. Only the first two keep order.
-typedef enum { QUEUE_MEMORY, QUEUE_LDS, QUEUE_SCALAR, QUEUE_COUNT, NO_QUEUE = QUEUE_COUNT } Queue;
+// The counter on which the program must wait for an instruction. Scalar loads keep no order.
+typedef enum {
+    QUEUE_MEMORY,
+    QUEUE_LDS,
+    QUEUE_SCALAR,
+    QUEUE_ASYNCHRONOUS,
+    QUEUE_COUNT,
+    NO_QUEUE = QUEUE_COUNT
+} Queue;
 
 enum { OPERAND_COUNT = 7 };
 

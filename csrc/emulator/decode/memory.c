@@ -26,10 +26,14 @@ static void decode_data(Decoder *decoder, unsigned result, unsigned data, bool a
         if (&instruction->operands[i] != &instruction->sources[0])
             make_accumulator(decoder, &instruction->operands[i]);
     // Since GFX10 stores have a counter of their own, which no register depends on.
-    bool is_counted = operation->flags & BARE
+    bool is_counted = !operation->bytes
                           ? is_operation(instruction, OP_global_inv)
                           : decoder->generation == GFX9 || !has_data || atomic_returns;
     instruction->queue = is_lds ? QUEUE_LDS : is_counted ? QUEUE_MEMORY : NO_QUEUE;
+    if (has_flag(instruction, ASYNCHRONOUS)) {
+        instruction->queue = QUEUE_ASYNCHRONOUS;
+        instruction->sources[2] = vector_operand(result, TYPE_U32);
+    }
 }
 
 void decode_scalar_memory(Decoder *decoder) {
@@ -43,6 +47,7 @@ void decode_scalar_memory(Decoder *decoder) {
     instruction->scales_offset = decoder->generation == GFX125 && bit(decoder, 56);
     instruction->result = scalar_result(decoder, field(decoder, 12, 6), operation->result);
     instruction->base = source_operand(decoder, 2 * field(decoder, 5, 0), operation->sources[0]);
+    refuse_if(decoder, instruction->base.place != IN_SCALAR, "its address is in no registers");
     if (decoder->generation != GFX9 || bit(decoder, 17))
         instruction->immediate = signed_field(decoder, is_gfx12 ? 55 : 52, 32);
     if (decoder->generation != GFX9 || bit(decoder, 14))

@@ -49,6 +49,14 @@ void settle_modifiers(Decoder *decoder) {
                             !has_flag(instruction, CARRIES | READS_VCC);
     Executor *execute = instruction->execute;
     if (execute == execute_vector || execute == execute_on_scalar) return;
+    const Operand *sources = instruction->sources;
+    bool selects_by_scalars = execute == execute_read_lane || execute == execute_write_lane ||
+                              (execute == execute_permute_rows && sources[2].place != ABSENT);
+    refuse_if(decoder,
+              selects_by_scalars &&
+                  (sources[1].place == IN_VECTOR || sources[2].place == IN_VECTOR ||
+                   (execute == execute_write_lane && sources[0].place == IN_VECTOR)),
+              "a source that must be a scalar is not");
     refuse_if(decoder, instruction->dpp.kind != NO_DPP, "DPP is not implemented for it");
     refuse_if(decoder,
               execute != execute_packed && execute != execute_packed_move &&

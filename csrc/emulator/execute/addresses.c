@@ -152,16 +152,32 @@ INLINE void access_buffer(Wave *wave, Access *access) {
         access_in_range(wave, access, base + skipped, in_range);
 }
 
-// Each lane's data go to the next place after M0, in slots of 4 or 16 bytes.
-static void forward_to_lds(Wave *wave, const Instruction *instruction, const uint32_t *loaded) {
+// Unless each lane has an LDS address, its data go to the next slot of 4 or 16 bytes after M0.
+static void forward_to_lds(Wave *wave, const Instruction *instruction, const uint32_t *loaded,
+                           uint64_t lanes) {
     Access access;
     begin_access(wave, instruction, &access);
-    access.bytes = MAX(access.bytes, 4);
     access.data = loaded;
-    uint32_t start = (wave->scalars[REGISTER_M0] & 0x3fffc) + instruction->immediate;
+    access.lanes = lanes;
+    bool has_addresses = has_flag(instruction, ASYNCHRONOUS);
+    if (!has_addresses) access.bytes = MAX(access.bytes, 4);
+    const uint32_t *addresses = vector_register(wave, instruction->sources[2].index);
+    uint32_t start = wave->scalars[REGISTER_M0] & 0x3fffc, slot = access.bytes == 4 ? 4 : 16;
     for (unsigned lane = 0; lane < wave->lanes; lane++)
-        access.offsets[lane] = start + lane * (access.bytes == 4 ? 4 : 16);
+        access.offsets[lane] =
+            (has_addresses ? addresses[lane] : start + lane * slot) + instruction->immediate;
     access_lds(wave, &access);
+}
+
+// Hardware drops a store beyond LDS. That is an error here, except at the one address which
+// compilers use in order to mask a lane.
+INLINE uint64_t unmasked_lanes(const Wave *wave, const Operand *lds_address) {
+    const uint32_t *addresses = vector_register(wave, lds_address->index);
+    uint64_t unmasked = 0;
+    FOR_EACH_EIGHT(lane, wave->lanes) {
+        unmasked |= compress_mask(WORDS(addresses + lane) != INT32_MAX, lane);
+    }
+    return unmasked;
 }
 
 ACCELERATED(execute_memory, (Wave * wave, const Instruction *instruction), (wave, instruction)) {
@@ -173,7 +189,11 @@ ACCELERATED(execute_memory, (Wave * wave, const Instruction *instruction), (wave
         if (access.data) fault(wave, instruction, "cannot be emulated: only loads can go to LDS");
         access.result = loaded->words;
     }
+    if (has_flag(instruction, ASYNCHRONOUS))
+        access.lanes &= unmasked_lanes(wave, &instruction->sources[2]);
+    uint64_t lanes = access.lanes;
     if (form == FORM_LDS) {
+        if (!access.result) access.lanes &= unmasked_lanes(wave, &instruction->sources[0]);
         set_offsets(wave, &access, instruction->immediate);
         access_lds(wave, &access);
     } else if (form == FORM_BUFFER) {
@@ -188,7 +208,7 @@ ACCELERATED(execute_memory, (Wave * wave, const Instruction *instruction), (wave
     } else {
         access_by_pointers(wave, &access);
     }
-    if (instruction->to_lds) forward_to_lds(wave, instruction, loaded->words);
+    if (instruction->to_lds) forward_to_lds(wave, instruction, loaded->words, lanes);
 }
 
 ACCELERATED(execute_lds_pair, (Wave * wave, const Instruction *instruction), (wave, instruction)) {
@@ -207,24 +227,24 @@ ACCELERATED(execute_lds_pair, (Wave * wave, const Instruction *instruction), (wa
     access_lds(wave, &accesses[1]);
 }
 
-// Sixteen lanes load the rows of a matrix of 16 columns, and each ends up with one column.
+// A group of lanes loads the rows of a matrix, and each ends up with one column.
 void execute_transposing_load(Wave *wave, const Instruction *instruction) {
     if (active_lanes(wave) != wave->all_lanes)
         fault(wave, instruction, "needs all lanes to be active");
     execute_memory(wave, instruction);
-    uint32_t *words = vector_register(wave, instruction->result.index);
-    unsigned bits = instruction->operation->parameter, rows = 64 / bits, lanes = wave->lanes;
-    uint64_t loaded[MAX_LANES];
+    uint32_t *words = vector_register(wave, instruction->result.index), loaded[4 * MAX_LANES];
+    unsigned bits = instruction->operation->parameter, count = instruction->result.count;
+    unsigned lanes = wave->lanes, columns = 32 / count;
     for (unsigned lane = 0; lane < lanes; lane++)
-        loaded[lane] = join(words[lane], words[lanes + lane]);
+        for (unsigned i = 0; i < count; i++)
+            loaded[lane * count + i] = words[i * lanes + lane];
     for (unsigned lane = 0; lane < lanes; lane++) {
-        uint64_t column = 0;
-        for (unsigned row = 0; row < rows; row++) {
-            unsigned at = (16 * row + lane % 16) * bits;
-            column |= (loaded[(lane & ~15u) + at / 64] >> at % 64 & low_bits(bits)) << row * bits;
+        const uint32_t *matrix = loaded + (lane & -columns) * count;
+        for (unsigned at = 0; at < 32 * count; at += bits) {
+            unsigned from = at * columns + (lane & (columns - 1)) * bits;
+            uint32_t *word = &words[at / 32 * lanes + lane];
+            *word = insert(*word, bits, at % 32 / bits, matrix[from / 32] >> from % 32);
         }
-        words[lane] = column;
-        words[lanes + lane] = column >> 32;
     }
 }
 

@@ -9,6 +9,7 @@ enum {
     HARDWARE_MODE = 1,
     HARDWARE_FLAT_SCRATCH_LOW = 20,
     HARDWARE_FLAT_SCRATCH_HIGH = 21,
+    HARDWARE_SCHEDULING = 26,
     HARDWARE_CLUSTER_STATUS = 28,
 };
 enum { MESSAGE_DEALLOCATE_VGPRS = 3 };
@@ -145,7 +146,9 @@ void execute_set_register(Wave *wave, const Instruction *instruction) {
     bool places_scratch =
         wave->program->processor->generation == GFX10 &&
         (field.number == HARDWARE_FLAT_SCRATCH_LOW || field.number == HARDWARE_FLAT_SCRATCH_HIGH);
-    if (places_scratch) return;
+    bool steers_scheduling =
+        wave->program->processor->generation >= GFX12 && field.number == HARDWARE_SCHEDULING;
+    if (places_scratch || steers_scheduling) return;
     if (field.number != HARDWARE_MODE) refuse_register(wave, instruction, field.number);
     set_mode_bits(wave, instruction, field.first, field.count,
                   read_scalar(wave, &instruction->sources[1]));

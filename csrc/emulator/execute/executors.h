@@ -6,7 +6,15 @@
 // Values of Operation.parameter.
 enum { ALWAYS, IF_NOT_SCC, IF_SCC, IF_NOT_VCC, IF_VCC, IF_NOT_EXEC, IF_EXEC };
 enum { SIGNALS = 1, AWAITS = 2 };
-enum { WAIT_PACKED, WAIT_LOADS, WAIT_LDS, WAIT_SCALAR, WAIT_LOADS_AND_LDS, WAIT_ALL };
+enum {
+    WAIT_PACKED,
+    WAIT_LOADS,
+    WAIT_LDS,
+    WAIT_SCALAR,
+    WAIT_LOADS_AND_LDS,
+    WAIT_ASYNCHRONOUS,
+    WAIT_ALL
+};
 
 // control.c
 Executor execute_nothing, execute_end, execute_trap, execute_past_the_end, execute_refused,

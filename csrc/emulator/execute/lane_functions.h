@@ -1,13 +1,13 @@
 // Makes each formula of isa/vector_*.def a function over all lanes. Include the table after this.
 #pragma once
 
+// Formulas that call functions stay loops, which is no cause for a warning.
+#pragma clang diagnostic ignored "-Wpass-failed"
+
 #include "executors.h"
 #include "lanes.h"
 #include "numbers/small_floats.h"
 #include "numbers/types.h"
-
-// Formulas that call functions stay loops, which is no cause for a warning.
-#pragma clang diagnostic ignored "-Wpass-failed"
 
 #define CLAMP clamps
 #define PARAMETER parameter

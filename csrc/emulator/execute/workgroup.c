@@ -7,7 +7,7 @@
 #include "../check/counters.h"
 #include "wave.h"
 
-enum { PROPERTY_DYNAMIC_STACK = 1 << 11, DYNAMIC_STACK_BYTES = 1024 };
+enum { PROPERTY_DYNAMIC_STACK = 1 << 11, DYNAMIC_STACK_BYTES = 1024, MAX_SCRATCH_BYTES = 1 << 18 };
 
 long long offset_in_kernel(const Wave *wave, const Instruction *instruction) {
     const Program *program = wave->program;
@@ -77,7 +77,8 @@ static bool prepare_waves(Worker *worker) {
     const Instruction *entry = instruction_at(program, program->entry);
     size_t words = (program->vector_count + 2) * program->lanes, count = worker->wave_count;
     size_t scratch = (size_t)worker->scratch_bytes * program->lanes;
-    if (scratch > UINT32_MAX / 2 || !reserve(&worker->scratch, count * scratch) ||
+    if (program->descriptor.scratch_bytes > MAX_SCRATCH_BYTES ||
+        !reserve(&worker->scratch, count * scratch) ||
         !reserve(&worker->vectors, count * words * sizeof(uint32_t)) ||
         !reserve(&worker->lds, launch->lds_bytes))
         return false;
@@ -153,7 +154,7 @@ bool run_workgroup(Worker *worker, const uint32_t group[3]) {
     memcpy(worker->group, group, sizeof worker->group);
     if (!prepare_waves(worker)) {
         snprintf(worker->fault, sizeof worker->fault,
-                 "kernel '%.200s' needs more memory for a workgroup than the host has",
+                 "kernel '%.200s' needs more scratch than a GPU has, or more memory than is free",
                  worker->launch->kernel_name);
         return false;
     }

@@ -61,6 +61,11 @@ ENCODINGS = (
 
 # The two lengths of dual instructions: their first bits, and where the halves' opcodes lie.
 DUALS = {"110010": ((25, 22), (21, 17)), "11001111": ((23, 18), (17, 12))}
+# The assembler is slow to refuse an unknown name, so only simple operations are tried as halves.
+DUAL_CANDIDATES = re.compile(
+    r"v_(add|sub|subrev|mul|fma[a-z]*|dot2acc|mov|cndmask|and|bitop2|min|max|[la]sh[lr]rev)"
+    r"(_nc|_num|_dx9_zero|_f32)?_(b?f16|[bfiu]32|f64)"
+)
 DUAL_MOVE = "v_dual_mov_b32"
 DUAL_MOVE_OPCODE = 8
 
@@ -166,7 +171,11 @@ def attempts(name: str, operation: Operation, generation: str) -> Iterator[str]:
                 yield f"{name} -1"
             if name == "s_waitcnt_vscnt":
                 yield f"{name} null, 0"
-            if operation.form == "VECTOR" and generation not in ("GFX9", "GFX10") and not suffix:
+            if (
+                generation not in ("GFX9", "GFX10")
+                and not suffix
+                and DUAL_CANDIDATES.fullmatch(name)
+            ):
                 half = f"v_dual_{name[2:]} {', '.join(o for o in operands if o != 'vcc_lo')}"
                 yield f"{DUAL_MOVE} v3, v3 :: {half}"
                 yield f"{half} :: {DUAL_MOVE} v3, v3"

@@ -80,6 +80,7 @@ enum {
     BARE = 1 << 18,          // Written without operands.
     DESCRIPTOR = 1 << 19,    // A scalar load through a buffer descriptor.
     SWAPS_DATA = 1 << 20,    // A compare-and-swap whose first datum is the one to compare with.
+    ASYNCHRONOUS = 1 << 21, // A load to LDS with an LDS address per lane, and a counter of its own.
 };
 
 typedef enum {
