@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import math
 import os
 import statistics
 import sys
@@ -19,7 +18,7 @@ import numpy as np
 import gfxpack
 import gfxpack_runtime
 from benchmarks.gpu.actor import Actor, ActorError
-from benchmarks.gpu.cases import CASES, GROUPS, Network
+from benchmarks.gpu.cases import CASES, GROUPS, Variant
 from benchmarks.gpu.ours import Ours
 from benchmarks.gpu.peer import Peer
 from benchmarks.measure import markdown_table, positive
@@ -36,6 +35,9 @@ class Result:
     peer_milliseconds: float | None = None
     speed: float | None = None
     """The median of each round's peer time over ours."""
+    untuned_speed: float | None = None
+    """That of the cost model's choices, as a share of the tuned build's."""
+    host_microseconds: float | None = None
     error: float | None = None
     peer_error: float | None = None
     launches: int | None = None
@@ -59,7 +61,7 @@ class Contest:
 
     def prepare_peer(self) -> None:
         self.expected = self._peer("expected")
-        if not self.settings.no_peer:
+        if not self.settings.no_peer and not isinstance(CASES[self.name], Variant):
             self.has_peer = self._optional(self._compile_peer)
 
     def tune(self) -> None:
@@ -68,24 +70,28 @@ class Contest:
 
     def check(self) -> None:
         records = (*self.settings.tuning, *([self.record] if self.settings.tune else []))
-        self.result.error = self._error(self._ours("build", records))
-        if not self.result.error <= CASES[self.name].tolerance:
-            self.result.failure = f"wrong: relative L2 error {self.result.error:.1e}"
+        errors = {role: self._error(x) for role, x in self._ours("load", records).items()}
+        self.result.error = errors["ours"]
+        self.result.peer_error = errors.get("peer", self.result.peer_error)
+        for role, error in errors.items():
+            if not error <= CASES[self.name].tolerance:
+                self.result.failure = f"{role} is wrong: relative L2 error {error:.1e}"
 
     def time(self) -> None:
         result, repeats = self.result, self.settings.repeats
         rounds = [
-            (
-                self._ours("time", repeats),
-                self._peer("time", repeats) if self.has_peer else math.nan,
-            )
+            self._ours("time", repeats)
+            | ({"peer": self._peer("time", repeats)} if self.has_peer else {})
             for _ in range(self.settings.rounds)
         ]
-        result.milliseconds = statistics.median(ours for ours, _ in rounds)
-        if self.has_peer:
-            result.peer_milliseconds = statistics.median(theirs for _, theirs in rounds)
-            result.speed = statistics.median(theirs / ours for ours, theirs in rounds)
+        result.milliseconds = statistics.median(each["ours"] for each in rounds)
+        if "peer" in rounds[0]:
+            result.peer_milliseconds = statistics.median(each["peer"] for each in rounds)
+            result.speed = statistics.median(each["peer"] / each["ours"] for each in rounds)
+        if "untuned" in rounds[0]:
+            result.untuned_speed = statistics.median(x["ours"] / x["untuned"] for x in rounds)
         result.launches = self._ours("save_kernels", self.settings.output, repeats)
+        result.host_microseconds = self._ours("host_microseconds")
 
     def profile_peer(self) -> None:
         def count() -> None:
@@ -156,15 +162,26 @@ def report(contests: Sequence[Contest], title: str) -> str:
     rows = [
         (
             name,
-            "Inductor" if isinstance(case := CASES[name], Network) else case.peer,
+            CASES[name].peer,
             pair(x.milliseconds, x.peer_milliseconds, ".3f"),
             f"{x.speed:.2f}x" if x.speed else x.failure or "-",
+            f"{x.untuned_speed:.0%}" if x.untuned_speed else "-",
+            f"{x.host_microseconds:.0f}" if x.host_microseconds else "-",
             pair(x.launches, x.peer_launches, "d"),
             pair(x.error, x.peer_error, ".1e"),
         )
         for name, x in results.items()
     ]
-    headers = ("case", "peer", "ms (peer)", "speed", "launches (peer)", "relative L2 (peer)")
+    headers = (
+        "case",
+        "peer",
+        "ms (peer)",
+        "speed",
+        "untuned",
+        "host µs",
+        "launches (peer)",
+        "relative L2 (peer)",
+    )
     lines = [title, "", markdown_table(headers, rows)]
     for group in ("batch-1", "batch-32"):
         speeds = [x.speed for name, x in results.items() if name in GROUPS[group] and x.speed]

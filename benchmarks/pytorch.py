@@ -43,13 +43,17 @@ def _condition(model: Any) -> None:
         model.train()(torch.from_numpy(samples.image(batch=8, seed=1)["pixel_values"]))
 
 
-def export(model: Any, inputs: samples.Arrays, output: str, path: Path) -> None:
+def export(
+    model: Any, inputs: samples.Arrays, output: str, path: Path, *, varying: bool = False
+) -> None:
+    """If `varying`, the second axis of each input is the dimension "length"."""
     torch.onnx.export(
         OneOutput(model, list(inputs), output).eval(),
         tuple(map(torch.from_numpy, inputs.values())),
         path,
         input_names=list(inputs),
         output_names=[output],
+        dynamic_shapes=(({1: "length"},) * len(inputs),) if varying else None,
         external_data=False,
         verbose=False,
     )

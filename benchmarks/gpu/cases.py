@@ -16,6 +16,7 @@ class Network:
     batch: int
     tolerance: float = 5e-3
     config: Mapping[str, Any] = field(default_factory=dict)
+    peer = "Inductor"
 
     @property
     def source(self) -> Exported:
@@ -44,7 +45,30 @@ class Operator:
     tolerance: float = 5e-3
 
 
-Case = Network | Operator
+@dataclass(frozen=True)
+class Decoder:
+    """One token of a Llama with seeded weights, after `past` others. The cache has `room`."""
+
+    config: Mapping[str, Any]
+    past: int = 128
+    room: int = 256
+    tolerance: float = 1e-2
+    peer = "Inductor"
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Another build of a case. Its peer is our own plain build of that."""
+
+    base: Network | Operator
+    precision: str = "fp16"
+    lengths: tuple[int, int] | None = None
+    """The range of the first input's second axis."""
+    tolerance: float = 5e-3
+    peer = "our static fp16"
+
+
+Case = Network | Operator | Decoder | Variant
 
 _WIDE, _SQUARE = (16384, 4096), (4096, 4096)
 _NETWORKS: Mapping[str, Mapping[str, Any]] = {
@@ -54,6 +78,18 @@ _NETWORKS: Mapping[str, Mapping[str, Any]] = {
     "minilm": {},
     "vit": {},
 }
+_SMOLLM2 = {
+    "vocab_size": 49152,
+    "hidden_size": 576,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 30,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+    "tie_word_embeddings": True,
+}
+_MATVEC = Operator(
+    "y = MatMul(x, w)", lambda _, x, w: x @ w, {"x": (1, 8192)}, (1, 16384), {"w": (8192, 16384)}
+)
 CASES: Mapping[str, Case] = {
     **{
         f"{model}-{batch}": Network(model, batch, **settings)
@@ -74,13 +110,7 @@ CASES: Mapping[str, Case] = {
         {"x": _WIDE, "z": _WIDE},
         _WIDE,
     ),
-    "matvec": Operator(
-        "y = MatMul(x, w)",
-        lambda _, x, w: x @ w,
-        {"x": (1, 8192)},
-        (1, 16384),
-        {"w": (8192, 16384)},
-    ),
+    "matvec": _MATVEC,
     "matmul": Operator(
         "y = Gemm<transB = 1>(x, w)",
         lambda _, x, w: x @ w.T,
@@ -89,9 +119,15 @@ CASES: Mapping[str, Case] = {
         {"w": _SQUARE},
         peer="eager",
     ),
+    "decode": Decoder(_SMOLLM2),
+    "minilm-range": Variant(Network("minilm", 1), lengths=(1, 512)),
+    # Rounding random weights to 4 bits alone costs a tenth; these bounds only catch a wrong kernel.
+    "resnet50-int8": Variant(Network("resnet50", 32), "int8", tolerance=0.2),
+    "matvec-int4": Variant(_MATVEC, "int4", tolerance=0.2),
 }
 GROUPS = {
     "batch-1": [name for name in CASES if name.endswith("-1")],
     "batch-32": [name for name in CASES if name.endswith("-32")],
     "operators": [name for name, case in CASES.items() if isinstance(case, Operator)],
+    "others": [name for name, case in CASES.items() if isinstance(case, Decoder | Variant)],
 }

@@ -3,64 +3,109 @@
 import json
 import statistics
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import gfxpack_runtime
-from benchmarks.gpu.cases import CASES
-from benchmarks.gpu.subjects import inputs_of, write_onnx
+from benchmarks.gpu.cases import CASES, Case, Variant
+from benchmarks.gpu.subjects import options_of, runs_of, write_onnx
 from benchmarks.measure import markdown_table
 from benchmarks.models import FOLDER
 from gfxpack.builder import lower_request, write_program, write_trials
 from gfxpack.request import make_request
-from gfxpack_runtime._benchmark import time_runs, time_steps
+from gfxpack_runtime import Model
+from gfxpack_runtime._benchmark import time_last_run, time_steps
 from gfxpack_runtime._files import replacing
 from gfxpack_runtime._manifest import read_manifest
 from gfxpack_runtime._record import read_record
 from gfxpack_runtime._tuner import tune
 
+_HOST_RUNS = 21
+
+
+class Build:
+    """A case's model, lowered. The files are kept, as exporting takes long."""
+
+    def __init__(self, name: str, case: Case, target: str, jobs: int) -> None:
+        self.stem, self.runs = FOLDER / "gpu" / name, runs_of(case)
+        onnx = self.stem.with_suffix(".onnx")
+        if not onnx.exists():
+            onnx.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(onnx) as unfinished:
+                write_onnx(case, unfinished)
+        self.request = make_request(onnx, target, jobs=jobs, compress="none", **options_of(case))
+        self.entries = lower_request(self.request)
+        self.trials = self.stem.with_suffix(".trials")
+
+    def load(self, records: tuple[Path, ...], device: str) -> tuple[Model, Any]:
+        """The model after its runs, and the last one's output."""
+        path = self.stem.with_suffix(".tuned" if records else ".untuned")
+        options = replace(self.request.options, tuning=records)
+        write_program(replace(self.request, options=options), self.entries, path)
+        model = gfxpack_runtime.load(path, device)
+        *_, (output,) = (model.run(inputs).values() for inputs in self.runs)
+        return model, output
+
 
 class Ours:
+    """The contenders are "ours", "untuned" if that is tuned, and a variant's "peer"."""
+
     def __init__(self, name: str, device: str, target: str, jobs: int) -> None:
-        self.name, self.device, self.target = name, device, target
-        self.jobs = jobs
-        self.onnx, self.bundle, self.trials = (
-            FOLDER / "gpu" / f"{name}.{suffix}" for suffix in ("onnx", "gfxpack", "trials.gfxpack")
-        )
+        self.name, self.device, self.target, self.jobs = name, device, target, jobs
+        self.builds: dict[str, Build] = {}
+        self.models: dict[str, Model] = {}
 
     def lower(self) -> None:
-        if not self.onnx.exists():
-            self.onnx.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(self.onnx) as unfinished:
-                write_onnx(CASES[self.name], unfinished)
-        self.request = make_request(
-            self.onnx, self.target, precision="fp16", jobs=self.jobs, compress="none"
-        )
-        self.entries = lower_request(self.request)
-        self.inputs = inputs_of(CASES[self.name])
+        case = CASES[self.name]
+        self.builds["ours"] = Build(self.name, case, self.target, self.jobs)
+        if isinstance(case, Variant):
+            self.builds["peer"] = Build(f"{self.name}-peer", case.base, self.target, self.jobs)
 
     def build_trials(self, count: int) -> None:
-        write_trials(self.request, self.entries, self.trials, count)
+        for each in self.builds.values():
+            write_trials(each.request, each.entries, each.trials, count)
 
     def tune(self, record: Path) -> None:
-        outcome = tune(self.trials, record, self.device)
-        print(f"{self.name}: {outcome.as_text()}", file=sys.stderr)
+        for each in self.builds.values():
+            print(
+                f"{self.name}: {tune(each.trials, record, self.device).as_text()}", file=sys.stderr
+            )
 
-    def build(self, records: tuple[Path, ...]) -> Any:
-        """Returns the model's output."""
-        options = replace(self.request.options, tuning=records)
-        write_program(replace(self.request, options=options), self.entries, self.bundle)
-        self.model = gfxpack_runtime.load(self.bundle, self.device)
-        (output,) = self.model.run(self.inputs).values()
-        return output
+    def load(self, records: tuple[Path, ...]) -> dict[str, Any]:
+        """Returns each contender's output."""
+        loaded = {role: each.load(records, self.device) for role, each in self.builds.items()}
+        if records:
+            loaded["untuned"] = self.builds["ours"].load((), self.device)
+        self.models = {role: model for role, (model, _) in loaded.items()}
+        return {role: output for role, (_, output) in loaded.items()}
 
-    def time(self, repeats: int) -> float:
-        return statistics.median(time_runs(self.model, self.inputs, repeats=repeats, samples=3))
+    def time(self, repeats: int) -> dict[str, float]:
+        return {
+            role: statistics.median(time_last_run(model._default_context(), repeats, 3))
+            for role, model in self.models.items()
+        }
+
+    def host_microseconds(self) -> float | None:
+        """How long Python takes to submit a run on bound device memory."""
+        model, runs = self.models["ours"], self.builds["ours"].runs
+        if len(runs) > 1:
+            return None
+        with model.context() as context:
+            binding = context.bind({name: model.to_device(x) for name, x in runs[0].items()})
+            binding.run()
+            times = []
+            for _ in range(_HOST_RUNS):
+                start = time.perf_counter()
+                binding.submit()
+                times.append(time.perf_counter() - start)
+                context.wait()
+        return statistics.median(times) * 1e6
 
     def save_kernels(self, folder: Path, repeats: int) -> int:
-        """Returns the number of launches."""
-        steps = time_steps(self.model, self.inputs, repeats=repeats)
+        """Returns the number of launches. A decoder's table is that of its first token."""
+        steps = time_steps(self.models["ours"], self.builds["ours"].runs[0], repeats=repeats)
         total = sum(step.milliseconds for step in steps)
         rows = [
             (
@@ -82,7 +127,7 @@ class Ours:
     def save_trials(self, folder: Path, record: Path) -> None:
         """Each candidate's modelled time beside its measured one, to calibrate the cost model."""
         measured = {(row.problem, row.source): row for row in read_record(record)}
-        manifest, problems = read_manifest(self.trials), {}
+        manifest, problems = read_manifest(self.builds["ours"].trials), {}
         for entry in manifest["entries"]:
             described = manifest["provenance"]["tuning"][entry["name"]]
             trials = zip(described["trials"][self.target], entry["programs"], strict=True)

@@ -10,8 +10,8 @@ from typing import Any
 
 from filelock import FileLock
 
-from benchmarks.gpu.cases import CASES, Network
-from benchmarks.gpu.subjects import inputs_of, module_of, weights_of
+from benchmarks.gpu.cases import CASES, Decoder, Network, Operator, Variant
+from benchmarks.gpu.subjects import inputs_of, llama_of, module_of, weights_of
 from benchmarks.measure import markdown_table
 
 
@@ -19,7 +19,9 @@ class Peer:
     def __init__(self, name: str, lock: Path) -> None:
         import torch
 
-        self.name, self.case, self.lock = name, CASES[name], FileLock(lock)
+        case = CASES[name]
+        self.name, self.lock = name, FileLock(lock)
+        self.case = case.base if isinstance(case, Variant) else case
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         torch.set_grad_enabled(False)
         torch.set_num_threads(2)
@@ -32,6 +34,9 @@ class Peer:
         arrays = [*inputs_of(self.case).values()]
         if isinstance(self.case, Network):
             self.function = module_of(self.case).to(self.device)
+        elif isinstance(self.case, Decoder):
+            self.network = llama_of(self.case).to(self.device)
+            self.function = lambda ids: self.network(ids).logits[:, -1:]
         else:
             self.function = partial(self.case.function, torch)
             arrays += weights_of(self.case).values()
@@ -45,7 +50,9 @@ class Peer:
         import torch
 
         if isinstance(self.case, Network):
-            self.run = self._compiled()
+            self.run = self._compiled(*self._network())
+        elif isinstance(self.case, Decoder):
+            self.run = self._compiled(*self._step(self.case))
         elif self.case.peer == "eager":
             self.run = partial(self.function, *self.inputs)
         else:
@@ -61,20 +68,34 @@ class Peer:
             with torch.cuda.graph(self.graph):
                 self.output = self.run()
             self.graph.replay()
-            is_copy = not isinstance(self.case, Network) and self.case.peer == "copy"
+            is_copy = isinstance(self.case, Operator) and self.case.peer == "copy"
             return None if is_copy else self.output.float().cpu().numpy()
 
-    def _compiled(self) -> Callable[[], Any]:
+    def _network(self) -> tuple[Any, list[Any]]:
+        import torch
+
+        return self.function.half().to(memory_format=torch.channels_last), [
+            x.half().to(memory_format=torch.channels_last) if x.is_floating_point() else x
+            for x in self.inputs
+        ]
+
+    def _step(self, case: Decoder) -> tuple[Any, list[Any]]:
+        import torch
+
+        from benchmarks.gpu.decoder import StaticStep
+
+        step, (ids,) = StaticStep(self.network.half()), self.inputs
+        cache, positions = step.empty_cache(case.room), torch.arange(case.room, device=self.device)
+        for n in range(case.past):
+            step(ids[:, n : n + 1], positions[n : n + 1], cache)
+        return step, [ids[:, -1:].clone(), positions[case.past : case.past + 1].clone(), cache]
+
+    def _compiled(self, module: Any, inputs: list[Any]) -> Callable[[], Any]:
         import torch
         from torch._inductor import config
 
         config.freezing = True
         torch.backends.cudnn.benchmark = True
-        module = self.function.half().to(memory_format=torch.channels_last)
-        inputs = [
-            x.half().to(memory_format=torch.channels_last) if x.is_floating_point() else x
-            for x in self.inputs
-        ]
         with self.lock:  # cuDNN times its algorithms now, with the GPU to itself.
             module(*inputs)
             torch.cuda.synchronize()

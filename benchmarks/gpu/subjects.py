@@ -1,5 +1,6 @@
 """A case's weights and inputs, which are seeded, so that every process makes the same."""
 
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -7,15 +8,57 @@ import numpy as np
 import onnx
 
 from benchmarks import samples
-from benchmarks.gpu.cases import Case, Network, Operator
+from benchmarks.gpu.cases import Case, Decoder, Network, Operator, Variant
 
 
 def inputs_of(case: Case) -> samples.Arrays:
-    return case.inputs() if isinstance(case, Network) else _normal(case.inputs, seed=0)
+    match case:
+        case Variant():
+            return inputs_of(case.base)
+        case Decoder():
+            return {"input_ids": samples.tokens(1, case.past + 1)}
+        case Network():
+            return case.inputs()
+    return _normal(case.inputs, seed=0)
+
+
+def runs_of(case: Case) -> list[samples.Arrays]:
+    """The inputs of our runs, of which the last is timed."""
+    if not isinstance(case, Decoder):
+        return [inputs_of(case)]
+    return [
+        {
+            "input_ids": token.reshape(1, 1),
+            "attention_mask": np.ones((1, position + 1), np.int64),
+            "position_ids": np.array([[position]], np.int64),
+        }
+        for position, token in enumerate(inputs_of(case)["input_ids"][0])
+    ]
+
+
+def options_of(case: Case) -> dict[str, Any]:
+    """Keywords of `gfxpack.build`."""
+    if isinstance(case, Decoder):
+        dims = {"sequence": 1, "past": (0, case.room - 1), "total": "past+sequence"}
+        return {"precision": "fp16", "dims": dims, "state": {"past_key_values.*": "present.*"}}
+    if not isinstance(case, Variant):
+        return {"precision": "fp16"}
+    options: dict[str, Any] = {"precision": case.precision}
+    if case.lengths:
+        options["dims"] = {"length": case.lengths}
+    if case.precision == "int8" and isinstance(case.base, Network):
+        options["calibration"] = [samples.image(case.base.batch, seed=2)]
+    return options
 
 
 def weights_of(case: Operator) -> samples.Arrays:
     return _normal(case.weights, seed=1)
+
+
+def llama_of(case: Decoder) -> Any:
+    from benchmarks import pytorch
+
+    return pytorch.seeded("LlamaForCausalLM", case.config)
 
 
 def module_of(case: Network) -> Any:
@@ -27,11 +70,24 @@ def module_of(case: Network) -> Any:
 
 
 def write_onnx(case: Case, path: Path) -> None:
-    if isinstance(case, Network):
+    varying = isinstance(case, Variant) and case.lengths is not None
+    case = case.base if isinstance(case, Variant) else case
+    if isinstance(case, Decoder):
+        from examples import export_chat_model
+
+        with tempfile.TemporaryDirectory() as folder:
+            llama_of(case).save_pretrained(folder)
+            export_chat_model.export(path, folder)
+    elif isinstance(case, Network):
         from benchmarks import pytorch
 
-        pytorch.export(module_of(case).model, case.inputs(), case.source.output, path)
-        return
+        module, output = module_of(case).model, case.source.output
+        pytorch.export(module, case.inputs(), output, path, varying=varying)
+    else:
+        onnx.save(_operator_model(case), path)
+
+
+def _operator_model(case: Operator) -> onnx.ModelProto:
     inputs = ", ".join(f"float16{list(shape)} {name}" for name, shape in case.inputs.items())
     model = onnx.parser.parse_model(
         f'<ir_version: 10, opset_import: ["" : 20]> operator ({inputs}) '
@@ -39,7 +95,7 @@ def write_onnx(case: Case, path: Path) -> None:
     )
     for name, values in weights_of(case).items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
-    onnx.save(model, path)
+    return model
 
 
 def _normal(shapes: Any, seed: int) -> samples.Arrays:
