@@ -1,15 +1,15 @@
 from functools import partial
-from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 
-from gfxpack.frontends.onnx import load, manual
+from gfxpack.frontends.onnx import load
 from gfxpack.frontends.onnx.registry import NEWEST_OPSET
 from gfxpack.ir.interpreter import interpret
 from gfxpack.ir.primitives import Gather
+from support import operator_manual
 from support.models import parse_model
 from support.operator_cases import CASES
 
@@ -57,5 +57,4 @@ def test_random_operators_follow_their_distributions_and_seeds():
 
 @pytest.mark.skipif(onnx.defs.onnx_opset_version() < NEWEST_OPSET, reason="onnx is too old")
 def test_the_manual_is_current():
-    page = Path(__file__).parents[2] / "docs" / "operators.md"
-    assert page.read_text(encoding="utf-8") == manual.page()
+    assert operator_manual.PAGE.read_text(encoding="utf-8") == operator_manual.page()

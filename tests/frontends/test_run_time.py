@@ -103,3 +103,9 @@ def test_integer_products_stay_on_eight_bits(case):
     products = [node for node in graph.nodes if isinstance(node.op, Contract)]
     types = {(*(x.dtype for x in node.inputs), node.dtype) for node in products}
     assert types == {(dtypes.i8, dtypes.i8, dtypes.i32)}
+
+
+def test_a_range_that_starts_too_low_says_where_to_start():
+    model = parse_model("(float[1,1,n] x) => (y) { y = Conv(x, w) }", w=normal(1, 1, 9))
+    with pytest.raises(Error, match="start 'n' from 8"):
+        load(model, {"n": (0, 20)})

@@ -1,12 +1,15 @@
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
-from gfxpack.frontends.onnx import small_types
+from gfxpack.frontends.onnx import load, small_types
 from gfxpack.ir.graph import Graph
 from gfxpack.ir.interpreter import interpret
 from gfxpack.ir.tensor import placeholder
+from support.models import parse_model
 
 ROUNDED = [dtype for dtype in small_types.FLOATS if dtype != small_types.E8M0]
 # Every fp16 number, which takes in each tie of the small floats and both of its neighbours.
@@ -46,3 +49,27 @@ def test_powers_of_two_round_as_onnx_does(mode, saturate):
         expected = numpy_helper.to_float8e8m0(values, saturate, mode)
     actual = encoded(values, small_types.E8M0, saturate=saturate, round_mode=mode)
     np.testing.assert_array_equal(actual.view(np.uint8), expected.view(np.uint8))
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    {
+        "q4_0": 18,
+        "q4_1": 20,
+        "q5_0": 22,
+        "q5_1": 24,
+        "q8_0": 34,
+        "q8_1": 36,
+        "iq4_nl": 18,
+        "mxfp4": 17,
+    }.items(),
+)
+def test_packed_blocks_decode_as_the_reference_does(name, size):
+    if not onnx.defs.has("DequantizePacked"):
+        pytest.skip("onnx is too old")
+    node = f'y = DequantizePacked<format="gguf:{name}", shape=[20, 64]>(x)'
+    model = parse_model(f"(uint8[{40 * size}] x) => (y) {{ {node} }}", opset=29)
+    inputs = {"x": np.random.default_rng(0).integers(0, 256, 40 * size, np.uint8)}
+    with np.errstate(all="ignore"):
+        (expected,) = ReferenceEvaluator(model).run(None, inputs)
+    np.testing.assert_array_equal(interpret(load(model), inputs)["y"], expected, strict=True)

@@ -4,34 +4,36 @@ import functools
 import re
 import warnings
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
+import gfxpack
+import gfxpack_runtime
 from gfxpack.frontends.onnx import small_types
 from gfxpack.frontends.onnx.binding import bind
 from gfxpack.ir import dtypes
 
-MAX_DATA_SIZE = 64
+RESULTS = Path(__file__).parents[1] / "conformance" / "frontends" / "node_results.json"
 
-# Tests whose expected values hold more than the specification says, with what can be asked instead.
-UNATTAINABLE = {
-    # They hold the rounding noise of NumPy's FFT where the answer is 0.
-    r"test_dft_inverse(_opset19)?$": (1e-3, 1e-5),
-    # They hold NumPy's rounding to fp16 after each step; two units in the last place are allowed.
-    r"test_attention_.*fp16$": (2e-3, 1e-7),
-    # The graph itself adds a tiny term to 1, and so loses what the expected value keeps.
-    r"test_logsoftmax_small_log_probability_float16.*_expanded": (1e-3, 1e-4),
-    r"test_logsoftmax_small_log_probability_float(32|64).*_expanded": (1e-3, 1e-7),
+# Tests that expect more than the specification says: why, and the tolerances that they must still
+# meet. One that misses its own tolerance never counts as passed.
+DISPUTED = {
+    r"test_dft_inverse(_opset19)?$": ("They expect the noise of NumPy's FFT for 0.", (1e-3, 1e-5)),
+    r"test_attention_.*fp16": ("They expect NumPy's rounding to fp16 at each step.", (2e-3, 1e-7)),
+    r"test_logsoftmax_small_log_probability_.*_expanded": (
+        "The graph adds a tiny term to 1, and so loses what the expected value keeps.",
+        (1e-3, 1e-4),
+    ),
+    r"test_bernoulli": ("They expect the draws of NumPy's generator.", (0, 1)),
+    r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "It divides by cells beyond the padding, unlike ONNX Runtime and the other pooling tests.",
+        (1, 1e-7),
+    ),
 }
-NOT_COMPARABLE = (
-    # They expect the draws of NumPy's generator.
-    r"test_bernoulli",
-    # It divides by cells that overhang the padding, unlike ONNX Runtime and the other tests.
-    r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
-)
 
 
 @dataclass(frozen=True)
@@ -43,15 +45,37 @@ class NodeTest:
     rtol: float
     atol: float
 
-    def bind(self):
+    def bind(self, binds_constants=True):
         """The settings for a build, and the graph that they give."""
-        return bind(self.model, self.inputs, MAX_DATA_SIZE)
+        longest = max((n for x in self.expected.values() for n in x.shape), default=0)
+        return bind(self.model, self.inputs, max(2 * longest, 16), binds_constants)
 
-    def check(self, outputs):
-        rtol, atol = next(
-            (bounds for pattern, bounds in UNATTAINABLE.items() if re.search(pattern, self.name)),
-            (self.rtol, self.atol),
-        )
+    def outcome(self, run, binds_constants=True):
+        """ "passed", "bound", or why not. `run` takes a `Binding` and the inputs that are left.
+
+        A wrong value is an AssertionError.
+        """
+        try:
+            binding, _ = self.bind(binds_constants)
+            outputs = run(binding, {name: self.inputs[name] for name in binding.shapes})
+        except (gfxpack.Error, gfxpack_runtime.Error) as error:
+            return f"refused: {_reason(error)}"
+        try:
+            self.check(outputs, self.rtol, self.atol)
+        except AssertionError:
+            for pattern, (reason, tolerances) in DISPUTED.items():
+                if re.match(pattern, self.name):
+                    self.check(outputs, *tolerances)
+                    return f"differs: {reason}"
+            raise
+        return "bound" if binding.constants else "passed"
+
+    def best_outcome(self, run):
+        """Inputs are bound as constants only if the test cannot pass otherwise."""
+        plain = self.outcome(run, binds_constants=False)
+        return self.outcome(run) if plain.startswith("refused") else plain
+
+    def check(self, outputs, rtol, atol):
         assert outputs.keys() == self.expected.keys()
         for name, expected in self.expected.items():
             actual = outputs[name]
@@ -72,8 +96,23 @@ def node_tests():
     """Those whose inputs and outputs are all numeric tensors."""
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases(None)
-    comparable = (case for case in cases if not re.match("|".join(NOT_COMPARABLE), case.name))
-    return [test for case in comparable if (test := _numeric(case))]
+    return [test for case in cases if (test := _numeric(case))]
+
+
+def through_bundles(runner, model):
+    """What `NodeTest.outcome` takes."""
+
+    def run(binding, inputs):
+        runner.build(model, jobs=1, **vars(binding))
+        return runner.run(inputs)
+
+    return run
+
+
+def _reason(error):
+    """The message without the names of nodes, so that tests can be listed under it."""
+    last = str(error).splitlines()[-1].strip()
+    return re.sub(r" in nodes? '.*|^node '.*?':? ?", "", last)
 
 
 def _numeric(case):

@@ -109,4 +109,10 @@ MICROSOFT = {
         given={"ids": [4, 0, -1]},
         weights={"table": random_bytes(5, 16), "scales": normal(5, 2), "zeros": random_bytes(5, 1)},
     ),
+    "quantised attention": Case(
+        "uint8[2,n,8] x, int32[2] ends",
+        "y = com.microsoft.QAttention<num_heads=2>(x, w, b, s, s, ends, z, z)",
+        given={"ends": [2, 4]},
+        weights={"w": random_bytes(8, 24), "b": normal(24), "s": 0.008, "z": np.uint8(125)},
+    ),
 }

@@ -23,7 +23,10 @@ class Binding:
 
 
 def bind(
-    model: onnx.ModelProto, inputs: Mapping[str, Array], max_data_size: int
+    model: onnx.ModelProto,
+    inputs: Mapping[str, Array],
+    max_data_size: int,
+    binds_constants: bool = True,
 ) -> tuple[Binding, Graph]:
     """An input becomes a constant only if its value is needed, or it is an unbounded shape."""
     binding = Binding({name: x.shape for name, x in inputs.items()})
@@ -32,11 +35,13 @@ def bind(
             return binding, load(model, **vars(binding))
         except RunTimeValueError as error:
             causes = {name: inputs[name] for name in error.inputs if name in inputs}
-            are_few = bool(causes) and all(x.size <= SMALL for x in causes.values())
+            are_few = (
+                binds_constants and bool(causes) and all(x.size <= SMALL for x in causes.values())
+            )
             are_shapes = are_few and all(
                 x.ndim == 1 and x.dtype.kind == "i" for x in causes.values()
             )
-            if error.needs_bound and not are_shapes:
+            if error.needs_bound and not are_shapes and binding.max_data_size is None:
                 binding.max_data_size = max_data_size
             elif are_few:
                 binding.constants |= causes

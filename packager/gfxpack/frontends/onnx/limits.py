@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from gfxpack.errors import Error
 from gfxpack.frontends.onnx.run_time import SizeTable
 from gfxpack.ir import index as ix
-from gfxpack.ir.index import Size
+from gfxpack.ir.index import Size, Variable
 from gfxpack.ir.tensor import Tensor
 
 MOST_AXES = 32
@@ -26,11 +28,11 @@ def check_shape(x: Tensor, table: SizeTable) -> None:
     for size in x.shape:
         least = {symbol: symbol.low for symbol in ix.variables(size)}
         if ix.high(ix.substitute(size, least)) < 0:
-            _raise_floors(size, table)
-            where = f" at {least}; raise those lower bounds with --dim" if least else ""
-            raise Error(
-                f"it would give a tensor of shape {list(x.shape)}, which is negative{where}"
-            )
+            if floors := _floors(size, table.symbols):
+                raise FloorsTooLowError(floors)
+            needs = " and ".join(f"'{x}' from {low}" for x, low in _floors(size, least).items())
+            advice = f". With --dim, start {needs}." if needs else ""
+            raise Error(f"it could give a tensor of the negative shape {list(x.shape)}{advice}")
     is_data_sized = any(ix.variables(size) & table.symbols for size in x.shape)
     if is_data_sized and x.max_size > MOST_DATA_SIZED_ELEMENTS:
         raise Error(
@@ -39,11 +41,12 @@ def check_shape(x: Tensor, table: SizeTable) -> None:
         )
 
 
-def _raise_floors(size: Size, table: SizeTable) -> None:
-    """A convolution over a length read from data, say, needs that to be as long as its kernel."""
+def _floors(size: Size, movable: Container[Variable]) -> dict[str, int]:
+    """Lower bounds that keep `size` from being negative, as a convolution needs of its input."""
     least = {symbol: symbol.low for symbol in ix.variables(size)}
-    read = least.keys() & table.symbols
-    for extra in range(1, _LARGEST_FLOOR if read else 0):
-        raised = {symbol: min(symbol.low + extra, symbol.high) for symbol in read}
+    symbols = sorted((x for x in least if x in movable), key=lambda symbol: symbol.name)
+    for extra in range(1, _LARGEST_FLOOR if symbols else 0):
+        raised = {symbol: min(symbol.low + extra, symbol.high) for symbol in symbols}
         if ix.high(ix.substitute(size, least | raised)) >= 0:
-            raise FloorsTooLowError({symbol.name: low for symbol, low in raised.items()})
+            return {symbol.name: low for symbol, low in raised.items()}
+    return {}

@@ -18,7 +18,7 @@ from gfxpack.ir.indexmap import Shape
 from gfxpack.ir.primitives import ReadSize
 from gfxpack.ir.tensor import Tensor, as_tensor, placeholder
 
-MOST_UNROLLED = 256
+MOST_UNROLLED = 16
 """A loop with at most this many steps, known at build time, is written out."""
 
 Step = Callable[[Size, Sequence[Tensor]], Sequence[Tensor]]

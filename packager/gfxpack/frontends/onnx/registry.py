@@ -79,7 +79,10 @@ class Operator:
         if missing := self._required_attributes - named.keys():
             raise Error(f"its attribute '{min(missing)}' is missing")
         results = self.function(*arguments, *rest, **named)
-        return results if isinstance(results, tuple) else (results,)
+        results = results if isinstance(results, tuple) else (results,)
+        if others := [x for x in results if not isinstance(x, Tensor | list | None)]:
+            raise Error(f"its function must give tensors, not {type(others[0]).__name__}")
+        return results
 
     @cached_property
     def readers(self) -> dict[str, Callable[..., Any]]:

@@ -23,7 +23,7 @@ from gfxpack.frontends.onnx.run_time import RunTime
 from gfxpack.ir import index as ix
 from gfxpack.ir import ops
 from gfxpack.ir.index import Size
-from gfxpack.ir.tensor import Tensor, as_tensor, broadcast_shape
+from gfxpack.ir.tensor import Tensor, as_tensor
 
 _LARGEST_DETERMINANT = 16
 _Labelled = tuple[Tensor, list[str]]
@@ -87,14 +87,15 @@ def determinant(x: Tensor) -> Tensor:
 
 
 @operator("Einsum")
-def einsum(*operands: Tensor, equation: str) -> Tensor:
+def einsum(*operands: Tensor, equation: str, call: Call) -> Tensor:
     terms, wanted = _parse_equation(equation, [x.rank for x in operands])
     sizes: dict[str, Size] = {}
     for x, labels in zip(operands, terms, strict=True):
         for label, size in zip(labels, x.shape, strict=True):
-            (sizes[label],) = broadcast_shape([sizes.get(label, 1)], [size])
+            (sizes[label],) = common_shape([sizes.get(label, 1)], [size])
     result, *others = (
-        _diagonal(x, labels, sizes) for x, labels in zip(operands, terms, strict=True)
+        _diagonal(toward(call.run_time, x, [sizes[label] for label in labels]), labels, sizes)
+        for x, labels in zip(operands, terms, strict=True)
     )
     for position, other in enumerate(others):
         needed = {*wanted, *(label for _, labels in others[position + 1 :] for label in labels)}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from gfxpack.frontends.onnx.operators.activations import softmax
 from gfxpack.frontends.onnx.operators.attention import (
@@ -28,6 +29,7 @@ from gfxpack.frontends.onnx.operators.formulas import (
     stack,
 )
 from gfxpack.frontends.onnx.operators.indexing import gather
+from gfxpack.frontends.onnx.operators.microsoft_quantized import matmul_integer_to_float
 from gfxpack.frontends.onnx.operators.scatter import overwrite
 from gfxpack.frontends.onnx.registry import (
     MICROSOFT,
@@ -42,6 +44,7 @@ from gfxpack.ir.index import Size
 from gfxpack.ir.tensor import Operand, Tensor, as_tensor
 
 _MASKED = -10000.0
+_PLAIN_ATTENTION = "Without a shared cache buffer or `do_rotary`."
 
 
 def _attended_keys(mask: Tensor, batch: Size, keys: Size) -> Tensor:
@@ -78,7 +81,7 @@ def _lowest(x: Tensor) -> float:
     return -6e4 if x.dtype == dtypes.f16 else -math.inf
 
 
-@operator("Attention", domain=MICROSOFT, limits="Without a shared cache buffer or `do_rotary`.")
+@operator("Attention", domain=MICROSOFT, limits=_PLAIN_ATTENTION)
 def attention(
     x: Tensor,
     weights: Tensor,
@@ -87,6 +90,36 @@ def attention(
     past: Tensor | None = None,
     attention_bias: Tensor | None = None,
     past_length: Tensor | None = None,
+    **attributes: Any,
+) -> tuple[Tensor, ...]:
+    projected = plus(ops.matmul(x, weights), bias)
+    return _attend_projected(projected, mask, past, attention_bias, **attributes)
+
+
+@operator("QAttention", domain=MICROSOFT, limits=_PLAIN_ATTENTION)
+def quantized_attention(
+    x: Tensor,
+    weights: Tensor,
+    bias: Tensor,
+    x_scale: Tensor,
+    weight_scale: Tensor,
+    mask: Tensor | None = None,
+    x_zero: Tensor | None = None,
+    weight_zero: Tensor | None = None,
+    past: Tensor | None = None,
+    **attributes: Any,
+) -> tuple[Tensor, ...]:
+    projected = matmul_integer_to_float(
+        x, weights, x_scale, weight_scale, x_zero, weight_zero, bias
+    )
+    return _attend_projected(projected, mask, past, None, **attributes)
+
+
+def _attend_projected(
+    projected: Tensor,
+    mask: Tensor | None,
+    past: Tensor | None,
+    attention_bias: Tensor | None,
     *,
     num_heads: int,
     do_rotary: int = 0,
@@ -99,8 +132,7 @@ def attention(
 ) -> tuple[Tensor, ...]:
     check_choice("do_rotary", do_rotary, [0])
     check_choice("past_present_share_buffer", past_present_share_buffer, [0])
-    projected = plus(ops.matmul(x, weights), bias)
-    parts = pieces(projected, -1, qkv_hidden_sizes or [weights.shape[1] // 3] * 3)
+    parts = pieces(projected, -1, qkv_hidden_sizes or [projected.shape[-1] // 3] * 3)
     q, k, v = (split_heads(part, num_heads) for part in parts)
     k, v = (after(past and pick(past, 0, n), new) for n, new in enumerate((k, v)))
     result = _attend((q, k, v), mask, attention_bias, scale, unidirectional, mask_filter_value)

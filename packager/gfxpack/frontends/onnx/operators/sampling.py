@@ -6,8 +6,10 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
+from typing import Any
 
 from gfxpack.errors import Error
+from gfxpack.frontends.onnx.fitting import fit, fit_axis
 from gfxpack.frontends.onnx.operators.formulas import (
     absolute,
     along,
@@ -31,7 +33,7 @@ from gfxpack.frontends.onnx.operators.formulas import (
 from gfxpack.frontends.onnx.operators.indexing import gather
 from gfxpack.frontends.onnx.operators.resize import cubic
 from gfxpack.frontends.onnx.operators.windowing import Window
-from gfxpack.frontends.onnx.registry import UnsupportedError, check_choice, operator
+from gfxpack.frontends.onnx.registry import Call, UnsupportedError, check_choice, operator
 from gfxpack.ir import dtypes, ops
 from gfxpack.ir import index as ix
 from gfxpack.ir.index import Size
@@ -80,13 +82,14 @@ def grid_sample(
     align_corners: int = 0,
     mode: str = "linear",
     padding_mode: str = "zeros",
+    call: Call,
 ) -> Tensor:
     mode = mode.removeprefix("bi")
     check_choice("mode", mode, _TAPS)
     check_choice("padding_mode", padding_mode, ("zeros", "border", "reflection"))
     if grid.shape[-1] != x.rank - 2 or grid.rank != x.rank:
         raise Error(f"a grid of shape {list(grid.shape)} does not fit {list(x.shape)}")
-    image = widen(as_float(x))
+    image, grid = widen(as_float(x)), fit_axis(call.run_time, grid, 0, x.shape[0])
     grid = grid.cast(image.dtype).reshape((grid.shape[0], 1, *grid.shape[1:]))
 
     def fold_inside(position: Tensor, size: Size) -> Tensor:
@@ -164,7 +167,9 @@ def roi_align(
     output_width: int = 1,
     sampling_ratio: int = 0,
     spatial_scale: float = 1.0,
+    call: Call,
 ) -> Tensor:
+    batch_indices = fit(call.run_time, batch_indices, rois.shape[:1])
     transformation = coordinate_transformation_mode
     check_choice("mode", mode, ("avg", "max"))
     check_choice(
@@ -195,27 +200,10 @@ def roi_align(
 
 @operator("RoiAlign")
 def roi_align_before_half_pixels(
-    x: Tensor,
-    rois: Tensor,
-    batch_indices: Tensor,
-    *,
-    mode: str = "avg",
-    output_height: int = 1,
-    output_width: int = 1,
-    sampling_ratio: int = 0,
-    spatial_scale: float = 1.0,
+    x: Tensor, rois: Tensor, batch_indices: Tensor, *, call: Call, **attributes: Any
 ) -> Tensor:
-    return roi_align(
-        x,
-        rois,
-        batch_indices,
-        coordinate_transformation_mode="output_half_pixel",
-        mode=mode,
-        output_height=output_height,
-        output_width=output_width,
-        sampling_ratio=sampling_ratio,
-        spatial_scale=spatial_scale,
-    )
+    attributes["coordinate_transformation_mode"] = "output_half_pixel"
+    return roi_align(x, rois, batch_indices, call=call, **attributes)
 
 
 def _onto_image(position: Tensor, size: Size) -> Tensor:
