@@ -5,7 +5,7 @@ import functools
 from gfxpack.kernels.prelude import prelude
 from gfxpack.targets import resolve
 from gfxpack.toolchain import compile_kernel, default_cache
-from gfxpack.toolchain.clang import _code_object
+from gfxpack.toolchain.clang import _linked
 
 
 @functools.cache
@@ -18,7 +18,7 @@ def compile_source(processor, source, symbol="kernel"):
 @functools.cache
 def assemble(processor, assembly):
     """Assembles and links a whole listing, metadata included."""
-    return _code_object(assembly.encode(), resolve(processor), "a test's kernel")
+    return _linked(assembly.encode(), resolve(processor), "a test's kernel")
 
 
 def assemble_body(processor, body, *, pointers=1, lds_bytes=0, vgprs=64):
