@@ -37,7 +37,7 @@ LIBRARIES = {
         folder="runtime",
         flags=("-Os", "-DGFXPACK_BUILDING", f"-I{CSRC / 'include'}"),
         # The run path lets the core find the emulator that lies beside it.
-        linux_flags=("-ldl", "-Wl,-rpath,$ORIGIN"),
+        linux_flags=("-ldl", "-lpthread", "-Wl,-rpath,$ORIGIN"),
     ),
     "emulator": Library(
         name="gfxpack_emulator",

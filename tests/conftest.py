@@ -12,7 +12,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--device",
         default="emu",
-        help="where execution tests run: emu (the default), emu:PROCESSOR, hip[:N] or cuda[:N]",
+        help="where execution tests run: emu (the default), emu:PROCESSOR, hip[:N], cuda[:N], cpu",
     )
 
 
@@ -61,7 +61,7 @@ def _find_device(request):
     from gfxpack_runtime._devices import list_devices
 
     try:
-        devices = list_devices(request.partition(":")[0])
+        devices = list_devices(request)
     except gfxpack_runtime.Error as error:
         raise pytest.UsageError(f"--device {request}: {error}") from None
     for found in devices:

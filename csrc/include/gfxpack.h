@@ -93,8 +93,8 @@ typedef int (*gfxpack_verify)(void *user, const uint8_t *message, size_t message
 
 /* Zero is every field's default. Later versions add fields at the end. */
 typedef struct gfxpack_options {
-    size_t struct_size;            /* Set this to sizeof(gfxpack_options). */
-    const char *device;            /* "auto", "hip[:N]", "cuda[:N]" or "emu[:PROCESSOR]". */
+    size_t struct_size; /* Set this to sizeof(gfxpack_options). */
+    const char *device; /* "auto", "hip[:N]", "cuda[:N]", "cpu[:THREADS]" or "emu[:PROCESSOR]". */
     const char *driver_library;    /* Opened in place of the device's usual library. */
     gfxpack_decompress decompress; /* By default, the system's libzstd. */
     gfxpack_verify verify;         /* If set, the bundle must be signed. */

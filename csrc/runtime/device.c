@@ -1,12 +1,14 @@
 #include "device.h"
 
+#include "cpu_platform.h"
 #include "tools.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const driver_kind *const KINDS[] = {&HIP_DRIVER, &CUDA_DRIVER, &EMULATOR_DRIVER};
+static const driver_kind *const KINDS[] = {&HIP_DRIVER, &CUDA_DRIVER, &CPU_DRIVER,
+                                           &EMULATOR_DRIVER};
 static const char USE_THE_EMULATOR[] = "use --device emu to run in the emulator";
 
 static bool is_ordinal(const char *text) {
@@ -17,9 +19,10 @@ static bool is_ordinal(const char *text) {
 gfxpack_status device_parse(const char *name, device_request *request, gfxpack_error *error) {
     *request = (device_request){.ordinal = -1};
     if (!name || strcmp(name, "auto") == 0) return GFXPACK_OK;
-    if (strcmp(name, "cpu") == 0)
-        return error_set(error, GFXPACK_NO_DEVICE, "this runtime has no CPU device; %s.",
-                         USE_THE_EMULATOR);
+
+    /* So that "emu:TARGET" runs any target without a GPU. This machine's own needs no emulator. */
+    if (cpu_target() && strncmp(name, "emu:", 4) == 0 && strcmp(name + 4, cpu_target()) == 0)
+        name = CPU_DRIVER.name;
 
     size_t length = strcspn(name, ":");
     const char *detail = name[length] ? name + length + 1 : NULL;
@@ -31,8 +34,10 @@ gfxpack_status device_parse(const char *name, device_request *request, gfxpack_e
         if (!KINDS[i]->is_emulator && is_ordinal(detail)) request->ordinal = atoi(detail);
         if (request->processor || request->ordinal >= 0) return GFXPACK_OK;
     }
-    return error_set(error, GFXPACK_BAD_ARGUMENT,
-                     "unknown device '%s'; use auto, hip[:N], cuda[:N] or emu[:PROCESSOR].", name);
+    return error_set(
+        error, GFXPACK_BAD_ARGUMENT,
+        "unknown device '%s'; use auto, hip[:N], cuda[:N], cpu[:THREADS] or emu[:PROCESSOR].",
+        name);
 }
 
 static gfxpack_status describe(const driver *gpu, int ordinal, gfxpack_device_info *info,
@@ -43,7 +48,7 @@ static gfxpack_status describe(const driver *gpu, int ordinal, gfxpack_device_in
     *info = found;
     if (gpu->kind->is_emulator)
         snprintf(info->device, sizeof info->device, "%s:%s", gpu->kind->name, found.target);
-    else
+    else if (!found.device[0])
         snprintf(info->device, sizeof info->device, "%s:%d", gpu->kind->name, ordinal);
     return GFXPACK_OK;
 }
@@ -73,7 +78,8 @@ static gfxpack_status no_program(const driver *gpu, const char *path, const mani
               gpu->info.target, gpu->info.device);
     append_targets(error, contents);
     error_append(error, "; build it with --target %s", gpu->info.target);
-    if (!gpu->kind->is_emulator) error_append(error, ", or %s", USE_THE_EMULATOR);
+    if (!gpu->kind->is_emulator && gpu->kind != &CPU_DRIVER)
+        error_append(error, ", or %s", USE_THE_EMULATOR);
     error_append(error, ".");
     return GFXPACK_NO_PROGRAM;
 }
@@ -126,13 +132,24 @@ static gfxpack_status choose_emulated(const char *processor, const char *path,
     return GFXPACK_NO_DEVICE;
 }
 
+static gfxpack_status open_driver(const device_request *request, driver *gpu,
+                                  gfxpack_error *error) {
+    TRY(driver_open(gpu, request->kind, request->library, error));
+    if (request->kind == &CPU_DRIVER && request->ordinal > 0)
+        gpu->cpu.threads = (unsigned)request->ordinal;
+    return GFXPACK_OK;
+}
+
 static gfxpack_status choose_from_driver(const device_request *request, const char *path,
                                          const manifest *contents, driver *gpu,
                                          gfxpack_error *error) {
-    gfxpack_status status = driver_open(gpu, request->kind, request->library, error);
+    gfxpack_status status = open_driver(request, gpu, error);
     if (request->kind->is_emulator) {
         if (!status) return choose_emulated(request->processor, path, contents, gpu, error);
         error_append(error, ".");
+    } else if (request->kind == &CPU_DRIVER) {
+        if (!status) return choose_gpu(0, path, contents, gpu, error);
+        error_append(error, ", so it cannot run '%s'.", path);
     } else {
         if (!status) return choose_gpu(request->ordinal, path, contents, gpu, error);
         error_append(error, "; install the GPU's driver, or %s.", USE_THE_EMULATOR);
@@ -140,10 +157,8 @@ static gfxpack_status choose_from_driver(const device_request *request, const ch
     return status;
 }
 
-gfxpack_status device_choose(const device_request *request, const char *path,
-                             const manifest *contents, driver *gpu, gfxpack_error *error) {
-    if (request->kind) return choose_from_driver(request, path, contents, gpu, error);
-
+static gfxpack_status choose_any_gpu(const device_request *request, const char *path,
+                                     const manifest *contents, driver *gpu, gfxpack_error *error) {
     device_request hip = {.kind = &HIP_DRIVER, .ordinal = -1, .library = request->library};
     gfxpack_status status = choose_from_driver(&hip, path, contents, gpu, error);
     if (!status || request->library) return status;
@@ -157,13 +172,35 @@ gfxpack_status device_choose(const device_request *request, const char *path,
     return error_set(error, cuda_status, "%s", cuda_error.message);
 }
 
+static size_t count_cpu_programs(const gfxpack_entry *entry) {
+    size_t count = 0;
+    for (size_t i = 0; i < entry->program_count; i++)
+        count += strncmp(entry->programs[i].target, CPU_DRIVER.name, strlen(CPU_DRIVER.name)) == 0;
+    return count;
+}
+
+gfxpack_status device_choose(const device_request *request, const char *path,
+                             const manifest *contents, driver *gpu, gfxpack_error *error) {
+    if (request->kind) return choose_from_driver(request, path, contents, gpu, error);
+
+    /* A bundle that is only for CPUs has no reason to wake a GPU's driver. */
+    size_t for_cpus = count_cpu_programs(&contents->entries[0]);
+    if (!for_cpus) return choose_any_gpu(request, path, contents, gpu, error);
+    if (for_cpus < contents->entries[0].program_count &&
+        choose_any_gpu(request, path, contents, gpu, NULL) == GFXPACK_OK)
+        return GFXPACK_OK;
+    return choose_from_driver(&(device_request){.kind = &CPU_DRIVER}, path, contents, gpu, error);
+}
+
 gfxpack_status gfxpack_tools_list_devices(const char *name, const char *library,
                                           gfxpack_device_info *devices, size_t *count,
                                           gfxpack_error *error) {
     device_request request;
     driver gpu;
     TRY(device_parse(name, &request, error));
-    TRY(driver_open(&gpu, request.kind ? request.kind : &HIP_DRIVER, library, error));
+    request.library = library;
+    if (!request.kind) request.kind = &HIP_DRIVER;
+    TRY(open_driver(&request, &gpu, error));
     if (*count > (size_t)gpu.device_count) *count = (size_t)gpu.device_count;
     for (size_t i = 0; i < *count; i++)
         TRY(describe(&gpu, (int)i, &devices[i], error));

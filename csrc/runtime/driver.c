@@ -19,8 +19,16 @@ static void bind_calls(driver *gpu) {
     gpu->kind->bind(gpu);
 }
 
+static gfxpack_status open_built_in(driver *gpu, const driver_kind *kind, gfxpack_error *error) {
+    *gpu = (driver){.kind = kind};
+    kind->bind(gpu);
+    if (gpu->device_count) return GFXPACK_OK;
+    return error_set(error, GFXPACK_NO_DEVICE, "%s", kind->error_string(gpu, DRIVER_NO_DEVICE));
+}
+
 gfxpack_status driver_open(driver *gpu, const driver_kind *kind, const char *library,
                            gfxpack_error *error) {
+    if (!kind->libraries) return open_built_in(gpu, kind, error);
     gfxpack_error reason;
     const char *const chosen[] = {library, NULL};
     *gpu = (driver){.kind = kind,

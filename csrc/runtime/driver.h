@@ -1,4 +1,4 @@
-/* One table of functions for HIP, the emulator and CUDA, filled from a library at run time. */
+/* One table of functions for the CPU, and for the libraries of HIP, CUDA and the emulator. */
 #ifndef GFXPACK_DRIVER_H
 #define GFXPACK_DRIVER_H
 
@@ -12,9 +12,9 @@ typedef struct driver driver;
 
 /* What the vendors do differently. Functions that return int return the driver's result. */
 typedef struct {
-    const char *name;  /* In a device's name: "hip". */
-    const char *title; /* In messages: "HIP". */
-    const char *const *libraries;
+    const char *name;             /* In a device's name: "hip". */
+    const char *title;            /* In messages: "HIP". */
+    const char *const *libraries; /* NULL if the driver is built in. */
     bool has_cuda_names;
     bool is_emulator;
     uintptr_t launch_end;
@@ -30,7 +30,7 @@ typedef struct {
     int (*allow_dynamic_lds)(const driver *gpu, void *function, uint32_t bytes); /* Or NULL. */
 } driver_kind;
 
-extern const driver_kind HIP_DRIVER, EMULATOR_DRIVER, CUDA_DRIVER;
+extern const driver_kind HIP_DRIVER, EMULATOR_DRIVER, CUDA_DRIVER, CPU_DRIVER;
 
 #define DECLARE_SHARED_CALL(name, hip, cuda, parameters) int(*name) parameters;
 #define DECLARE_VENDOR_CALL(name, symbol, result, parameters) result(*name) parameters;
@@ -55,6 +55,10 @@ struct driver {
         void *context;
         CUDA_CALLS(DECLARE_VENDOR_CALL)
     } cuda;
+    struct {
+        unsigned threads; /* 0 for one on each processor. */
+        struct cpu_pool *pool;
+    } cpu;
 };
 
 /* Succeeds only if there is a device. The message is a clause, for the caller to finish.

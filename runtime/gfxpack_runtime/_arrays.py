@@ -15,7 +15,7 @@ Array = np.ndarray[Any, np.dtype[Any]]
 
 _MAX_DTYPE_CODE = 64
 # DLPack's numbers for kinds of device. The emulator's memory is no real GPU's, so it is "other".
-_DLPACK_DEVICES = {"cuda": 2, "hip": 10, "emu": 12}
+_DLPACK_DEVICES = {"cpu": 1, "cuda": 2, "hip": 10, "emu": 12}
 
 
 @cache

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from gfxpack_runtime._errors import NoDeviceError, UsageError
+from gfxpack_runtime._errors import NoDeviceError
 from gfxpack_runtime._library import StrPath, call, core, from_c, to_c
 from gfxpack_runtime._model import default_library
 
@@ -18,7 +18,7 @@ class Device(NamedTuple):
 
 
 def list_devices(driver: str, library: StrPath | None = None) -> list[Device]:
-    """The devices of "hip", "cuda" or "emu". If there are none, `NoDeviceError` says why."""
+    """The devices of "hip", "cuda", "cpu" or "emu". If none, `NoDeviceError` says why."""
     ffi, lib = core()
     found = ffi.new("gfxpack_device_info[]", MAX_DEVICES)
     count = ffi.new("size_t *", MAX_DEVICES)
@@ -32,21 +32,25 @@ def list_devices(driver: str, library: StrPath | None = None) -> list[Device]:
 
 def list_gpus() -> list[Device]:
     """Every real GPU, in the order that the device "auto" tries them."""
-    gpus = []
-    for driver in ("hip", "cuda"):
-        try:
-            gpus += list_devices(driver)
-        except NoDeviceError:
-            continue
-    return gpus
+    return _list_any("hip") + _list_any("cuda")
+
+
+def list_hardware() -> list[Device]:
+    """The GPUs and then the CPU, to which "auto" falls back."""
+    return list_gpus() + _list_any("cpu")
+
+
+def _list_any(driver: str) -> list[Device]:
+    try:
+        return list_devices(driver)
+    except NoDeviceError:
+        return []
 
 
 def choose_device(request: str, targets: Sequence[str], library: StrPath | None = None) -> Device:
     """The device that `load` would take for a bundle of these targets, without loading one."""
     driver, _, detail = request.partition(":")
-    if request != "auto" and driver not in ("hip", "cuda", "emu"):
-        raise UsageError(f"unknown device '{request}'; use auto, hip[:N], cuda[:N] or emu[:NAME].")
-    found = list_gpus() if request == "auto" else list_devices(driver, library)
+    found = list_hardware() if request == "auto" else list_devices(request, library)
     named = [each for each in found if not detail or each.device == request.lower()]
     if fitting := [each for each in named if each.target in targets]:
         return min(fitting, key=lambda each: targets.index(each.target) if driver == "emu" else 0)

@@ -30,12 +30,14 @@ def diagnose(
     lines = [f"gfxpack-runtime {__version__} on {platform.system()} {platform.machine()}"]
     amd, complaint = _survey("hip", driver_library)
     nvidia, _ = _survey("cuda", None)
+    cpus, cpu_complaint = _survey("cpu", None)
     emulated, emulator_complaint = _survey("emu", None)
 
     has_hip = "no HIP library" not in complaint
     lines.append(f"HIP library: {_loaded_hip(driver_library) if has_hip else 'none'}")
     lines += [f"GPU {gpu.device}: {gpu.target}, {gpu.name}" for gpu in amd + nvidia]
     lines += [] if amd else [f"No AMD GPU: {complaint}."]
+    lines.append(f"CPU: {', '.join(f'target {x.target}' for x in cpus) or cpu_complaint}")
     lines.append(f"Emulator: {', '.join(x.target for x in emulated) or emulator_complaint}")
 
     advice = [] if amd else _advice(has_hip, dev)

@@ -58,7 +58,7 @@ def test_the_device_is_one_that_the_bundle_has_a_program_for(diamond_path, gpus,
         (["gfx1100"], "emu:gfx1100", r"no program for gfx1100 .*--target gfx1100\.$"),
         (["gfx90a", "gfx942"], "emu:gfx9", "cannot run gfx9; it has gfx90a, gfx942"),
         (["gfx1100"], "emu", "cannot run gfx1151, gfx942, sm_90; it has gfx1100"),
-        (["gfx1151"], "cpu", "no CPU device"),
+        (["gfx1151"], "cpu", r"no program for cpu\S* \(cpu\), .*--target cpu\S*\.$"),
     ],
 )
 def test_the_lack_of_a_device_is_explained(diamond_path, gpus, device, message):

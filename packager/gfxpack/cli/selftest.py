@@ -7,6 +7,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from gfxpack.cli.output import print_json
+from gfxpack.errors import UsageError
 from gfxpack.formatting import format_count
 
 
@@ -42,6 +43,8 @@ def selftest(
     from gfxpack_runtime._selftest import run_selftest
 
     gpu = resolve(target)
+    if gpu.is_host:
+        raise UsageError(f"selftest is for GPUs; `gfxpack verify` checks a bundle on {gpu.name}.")
     bundle = build_selftest(gpu, None if no_cache else default_cache())
     with tempfile.TemporaryDirectory(prefix="gfxpack-") as folder:
         path = output or Path(folder, "selftest.gfxpack")

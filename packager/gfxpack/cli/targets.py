@@ -15,7 +15,7 @@ _SHORT_TYPES = (("bfloat", "bf"), ("float", "fp"))
 
 
 def targets(*names: str, json: bool = False) -> None:
-    """List the GPUs that a bundle can be built for.
+    """List the GPUs and CPUs that a bundle can be built for.
 
     Example: `gfxpack targets "Radeon 780M" MI300X`
 
@@ -43,7 +43,11 @@ def targets(*names: str, json: bool = False) -> None:
             target.family,
             *map(str, (target.wave_size, target.compute_units, target.lds_bytes // 1024)),
             *_matrix_support(target),
-            "emulated" if target.name in emulated else "builds only",
+            "native"
+            if target.is_host
+            else "emulated"
+            if target.name in emulated
+            else "builds only",
             ", ".join(target.products),
         )
     show(listing)

@@ -49,8 +49,8 @@ def verify(
     inputs
         A .npz file. By default, seeded inputs at both ends of each range of sizes and between.
     device
-        `auto` takes a matching GPU, else the emulator. `emu` always emulates. `hip[:N]`,
-        `cuda[:N]` and `emu:gfx1151` verify only the targets that they can run.
+        `auto` takes matching hardware, else the emulator. `emu` always emulates. `hip[:N]`,
+        `cuda[:N]`, `cpu` and `emu:gfx1151` verify only the targets that they can run.
     rtol
         Require |actual - expected| <= atol + rtol |expected| of each element, in place of the
         default bound on the relative L2 error.
@@ -89,11 +89,15 @@ def verify(
         show(f"Reference: {check.reference.name}\nTolerance: {check.tolerance}")
         if not check.same_model:
             show(f"Note: {check.model_path} is not the very file that the bundle was built from.")
+        if check.is_random:
+            show("Note: the model draws random numbers, and the reference draws others.")
         results[check.entry] = []
         for result in check.run(device, check=not no_check, scheduler=scheduler):
             results[check.entry].append(result)
             _show_result(result, _where(result, device, no_check))
         show("")
+    if unchecked := [name for name in checks[0].all_entries if name not in results]:
+        show(f"Note: no model was given for {', '.join(map(printable, unchecked))}.")
     if junit:
         write_junit(junit, results)
     for check in checks:
@@ -144,6 +148,8 @@ def _where(result: TargetResult, request: str, no_check: bool) -> str:
         return f"skipped; {request} cannot run it"
     if is_emulated(result.device):
         return "ran in the emulator" + ("" if no_check else ", in checking mode")
+    if result.device.device.startswith("cpu"):
+        return f"ran on this machine's {result.device.name}"
     return f"ran on the GPU {result.device.device} ({result.device.name})"
 
 

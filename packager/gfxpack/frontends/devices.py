@@ -6,13 +6,13 @@ from gfxpack_runtime._devices import Device, list_devices, list_gpus
 
 def find_device(request: str) -> Device:
     """What "auto", "hip:1", "emu:gfx942" and so on mean on this machine."""
-    driver, _, index = request.partition(":")
-    offered = list_gpus() if request == "auto" else list_devices(driver)
+    index = request.partition(":")[2]
+    offered = list_gpus() if request == "auto" else list_devices(request)
     for each in offered:
         if not index or each.device == request:
             return each
     if request == "auto":
         raise Error(
-            'this machine has no GPU. To use the emulator, ask for the device "emu:gfx1151".'
+            'this machine has no GPU. Ask for the device "cpu", or for the emulator: "emu:gfx1151".'
         )
     raise Error(f"there is no device {request!r}, only {', '.join(x.device for x in offered)}.")

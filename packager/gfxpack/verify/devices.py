@@ -5,13 +5,13 @@ from pathlib import Path
 
 import gfxpack_runtime
 from gfxpack.errors import Error
-from gfxpack_runtime._devices import Device, list_devices, list_gpus
+from gfxpack_runtime._devices import Device, list_devices, list_gpus, list_hardware
 
 
 def choose_devices(bundle: Path, targets: Sequence[str], request: str) -> dict[str, Device]:
-    """A device for each target that `request` can run. "auto" prefers a GPU to the emulator."""
+    """A device for each target that `request` can run. "auto" prefers hardware to the emulator."""
     if request == "auto":
-        offered = [*list_gpus(), *list_devices("emu")]
+        offered = [*list_hardware(), *list_devices("emu")]
     elif request == "emu":
         offered = list_devices("emu")
     else:
@@ -19,7 +19,7 @@ def choose_devices(bundle: Path, targets: Sequence[str], request: str) -> dict[s
         with gfxpack_runtime.load(bundle, request) as model:
             driver, chosen = model.device.partition(":")[0], model.device
         offered = [
-            each for each in list_devices(driver) if request == driver or each.device == chosen
+            each for each in list_devices(chosen) if request == driver or each.device == chosen
         ]
     return {each.target: each for each in reversed(offered) if each.target in targets}
 

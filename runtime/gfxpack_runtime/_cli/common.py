@@ -23,7 +23,9 @@ def add_command(commands: Any, handler: Any, purpose: str, example: str) -> argp
 
 def add_device_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--device", default="auto", help="auto (the default), hip[:N], cuda[:N] or emu[:gfx1151]"
+        "--device",
+        default="auto",
+        help="auto (the default), hip[:N], cuda[:N], cpu[:THREADS] or emu[:gfx1151]",
     )
 
 
