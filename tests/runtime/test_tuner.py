@@ -1,6 +1,8 @@
 """Timing candidates in worker processes, against the mock's clock; and tuning records."""
 
+import shutil
 import sqlite3
+import sys
 from contextlib import closing
 from dataclasses import replace
 
@@ -86,6 +88,14 @@ def test_tuning_resumes_after_an_interruption(mock, write, record):
     outcome = tune(path, record, "hip", lambda *x: seen.append(x), driver_library=mock_library())
     assert (outcome.tried, outcome.skipped, seen) == (3, 3, [(done, 6) for done in range(3, 7)])
     assert results(record, "sum") == [count / 1000 for count in range(2, 8)]
+
+
+def test_a_process_that_cannot_start_is_no_candidates_fault(mock, write, record, monkeypatch):
+    path = write(tuning_bundle([problem("sum", SUM)]))
+    monkeypatch.setattr(sys, "executable", shutil.which("false"))
+    with pytest.raises(Error, match="a tuning process could not start"):
+        tune(path, record, "hip", driver_library=mock_library())
+    assert read_record(record) == []
 
 
 def test_the_emulator_checks_agreement_and_records_nothing(write, record, capsys):

@@ -8,7 +8,7 @@ import numpy as np
 from gfxpack_runtime._arrays import Allocation, Array, DeviceArray, numpy_dtype
 from gfxpack_runtime._benchmark import SWEEP_BYTES, time_last_run
 from gfxpack_runtime._library import StrPath
-from gfxpack_runtime._model import Model, load
+from gfxpack_runtime._model import load
 from gfxpack_runtime._tuner.problems import ONCE, REPEATED, REPEATS, Buffer
 from gfxpack_runtime._values import as_numbers, is_float, made_up
 
@@ -24,9 +24,9 @@ UNWRITTEN = -1
 
 
 class Bench:
-    def __init__(self, device: str, driver_library: StrPath | None) -> None:
+    def __init__(self, device: str, driver_library: StrPath | None, empty_bundle: Path) -> None:
         self._device, self._library = device, driver_library
-        self._model: Model | None = None
+        self._model = load(empty_bundle, device, driver_library=driver_library)
         self._sweep: Allocation | None = None
         self._buffers: tuple[Sequence[Buffer], Sequence[Buffer]] | None = None
         self._inputs: dict[str, DeviceArray] = {}
@@ -45,7 +45,6 @@ class Bench:
         self._buffers = inputs, outputs
 
     def run(self) -> None:
-        assert self._model
         for output in self._outputs.values():
             output._allocation().fill(UNWRITTEN)
         with self._model.context() as context:
@@ -53,7 +52,6 @@ class Bench:
 
     def time(self, is_long: bool | None) -> tuple[float, bool]:
         """Runs, and gives the least seconds of a few samples, as a disturbance only adds time."""
-        assert self._model
         self._sweep = self._sweep or self._model._allocate(SWEEP_BYTES)
         self.run()
         with self._model.context() as context:

@@ -16,7 +16,13 @@ from gfxpack_runtime._devices import Device, choose_device
 from gfxpack_runtime._errors import Error, NoDeviceError, OutOfMemoryError, UsageError
 from gfxpack_runtime._library import StrPath
 from gfxpack_runtime._record import Measurement, add_measurements, read_record
-from gfxpack_runtime._tuner.problems import Candidate, Problem, read_problems, write_trial
+from gfxpack_runtime._tuner.problems import (
+    Candidate,
+    Problem,
+    read_problems,
+    write_empty,
+    write_trial,
+)
 from gfxpack_runtime._tuner.worker import Worker
 
 Progress = Callable[[int, int], None]
@@ -72,7 +78,8 @@ def tune(
     add_measurements(record, [])
     with tempfile.TemporaryDirectory(prefix="gfxpack-tune-") as folder:
         campaign = _Campaign(file, record, chosen, Path(folder), progress or (lambda *_: None))
-        return campaign.run([Worker(chosen.device, driver_library) for _ in range(jobs)])
+        write_empty(empty := Path(folder, "empty.gfxpack"), file, campaign.tasks[0].problem)
+        return campaign.run([Worker(chosen.device, driver_library, empty) for _ in range(jobs)])
 
 
 @dataclass

@@ -95,6 +95,13 @@ def write_trial(path: Path, file: BundleFile, problem: Problem, candidate: Candi
     repacker.write(path, file.manifest | {"provenance": {}, "samples": [], "entries": entries})
 
 
+def write_empty(path: Path, file: BundleFile, problem: Problem) -> None:
+    """A bundle with no code, which only a fault of the device itself keeps from loading."""
+    first = problem.candidates[0]
+    program: Record = first.program | {"constants": [], "kernels": [], "steps": []}
+    write_trial(path, file, problem, first._replace(program=program))
+
+
 def _as_bytes(buffer: Buffer) -> Record:
     size = buffer.total_bytes
     return {"name": buffer.name, "dtype": "uint8", "shape": [size], "max_bytes": size}
