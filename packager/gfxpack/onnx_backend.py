@@ -9,7 +9,7 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -45,8 +45,8 @@ class _Prepared(base.BackendRep):
         binding, loaded = self._built
         outputs = loaded.run({name: arrays[name] for name in binding.shapes})
         names = [output.name for output in self._model.graph.output]
-        results: tuple[Array, ...] = base.namedtupledict("Outputs", names)(*map(outputs.get, names))
-        return results
+        named: Any = base.namedtupledict("Outputs", names)
+        return cast(tuple[Array, ...], named(*(outputs[name] for name in names)))
 
     def _by_name(self, inputs: Any) -> dict[str, Array]:
         names = list(data_inputs(self._model.graph))

@@ -58,13 +58,13 @@ class Split:
         return self._layout.fill(pytree.tree_leaves(self._whole(*arguments.tensors.values())))
 
 
-class _Served(torch.nn.Module):
+class _Served(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, function: _Function) -> None:
         super().__init__()
         self.forward = function
 
 
-class _Judge(torch.fx.Interpreter):
+class _Judge(torch.fx.Interpreter):  # type: ignore[misc]
     """Runs a graph, and tries to import each kind of operation in it on its own."""
 
     def __init__(self, module: torch.fx.GraphModule, settings: Settings) -> None:

@@ -9,5 +9,6 @@ from support.operator_cases.images import IMAGES
 from support.operator_cases.microsoft import MICROSOFT
 from support.operator_cases.numbers import NUMBERS
 from support.operator_cases.shapes import SHAPES
+from support.operator_cases.structure import STRUCTURE
 
-CASES = SHAPES | NUMBERS | IMAGES | DATA_SIZES | CONTROL | MICROSOFT
+CASES = SHAPES | NUMBERS | IMAGES | DATA_SIZES | CONTROL | MICROSOFT | STRUCTURE

@@ -34,13 +34,15 @@ class Case:
     tolerance: float = 2e-5
     max_data_size: int | None = None
     sizes: tuple = SIZES
+    more_outputs: tuple = ()
 
     def model(self):
         weights = {name: _typed(values) for name, values in self.weights.items()}
         model = parse_model(f"({self.inputs}) => () {{ {self.body} }}", self.opset, **weights)
         model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
         results = (name for node in model.graph.node for name in node.output)
-        model.graph.output.extend(onnx.ValueInfoProto(name=r) for r in results if r.startswith("y"))
+        outputs = [*(name for name in results if name.startswith("y")), *self.more_outputs]
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
         return model
 
     def dims(self):

@@ -89,6 +89,12 @@ CONTROL = {
         given={"trips": 4},
         max_data_size=8,
     ),
+    "long loop that grows a value": Case(
+        "float[2] x",
+        """y1, y2 = Loop(trips, "", x) <body = step (int64 i, bool go, float[k] a) => (on, b, top) {
+                top = ReduceMax(a) b = Concat<axis=0>(x, a) on = Identity(yes) }>""",
+        weights={"trips": 20, "yes": True},
+    ),
     "scan over a varying length": Case(
         "float[2] first, float[2,n] x",
         """y1, y2 = Scan(first, x) <num_scan_inputs=1, scan_input_axes=[1], scan_output_axes=[1],

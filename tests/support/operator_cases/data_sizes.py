@@ -86,6 +86,14 @@ DATA_SIZES = {
         weights={"scales": [1.0, 1, 4, 2], "rim": [0, 0, 1, 0, 0, 0, 1, 0]},
         sizes=({"n": 5}, {"n": 13}),
     ),
+    "blocks of a varying image": Case(
+        "float[1,2,n,4] x, float[1,4,n] columns, int64[2] image",
+        "y1 = SpaceToDepth<blocksize=2>(x) y2 = Col2Im<strides=[1,2]>(columns, image, block)",
+        given={"image": [3, 6]},
+        weights={"block": [2, 2]},
+        sizes=({"n": 6},),
+        max_data_size=8,
+    ),
     "scatters by the data": Case(
         "float[4,n] x, int64[3,40] i, float[3,40] u, int64[2,1] rows, float[2,n] new",
         """y1 = ScatterElements<axis=1, reduction="add">(x, i, u)

@@ -43,6 +43,8 @@ def needs_data(x: Tensor, subject: str, needs_bound: bool = False) -> RunTimeVal
     cause, remedy = f"the data of {listed}", "fix it with --constant NAME=VALUE"
     if not inputs:
         cause, remedy = "a varying size", "pin it with --dim"
+    if needs_bound and not inputs:
+        return RunTimeValueError(f"{subject} has no bound. Give --max-data-size N.", inputs, True)
     advice = " Bound it with --max-data-size N." if needs_bound else ""
     message = f"{subject} depends on {cause}.{advice} If that never changes, {remedy}."
     return RunTimeValueError(message, inputs, needs_bound)

@@ -20,6 +20,7 @@ from gfxpack.ir.tensor import Tensor, as_tensor, placeholder
 
 MOST_UNROLLED = 16
 """A loop with at most this many steps, known at build time, is written out."""
+_MOST_STEPS_EXTRAPOLATED = 2**16
 
 Step = Callable[[Size, Sequence[Tensor]], Sequence[Tensor]]
 """From a step's number and the carried values to the next of those, and then rows to stack."""
@@ -103,7 +104,8 @@ def iterate(
             state = _unpacked(run_time, rooms, slots)
             results = step(ix.symbol(counter.name, 0, counter.high), state)
             wider = [
-                _widened(run_time, *each) for each in zip(rooms, initial, results, strict=False)
+                _widened(run_time, limit, *each)
+                for each in zip(rooms, initial, results, strict=False)
             ]
         if wider == rooms:
             break
@@ -124,7 +126,9 @@ def iterate(
     return last
 
 
-def _widened(run_time: RunTime, room: _Room, first: Tensor, following: Tensor) -> _Room:
+def _widened(
+    run_time: RunTime, limit: Size, room: _Room, first: Tensor, following: Tensor
+) -> _Room:
     """Room for a carried value, now that a step is known to give it the shape of `following`."""
     if first.rank != following.rank:
         raise DissimilarError(f"with a value that turns from {first} into {following}")
@@ -133,10 +137,17 @@ def _widened(run_time: RunTime, room: _Room, first: Tensor, following: Tensor) -
     ]
     shape = list(first.shape)
     for axis in loose:
-        if run_time.table.max_data_size is None:
+        start, given = ix.high(first.shape[axis]), run_time.table.max_data_size
+        if axis in room.loose:
+            shape[axis] = room.shape[axis]
+        elif given is not None:
+            shape[axis] = max(given, start)
+        elif ix.high(limit) <= _MOST_STEPS_EXTRAPOLATED:  # As much more at every step.
+            growth = max(ix.high(following.shape[axis] - first.shape[axis]), 0)
+            shape[axis] = start + growth * ix.high(limit)
+        else:
             advice = "Bound its size with --max-data-size N."
             raise RunTimeValueError(f"a step turns {first} into {following}. {advice}", [], True)
-        shape[axis] = max(run_time.table.max_data_size, ix.high(first.shape[axis]))
     return _Room(tuple(shape), tuple(loose))
 
 

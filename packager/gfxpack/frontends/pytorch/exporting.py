@@ -41,7 +41,7 @@ def trace(
     """A program on flat tensors, with the layout and the names of its results."""
     results: list[tuple[Layout, list[str]]] = []
 
-    class Flat(torch.nn.Module):
+    class Flat(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
             self.module, self.training = module, module.training

@@ -33,7 +33,7 @@ def convert(path: Path) -> onnx.ModelProto:
     source = path.parent if path.name == _SAVED_MODEL else path
     with tempfile.TemporaryDirectory(prefix="gfxpack-") as folder:
         result, complaint = Path(folder) / "model.onnx", Path(folder) / "complaint"
-        command = [
+        command: list[str | Path] = [
             sys.executable,
             "-P",
             "-m",

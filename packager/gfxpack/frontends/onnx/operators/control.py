@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import onnx
 
@@ -17,7 +18,7 @@ from gfxpack.ir import dtypes, ops
 from gfxpack.ir.index import Size
 from gfxpack.ir.tensor import Tensor, as_tensor, constant
 
-_MOST_STEPS_WITH_SEQUENCES = 1024
+_LONGEST_KNOWN_COURSE = 1024
 _TRUE = constant(True)
 
 
@@ -59,7 +60,7 @@ def _decided(x: Value) -> int | None:
 
 @operator(
     "Loop",
-    limits=f"One that carries a sequence needs a known course of {_MOST_STEPS_WITH_SEQUENCES} "
+    limits=f"One that carries a sequence needs a known course of {_LONGEST_KNOWN_COURSE} "
     "steps at most.",
 )
 def loop(
@@ -69,19 +70,35 @@ def loop(
     body: onnx.GraphProto,
     call: Call,
 ) -> tuple[Value, ...]:
-    tensors = [x for x in initial if isinstance(x, Tensor)]
-    is_plain = len(tensors) == len(initial)
-    most = MOST_UNROLLED if is_plain else _MOST_STEPS_WITH_SEQUENCES
+    tensors, going = [x for x in initial if isinstance(x, Tensor)], condition or _TRUE
+    unrolled = partial(_unrolled, trips, going, initial, body, call)
+    if len(tensors) < len(initial):
+        if results := _attempt(call, partial(unrolled, _LONGEST_KNOWN_COURSE)):
+            return results
+        if open_ones := [x for x in (trips, condition) if x and _decided(x) is None]:
+            raise known.needs_data(open_ones[0], "the length of a sequence")
+        raise UnsupportedError("with a sequence, and a course that is long or decided by the data")
+    course = (as_tensor(trips or LARGEST_SIZE, dtypes.i64).reshape(()), going.reshape(()))
+    return (
+        _attempt(call, partial(unrolled, MOST_UNROLLED))
+        or _attempt(call, partial(_counted, *course, tensors, body, call))
+        or _conditional(*course, tensors, body, call)
+    )
+
+
+class _OtherCourseError(Exception):
+    """The loop is not of the kind that was tried."""
+
+
+def _attempt(call: Call, way: Callable[[], tuple[Value, ...]]) -> tuple[Value, ...] | None:
+    """One that is given up leaves none of its sizes and checks behind."""
     with call.run_time.table.nested() as reads:
-        results = _unrolled(trips, condition or _TRUE, initial, body, call, most)
-    if results is not None:
-        call.run_time.table.nodes += reads
-        return results
-    if is_plain:
-        return _rolled(trips, condition or _TRUE, tensors, body, call)
-    if open_ones := [x for x in (trips, condition) if x and _decided(x) is None]:
-        raise known.needs_data(open_ones[0], "the length of a sequence")
-    raise UnsupportedError("with a sequence, and a course that is long or decided by the data")
+        try:
+            results = way()
+        except _OtherCourseError:
+            return None
+    call.run_time.table.nodes += reads
+    return results
 
 
 def _unrolled(
@@ -91,39 +108,42 @@ def _unrolled(
     body: onnx.GraphProto,
     call: Call,
     most: int,
-) -> tuple[Value, ...] | None:
-    """None if the course is not known, is too long, or has no step to shape the stacked outputs."""
+) -> tuple[Value, ...]:
+    """For a known course of at most `most` steps, with one to shape the stacked outputs."""
     limit, rows = _decided(trips) if trips else most + 1, list[Sequence[Value]]()
     while limit is not None and len(rows) < limit and _decided(going) != 0:
         if _decided(going) is None or len(rows) == most:
-            return None
+            raise _OtherCourseError
         going, *results = call.run(body, [constant(len(rows), dtypes.i64), _TRUE, *state])
         state = results[: len(state)]
         rows.append(results[len(state) :])
     if limit is None or (not rows and call.output_count > len(state)):
-        return None
+        raise _OtherCourseError
     return *state, *(stack(_tensors(column), 0) for column in zip(*rows, strict=True))
 
 
-def _rolled(
-    trips: Tensor | None,
-    condition: Tensor,
-    initial: Sequence[Tensor],
-    body: onnx.GraphProto,
-    call: Call,
+def _counted(
+    wanted: Tensor, condition: Tensor, initial: Sequence[Tensor], body: onnx.GraphProto, call: Call
+) -> tuple[Tensor, ...]:
+    """For a body that never ends the loop, so that the host need not wait for any step."""
+    run_time, stacks = call.run_time, len(body.output) > 1 + len(initial)
+    count = wanted if _decided(condition) else ops.where(condition, wanted, 0)
+    count = clamp(count, 0, LARGEST_SIZE)
+    limit = run_time.read(count) if stacks else run_time.within(count, LARGEST_SIZE)
+
+    def step(number: Size, state: Sequence[Tensor]) -> list[Tensor]:
+        going, *results = call.run(body, [_number(number), _TRUE, *state])
+        if not _decided(going):
+            raise _OtherCourseError
+        return _tensors(results)
+
+    return tuple(nesting.iterate(run_time, step, initial, limit, call.outer))
+
+
+def _conditional(
+    wanted: Tensor, condition: Tensor, initial: Sequence[Tensor], body: onnx.GraphProto, call: Call
 ) -> tuple[Tensor, ...]:
     run_time, stacks = call.run_time, len(body.output) > 1 + len(initial)
-    wanted = as_tensor(trips or LARGEST_SIZE, dtypes.i64).reshape(())
-    condition = condition.reshape(())
-    if _never_stops(body):
-        count = wanted if _decided(condition) else ops.where(condition, wanted, 0)
-        count = clamp(count, 0, LARGEST_SIZE)
-        limit = run_time.read(count) if stacks else run_time.within(count, LARGEST_SIZE)
-
-        def counted(number: Size, state: Sequence[Tensor]) -> list[Tensor]:
-            return _tensors(call.run(body, [_number(number), _TRUE, *state])[1:])
-
-        return tuple(nesting.iterate(run_time, counted, initial, limit, call.outer))
 
     def step(number: Size, state: Sequence[Tensor]) -> list[Tensor]:
         going, *results = _tensors(call.run(body, [_number(number), _TRUE, *state[2:]]))
@@ -131,7 +151,7 @@ def _rolled(
         return [going.reshape(()) & (taken < wanted), taken, *results]
 
     most = min(run_time.interval(wanted)[1], LARGEST_SIZE)
-    limit = run_time.bound(most, trips or condition) if stacks else int(max(most, 0))
+    limit = run_time.bound(most, wanted) if stacks else int(max(most, 0))
     first = [condition & (wanted > 0), _number(0), *initial]
     outer = [*call.outer, wanted]
     going, taken, *results = nesting.iterate(run_time, step, first, limit, outer, conditional=True)
@@ -141,15 +161,6 @@ def _rolled(
         )
     rows = (ops.narrow(x, 0, 0, run_time.within(taken, limit)) for x in results[len(initial) :])
     return *results[: len(initial)], *rows
-
-
-def _never_stops(body: onnx.GraphProto) -> bool:
-    """Whether the body only passes on its condition."""
-    copies = {node.output[0]: node.input[0] for node in body.node if node.op_type == "Identity"}
-    name = body.output[0].name
-    while name in copies:
-        name = copies.pop(name)
-    return bool(name == body.input[1].name)
 
 
 def _number(step: Size) -> Tensor:

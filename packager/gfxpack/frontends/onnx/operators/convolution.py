@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from gfxpack.errors import Error
 from gfxpack.frontends.onnx import known
+from gfxpack.frontends.onnx.fitting import reshaped
 from gfxpack.frontends.onnx.known import Ints
 from gfxpack.frontends.onnx.operators.formulas import along, plus
 from gfxpack.frontends.onnx.operators.windowing import Window, halves
-from gfxpack.frontends.onnx.registry import operator
+from gfxpack.frontends.onnx.registry import Call, operator
 from gfxpack.frontends.onnx.run_time import Extents
 from gfxpack.ir import index as ix
 from gfxpack.ir import ops
@@ -134,6 +135,7 @@ def col2im(
     dilations: Sequence[int] = (),
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
+    call: Call,
 ) -> Tensor:
     window = Window.of(image_shape, block_shape, strides, dilations, pads)
     spatial = range(len(block_shape))
@@ -141,7 +143,11 @@ def col2im(
         (image_shape[a] + sum(window.pads[a]) - window.reaches[a]) // window.strides[a] + 1
         for a in spatial
     ]
-    x = columns.reshape((columns.shape[0], -1, *block_shape, *counts))
+    x = reshaped(
+        call.run_time,
+        columns,
+        (columns.shape[0], columns.shape[1] // ix.product(block_shape), *block_shape, *counts),
+    )
 
     def starts(at: Index) -> list[Size]:
         """Where the block starts whose given tap lies on the given pixel."""

@@ -279,10 +279,11 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
 
 
 @operator("SpaceToDepth")
-def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR", call: Call) -> Tensor:
     check_choice("mode", mode, ("DCR", "CRD"))
     batch, channels, height, width = x.shape
     rows, columns = height // blocksize, width // blocksize
+    x = fit(call.run_time, x, (batch, channels, rows * blocksize, columns * blocksize))
     x = x.reshape((batch, channels, rows, blocksize, columns, blocksize))
     x = x.transpose((0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
     return x.reshape((batch, channels * blocksize**2, rows, columns))
