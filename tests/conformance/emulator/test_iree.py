@@ -10,7 +10,7 @@ from support.emulator import Output, run
 from support.models import normal
 
 pytestmark = pytest.mark.parametrize(
-    "processor", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1151", "gfx1201"]
+    "processor", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1151", "gfx1201", "gfx1250"]
 )
 
 

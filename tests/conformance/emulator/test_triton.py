@@ -11,7 +11,7 @@ from support.emulator_listing import assert_decodes_like_listing
 from support.models import normal
 
 pytestmark = pytest.mark.parametrize(
-    "processor", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1151", "gfx1201"]
+    "processor", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1151", "gfx1201", "gfx1250"]
 )
 
 TRITON_TYPES = {
@@ -76,7 +76,9 @@ def test_matmul_is_exact(processor, dtype, tile):
         a=a.astype(np.float32).astype(dtype),
         b=b.astype(np.float32).astype(dtype),
         c=Output((m, n), np.int32 if dtype == "int8" else np.float32),
-        m=m, n=n, k=k,
+        m=m,
+        n=n,
+        k=k,
         **dict(zip(("tile_m", "tile_n", "tile_k"), tile, strict=True)),
     )
     np.testing.assert_array_equal(c, a @ b.T)
