@@ -1,13 +1,18 @@
 """How many launches each kind of graph takes. tests/kernels checks what they compute."""
 
+from functools import reduce
+
 import pytest
 
 from gfxpack.compile import lower
 from gfxpack.ir import dtypes, ops
 from gfxpack.ir import index as ix
 from gfxpack.ir.tensor import apply
+from gfxpack.kernels import generate, source_of
 from gfxpack.options import Options
-from support.graphs import calls, f32, graph, layer_norm, relu, softmax, weights
+from gfxpack.targets import resolve
+from gfxpack.tuning import rank
+from support.graphs import calls, f32, graph, i32, layer_norm, relu, softmax, weights
 from support.networks import NETWORKS, conv, decoder, dense, rms_norm
 
 ROWS, IMAGE = f32[6, 64], f32[1, 16, 8, 8]
@@ -97,11 +102,22 @@ def test_activations_between_kernels_are_halved_but_masks_are_not():
     assert stored(lambda x: softmax(masked(x), 0)) == [dtypes.f16, dtypes.f32]
 
 
-def test_a_long_chain_is_cut_into_kernels_of_bounded_size():
-    def chain(x):
-        for number in range(1500):
-            x = apply("tanh", x) + number
-        return x
-
-    launches = calls(graph(chain, ROWS))
-    assert max(len(call.group.nodes) for call in launches) < 400
+@pytest.mark.parametrize(
+    ("link", "count"),
+    [
+        (lambda x, n: apply("abs", x) + n, 1500),
+        (lambda x, n: ops.pad(x, [(1, -1)], n), 600),
+        (lambda x, n: ops.gather(x, [x]), 60),
+        (lambda x, n: ops.concat([x, x], 0), 16),
+        (
+            lambda x, n: x.reshape((6, 175)).transpose((1, 0)).reshape((10, 105)).transpose((1, 0)),
+            30,
+        ),
+    ],
+    ids=["maps", "pads", "pointers", "doublings", "shuffles"],
+)
+def test_a_long_chain_is_cut_into_kernels_of_bounded_size(link, count):
+    launches = calls(graph(lambda x: reduce(link, range(count), x), i32[1050]))
+    group = max((call.group for call in launches), key=lambda x: len(x.nodes) + len(x.stores))
+    target = resolve("gfx1151")
+    assert len(source_of(generate(group, target, rank(group, target)[0].config), target)) < 200_000

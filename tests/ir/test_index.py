@@ -82,3 +82,8 @@ def test_equal_indices_have_one_form(written, simplest):
 def test_a_counter_stays_below_its_symbolic_extent():
     assert ix.at_most(TOKEN + 1, SEQ + PAST)
     assert not ix.at_most(TOKEN + 2, SEQ)
+
+
+def test_the_sizes_after_strided_convolutions_take_one_division():
+    height = ix.symbol("height", 1, 999)
+    assert ix.ceil_div(ix.ceil_div(ix.ceil_div(height, 2), 2), 2) == ix.ceil_div(height, 8)

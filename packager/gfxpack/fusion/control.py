@@ -50,7 +50,7 @@ class _Cutter:
             if isinstance(node.op, ReadSize):
                 self._home(node)
             if not isinstance(node.op, Result | If | Loop):
-                for source in map(_source, node.inputs):
+                for source in (operand.root for operand in node.inputs):
                     if self.numbers[source] < self.numbers[node] and not _is_free(source):
                         self._home(source)
         for node, places in self.wanted.items():
@@ -84,7 +84,7 @@ class _Cutter:
     def _copy(self, x: Tensor, host: Tensor, place: Place) -> Place:
         """Have `x` put in a place just before the host's step."""
         self.phases[self.numbers[host]].append((x, place))
-        if not _is_free(source := _source(x)) and self.numbers[source] < self.numbers[host]:
+        if not _is_free(source := x.root) and self.numbers[source] < self.numbers[host]:
             self._home(source)
         return place
 
@@ -156,12 +156,6 @@ def _needs_host(node: Tensor) -> bool:
 def _is_free(node: Tensor) -> bool:
     """Whether each phase can have it without memory of the arena."""
     return isinstance(node.op, Constant | Iota | View)
-
-
-def _source(node: Tensor) -> Tensor:
-    while node.base is not node:
-        node = node.base
-    return node
 
 
 def _row(stack: Place, step: ix.Size) -> Place:

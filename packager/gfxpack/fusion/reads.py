@@ -29,6 +29,8 @@ class Read:
     mapping: IndexMap
     count: int
     manner: Literal["pointwise", "matrix", "scattered"] = "pointwise"
+    path: object = None
+    """Tells apart reads whose mappings are not known."""
 
     @staticmethod
     def at(region: Region, position: IndexMap, node: Tensor) -> Read:
@@ -41,7 +43,7 @@ class Read:
         return replace(self, mapping=composed)
 
     def anywhere_in(self, shape: tuple[ix.Size, ...]) -> Read:
-        read = replace(self, mapping=IndexMap.identity(shape))
+        read = replace(self, mapping=IndexMap.identity(shape), path=object())
         return read if self.manner == "matrix" else replace(read, manner="scattered")
 
 

@@ -70,6 +70,9 @@ def form_regions(graph: Graph) -> Regions:
     for node in graph.nodes:
         number = max((regions.latest[operand] for operand in node.inputs), default=-1)
         regions.latest[node] = number
+        if _is_stacked(node):
+            regions.too_large.add(node.base)
+            regions.loose.pop(node.base, None)
         needs = frozenset([node]).union(*(regions.loose.get(x, [x]) for x in node.inputs))
         region, position = _placed(regions, node, needs)
         if region is not None and position is not None:
@@ -82,6 +85,11 @@ def form_regions(graph: Graph) -> Regions:
         else:
             regions.loose[node] = needs
     return regions
+
+
+def _is_stacked(node: Tensor) -> bool:
+    """Whether it is a view of a view whose index was too long to take in another."""
+    return node.root is not node.base and not (node.mapping.mask and node.base.mapping.mask)
 
 
 def _placed(

@@ -10,18 +10,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from gfxpack.fusion import costs
 from gfxpack.fusion.group import Buffer, Place, Slot
 from gfxpack.fusion.ranges import Halving, is_expansion
 from gfxpack.fusion.reads import Read, operand_reads
 from gfxpack.fusion.regions import MAX_REGION_NODES, Region, Regions
 from gfxpack.ir import index as ix
 from gfxpack.ir.graph import Graph
-from gfxpack.ir.indexmap import IndexMap
-from gfxpack.ir.primitives import TRANSCENDENTALS, Concat, Constant, Gather, Input, Iota, Map, View
+from gfxpack.ir.indexmap import IndexMap, Shape
+from gfxpack.ir.primitives import Concat, Constant, Input, View
 from gfxpack.ir.tensor import Tensor
 
-_LAUNCH_WORK = 1 << 21  # Operations that take about as long as one more launch.
-_MAX_DISTINCT_READS = 6  # By one region: each is another copy of the node's code.
 _MAX_SELECTED_PARTS = 8  # Of a concatenation that readers select among.
 _MAX_PLACES = 32
 
@@ -69,8 +68,8 @@ class _Walk:
         self.turns = {region: (region.number, 0, 0) for region in regions.started}
         self.deadlines: dict[Buffer, tuple[int, int, int]] = {}
         """The turn of each buffer's first reader."""
-        self.elementwise: dict[int, Region] = {}
-        """By the number of an anchored region, the elementwise one that runs right after it."""
+        self.elementwise: dict[tuple[int, Shape], Region] = {}
+        """By the number of an anchored region and a space, an elementwise one to run after it."""
         self.reducers = {x: each for each in regions.started if each.depth for x in each.contents}
         """The last region of reductions that computes or loads each node."""
 
@@ -87,7 +86,7 @@ class _Walk:
             self._visit_leaf(node, places)
         elif node in self.regions.home:
             self._visit_member(node, self.regions.home[node], reads, places)
-        elif isinstance(node.op, View):
+        elif isinstance(node.op, View) and node not in self.regions.too_large:
             self._visit_view(node, reads, places)
         elif isinstance(node.op, Concat) and self._is_written_in_place(node, reads, places):
             self._place_parts(node, node.op.axis, self._with_home(node, reads, places))
@@ -109,7 +108,7 @@ class _Walk:
         outside = [read for read in reads if read.region is not region]
         stays_narrow = is_expansion(node) and not _feeds_matrix(outside)
         outside = [] if stays_narrow and not places else outside
-        if places or (outside and not self._is_cheap_to_repeat(node, region, outside)):
+        if places or (outside and not costs.is_cheap_to_repeat(self.graph, node, region, outside)):
             self._write(node, region, region.members[node], outside, places)
         else:
             self._compute(node, reads)
@@ -139,8 +138,10 @@ class _Walk:
         if not reads and not places:
             return
         first = min(reads, key=lambda read: self.turns[read.region], default=None)
-        shared = len({read.region for read in reads}) > 1 and self._repeat_cost(node) > 0
-        forced = node in self.regions.too_large or _is_read_in_many_ways(reads)
+        shared = (
+            len({read.region for read in reads}) > 1 and costs.repeat_cost(self.regions, node) > 0
+        )
+        forced = node in self.regions.too_large or costs.is_read_in_many_ways(reads)
         adoptable = first and _covers_once(first) and self._is_in_time(first.region, places)
         if is_expansion(node) and not places and not forced:
             self._compute(node, reads)
@@ -150,7 +151,7 @@ class _Walk:
             self._write(node, first.region, first.mapping, outside, places)
         elif not reads and not forced and (host := self._sibling_reduction(node, places)):
             self._write(node, host, host.frames[node.shape], [], places)
-        elif places or forced or self._is_worth_a_launch(node, reads):
+        elif places or forced or costs.is_worth_a_launch(self.regions, node, reads):
             region = self._elementwise_region(node, reads, places, alone=forced)
             outside = [read for read in reads if read.region is not region]
             self._write(node, region, IndexMap.identity(node.shape), outside, places)
@@ -186,7 +187,7 @@ class _Walk:
             place
             for place in places
             if (place.mapping.is_reshape and place.buffer.slot.dtype == slot.dtype)
-            or (place.buffer.extends and isinstance(node.op, Concat))
+            or self._appends(node, place)
         )
         home = next(suitable, None) or Place(Buffer(slot), IndexMap.identity(node.shape))
         self.storage.homes[node] = home
@@ -199,17 +200,17 @@ class _Walk:
     ) -> Region:
         """A region for a loose node, shared with the next such node if the two have one shape."""
         after = self.regions.latest[node]
-        region = self.elementwise.get(after)
+        region = self.elementwise.get((after, node.shape))
         needs = self.regions.loose.get(node, {node})
         if (
             alone
             or region is None
-            or region.space != node.shape
+            or any(self.turns[read.region] < self.turns[region] for read in reads)
             or not self._is_in_time(region, places)
             or len(region.contents) + len(needs) > MAX_REGION_NODES
             or any(read.region is region and not read.mapping.is_identity for read in reads)
         ):
-            region = self.elementwise[after] = Region(after, node.shape)
+            region = self.elementwise[after, node.shape] = Region(after, node.shape)
             self.turns[region] = (after, 1, -len(self.turns))
         region.contents |= needs
         return region
@@ -236,14 +237,20 @@ class _Walk:
 
     def _is_written_in_place(self, node: Tensor, reads: list[Read], places: list[Place]) -> bool:
         """Whether the parts of a concatenation are better written into it by their producers."""
-        if not reads and not places:
+        if (not reads and not places) or len(places) > _MAX_PLACES:
             return False
-        if len(node.inputs) > _MAX_SELECTED_PARTS or any(x.buffer.extends for x in places):
+        if len(node.inputs) > _MAX_SELECTED_PARTS or any(self._appends(node, x) for x in places):
             return True
         copies = sum(not self._has_a_producer(part) for part in node.inputs)
         repeated = [read for read in reads if read.count > node.max_size]
         must_be_stored = bool(places) or _feeds_matrix(repeated)
         return copies < len(node.inputs) and copies <= must_be_stored
+
+    def _appends(self, node: Tensor, place: Place) -> bool:
+        if place.buffer.extends is None or not isinstance(node.op, Concat):
+            return False
+        first = IndexMap.of(node.inputs[0].shape, node.shape, lambda at: at)
+        return self._lies_at(node.inputs[0], Place(place.buffer, first.then(place.mapping)))
 
     def _lies_at(self, node: Tensor, place: Place) -> bool:
         """Whether the node is the part of a growing state that earlier runs have written."""
@@ -266,38 +273,6 @@ class _Walk:
                 self.want(part, Place(place.buffer, shift.then(place.mapping)))
             start += part.shape[axis]
 
-    def _is_cheap_to_repeat(self, node: Tensor, region: Region, outside: list[Read]) -> bool:
-        """Whether a member is a cheap function of one other, which must be stored in any case."""
-        if not isinstance(node.op, Map) or _cost(node) > 1:
-            return False
-        if any(read.manner != "pointwise" or read.count > node.max_size for read in outside):
-            return False
-        operand, *others = {x.base for x in node.inputs if x.base.max_size > 1} or {node}
-        if others or operand is node or operand.max_size != node.max_size:
-            return False
-        users = [user for user in self.graph.users[operand] if user not in node.inputs]
-        return any(user not in region.members for user in users)
-
-    def _repeat_cost(self, node: Tensor) -> int:
-        """What a loose node costs for each element, beyond the load that would replace it."""
-        parts = self.regions.loose.get(node, ())
-        computed = [x for x in parts if x in self.regions.loose and x.inputs]
-        loads = sum(x.max_size > 1 and not isinstance(x.op, Iota) for x in parts) - len(computed)
-        return max(sum(map(_cost, computed)) + 2 * (loads - 1), 0)
-
-    def _is_worth_a_launch(self, node: Tensor, reads: list[Read]) -> bool:
-        repeats = sum(read.count for read in reads) - node.max_size
-        return repeats * self._repeat_cost(node) > _LAUNCH_WORK + 2 * node.max_size
-
-
-def _cost(node: Tensor) -> int:
-    match node.op:
-        case Map(function):
-            return 8 if function in TRANSCENDENTALS else 0 if function == "cast" else 1
-        case Gather() | Concat():
-            return len(node.inputs)
-    return 0
-
 
 def _feeds_matrix(reads: list[Read]) -> bool:
     return any(read.manner == "matrix" for read in reads)
@@ -305,13 +280,6 @@ def _feeds_matrix(reads: list[Read]) -> bool:
 
 def _is_divided(region: Region) -> bool:
     return any(position.mask for position in region.members.values())
-
-
-def _is_read_in_many_ways(reads: list[Read]) -> bool:
-    counts: dict[Region, int] = defaultdict(int)
-    for read in reads:
-        counts[read.region] += 1
-    return max(counts.values(), default=0) > _MAX_DISTINCT_READS
 
 
 def _covers_once(read: Read) -> bool:

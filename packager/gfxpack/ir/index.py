@@ -291,10 +291,11 @@ def _quotient(x: Size, divisor: Size) -> Size:
         return whole + known
     for factor, coarse, _ in _coarsenings(rest, divisor):
         return whole + _quotient(coarse, _quotient(divisor, factor))
-    inner = as_atom(rest)
-    if isinstance(inner, Operation) and inner.operator == "//":
-        return whole + _quotient(inner.left, inner.right * divisor)
-    if isinstance(inner, Operation) and inner.operator == "%":
+    shift = terms(rest).get((), 0)
+    inner = as_atom(rest - shift)
+    if isinstance(inner, Operation) and inner.operator == "//" and (low(inner.right) or not shift):
+        return whole + _quotient(inner.left + shift * inner.right, inner.right * divisor)
+    if isinstance(inner, Operation) and inner.operator == "%" and not shift:
         digits, uneven = split(inner.right, divisor)
         if uneven == 0:
             return whole + _remainder(_quotient(inner.left, divisor), digits)

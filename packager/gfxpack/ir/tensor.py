@@ -85,6 +85,14 @@ class Tensor:
         return self.inputs[0] if isinstance(self.op, View) else self
 
     @property
+    def root(self) -> Tensor:
+        """Like `base`, through views that stayed stacked too."""
+        node = self
+        while node.base is not node:
+            node = node.base
+        return node
+
+    @property
     def mapping(self) -> IndexMap:
         """Where the elements lie in `base`."""
         return self.op.mapping if isinstance(self.op, View) else IndexMap.identity(self.shape)

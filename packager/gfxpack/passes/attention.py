@@ -174,7 +174,12 @@ def _score_chain(scores: Tensor) -> list[Tensor] | None:
             for node in levels
             if isinstance(node.op, Map) and link in node.inputs and node not in chain
         ]
-    return chain if scores in chain else None
+    # A formula is a tree, so a value that is used twice counts twice.
+    spelt = [scores]
+    for node in spelt:
+        if node in chain[1:] and len(spelt) <= _MAX_FORMULA_SIZE:
+            spelt += node.inputs
+    return chain if scores in chain and len(spelt) <= _MAX_FORMULA_SIZE else None
 
 
 def _formula(node: Tensor, inner: set[Tensor], arguments: list[Tensor]) -> Formula | int:

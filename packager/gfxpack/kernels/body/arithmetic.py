@@ -78,9 +78,22 @@ def multiply_add(code: Builder, a: Value, b: Value, addend: Value) -> Value:
     return code.infix(code.infix(a, "*", b), "+", addend)
 
 
+def _from_byte(code: Builder, x: Value) -> Value:
+    """One of a vector's bytes becomes a float straight from its word."""
+    if x.operator != "extract" or x.operands[0].lanes < 4:
+        return x
+    number, byte = divmod(int(x.detail), 4)
+    word = code.unpack(code.bitcast(x.operands[0], dtypes.u32))[number]
+    return code.call(
+        f"narrow::from_byte<{dtypes.short_name(x.type)}, {byte}>", word, dtype=dtypes.f32
+    )
+
+
 def cast(code: Builder, x: Value, dtype: DType) -> Value:
     if x.type == dtype:
         return x
+    if x.type in (dtypes.i8, dtypes.u8) and dtypes.is_float(dtype):
+        x = _from_byte(code, x)
     if x.type in dtypes.CODES:
         x = code.call(f"narrow::from_{dtypes.short_name(x.type)}", x, dtype=dtypes.f32)
     x = code.convert(x, dtypes.widened(x.type))
