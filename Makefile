@@ -4,7 +4,7 @@ PYTHON ?= python3
 DEVICE ?= emu
 
 BIN := .venv/bin
-C_SOURCES := $(shell find csrc tests -name '*.[ch]')
+C_SOURCES := $(shell find csrc examples tests -name '*.[ch]' -o -name '*.[ch]pp')
 NATIVE_SOURCES := $(shell find csrc) runtime/build_native.py
 
 .PHONY: help demo test lint conformance report format clean

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 import sysconfig
 from dataclasses import dataclass
@@ -64,7 +65,7 @@ class Iree:
 
 
 def _tool(name: str) -> Path:
-    path = Path(sysconfig.get_path("scripts"), name)
-    if not path.exists():
+    found = shutil.which(name, path=sysconfig.get_path("scripts")) or shutil.which(name)
+    if not found:
         sys.exit(f"{name} is missing: pip install '.[conformance]'")
-    return path
+    return Path(found)

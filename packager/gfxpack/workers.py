@@ -4,7 +4,13 @@ import logging
 import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor, as_completed
+from concurrent.futures import (
+    BrokenExecutor,
+    CancelledError,
+    Executor,
+    ThreadPoolExecutor,
+    as_completed,
+)
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -87,6 +93,10 @@ def cluster(address: str) -> Iterator[Executor]:
             log.warning("waiting for a worker: start one with `dask worker %s`.", address)
         try:
             yield client.get_executor(pure=False)
+        except CancelledError:
+            raise Error(
+                f"the Dask scheduler at {address!r} dropped the work, or went away."
+            ) from None
         except KilledWorker:
             raise Error("one job killed every Dask worker that tried it; see their logs.") from None
 

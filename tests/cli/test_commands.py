@@ -2,6 +2,8 @@ import contextlib
 import hashlib
 import json
 import os
+import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +13,7 @@ import onnx
 import pytest
 
 from gfxpack import builder
+from gfxpack.bundle.storage import Storage
 from gfxpack.cli.app import COMMANDS
 from support.command import gfxpack, succeed
 from support.models import normal, parse_model
@@ -109,6 +112,22 @@ def test_an_interrupted_build_says_so(built, monkeypatch):
 
     monkeypatch.setattr(builder, "compile_entries", interrupt)
     assert gfxpack(*built) == (130, "", "error: interrupted.\n")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_build_that_is_stopped_as_it_writes_leaves_nothing(built, folder, monkeypatch, stop):
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    monkeypatch.setattr(Storage, "stored_blobs", lambda _: signal.raise_signal(stop))
+    assert gfxpack(*built, "--meta", "new=yes").status == 130
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_bug_gets_a_sentence_too(built, monkeypatch):
+    monkeypatch.setattr(builder, "compile_entries", lambda *_: {}["key"])
+    status, _, err = gfxpack(*built)
+    assert status == 1
+    assert re.match(r"error: gfxpack has a bug, at test_commands.py:\d+ \(KeyError", err)
 
 
 @pytest.mark.parametrize("name", [command.__name__ for command in COMMANDS])

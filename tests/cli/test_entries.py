@@ -37,7 +37,9 @@ def test_entry_points_take_their_own_dimensions_and_share_weights(two_models):
     assert Path("m.gfxpack").stat().st_size < 1.5 * WEIGHT.nbytes
     out = succeed("verify", "m.gfxpack", "--model", "first=a.onnx", "--model", "second=b.onnx")
     assert re.findall(r"Entry point: (\w+)", out) == ["first", "second"]
-    assert "Entry point: second" in succeed("verify", "m.gfxpack", "--model", "b.onnx")
+    out = succeed("verify", "m.gfxpack", "--model", "b.onnx")
+    assert "Entry point: second" in out
+    assert "no model was given for first" in out
     np.savez("in.npz", z=normal(32, 64))
     out = succeed("run", "m.gfxpack", "--device", "emu", "--entry", "second", "--inputs", "in.npz")
     assert "u: float32[32, 512]" in out

@@ -10,8 +10,10 @@ import onnx
 import pytest
 
 import gfxpack
+import gfxpack_runtime
 from gfxpack.builder import lower_request, write_program
 from gfxpack.request import make_request
+from support.command import succeed
 from support.models import parse_model
 
 KERNELS = 8
@@ -67,7 +69,9 @@ def dask(*arguments, folder):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="stops a process with a signal")
-def test_a_dask_cluster_gives_the_same_bytes_though_a_worker_is_killed(model, expected, tmp_path):
+def test_a_dask_cluster_gives_the_same_bytes_though_a_worker_is_killed(
+    model, expected, tmp_path, monkeypatch
+):
     distributed = pytest.importorskip("distributed")
     worker = ("worker", "--nthreads", "1", "--no-nanny")
     with ExitStack() as running:
@@ -88,6 +92,9 @@ def test_a_dask_cluster_gives_the_same_bytes_though_a_worker_is_killed(model, ex
         request = make_request(model, "gfx1151", dims={"n": (1, 9)}, cache=False, scheduler=address)
         write_program(request, lower_request(request), tmp_path / "out", kill_midway)
         assert doomed.wait(10) == -signal.SIGKILL
+        flags = ("--model", model, "--device", "emu", "--scheduler", address)
+        monkeypatch.setattr(gfxpack_runtime, "load", None)  # Only the worker can run the bundle.
+        assert succeed("verify", tmp_path / "out", *flags).endswith("Verified 1 target.\n")
     assert (tmp_path / "out").read_bytes() == expected
 
 

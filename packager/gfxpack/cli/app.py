@@ -1,11 +1,16 @@
 """Parses the command line, and turns errors into a sentence and an exit status."""
 
+import io
 import logging
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
+from pathlib import Path
 from types import ModuleType
 
 from cyclopts import App, CycloptsError, Parameter
@@ -50,9 +55,6 @@ class _Notes(logging.Handler):
         print(f"note: {record.getMessage()}", file=sys.stderr)
 
 
-_NOTES = _Notes()
-
-
 def make_app() -> App:
     app = App(
         name="gfxpack",
@@ -71,10 +73,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
     app = make_app()
-    logging.getLogger("gfxpack").addHandler(_NOTES)
     try:
-        status = app(arguments, print_error=False, exit_on_error=False)
-        sys.stdout.flush()
+        with _as_a_program():
+            status = app(arguments, print_error=False, exit_on_error=False)
+            sys.stdout.flush()
     except CycloptsError as error:
         command = " ".join(["gfxpack", *(word for word in arguments[:1] if word in app)])
         return _fail(f"{error}\n  See `{command} --help`.", WRONG_USAGE)
@@ -90,9 +92,34 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail("out of memory.", FAILED)
     except KeyboardInterrupt:
         return _fail("interrupted.", INTERRUPTED)
-    finally:
-        logging.getLogger("gfxpack").removeHandler(_NOTES)
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        return _fail(_describe_bug(error), FAILED)
     return int(status or 0) if arguments else WRONG_USAGE
+
+
+@contextmanager
+def _as_a_program() -> Iterator[None]:
+    """Notes are printed, any name can be, and a request to stop unwinds as Ctrl-C does."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with ExitStack() as undo:
+        logger, notes = logging.getLogger("gfxpack"), _Notes()
+        logger.addHandler(notes)
+        undo.callback(logger.removeHandler, notes)
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            undo.callback(signal.signal, signal.SIGTERM, before)
+        yield
+
+
+def _describe_bug(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"gfxpack has a bug, at {Path(frame.filename).name}:{frame.lineno} ({error!r}).\n"
+        "  Please report it, with what `python -X dev -m gfxpack ...` prints."
+    )
 
 
 def _runtime() -> ModuleType:

@@ -11,6 +11,7 @@ import onnx
 from onnx import TensorProto
 
 from gfxpack.errors import Error
+from gfxpack.frontends.onnx.ordering import subgraphs
 from gfxpack.ir.dtypes import Array
 
 Arrays = Mapping[str, Array]
@@ -65,6 +66,8 @@ class Reference:
         options.log_severity_level = 4
         # Idle threads would spin on the cores that the emulator needs.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Without this, int8 products can saturate on x86 processors that lack VNNI.
+        options.add_session_config_entry("session.x64quantprecision", "1")
         source = self._path or self._model.SerializeToString()
         try:
             session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
@@ -80,9 +83,35 @@ class Reference:
         return ReferenceEvaluator(self._model).run(outputs, inputs)
 
 
+def operators_of(model: onnx.ModelProto) -> set[str]:
+    """Those of its subgraphs and functions too."""
+    found = set()
+    pending = [*model.graph.node, *(node for each in model.functions for node in each.node)]
+    while pending:
+        node = pending.pop()
+        found.add(node.op_type)
+        pending += (inner for graph in subgraphs(node) for inner in graph.node)
+    return found
+
+
+def _rounds_activations(graph: onnx.GraphProto) -> bool:
+    from_data = {value.name for value in graph.input} - {x.name for x in graph.initializer}
+    for node in graph.node:
+        if not from_data.isdisjoint(node.input):
+            from_data.update(node.output)
+    kinds = {node.op_type for node in graph.node if not from_data.isdisjoint(node.input)}
+    rounds = any(kind.startswith(("Quantize", "DynamicQuantize", "QLinear")) for kind in kinds)
+    return rounds and any(word in kind for kind in kinds for word in ("MatMul", "Gemm", "Conv"))
+
+
 def narrowest_float(model: onnx.ModelProto) -> str:
-    """The coarsest floating-point type that a model's inputs, outputs, weights or casts name."""
+    """The coarsest floating-point type that a model's inputs, outputs, weights or casts name.
+
+    Or "quantised" if it rounds to codes between its products, since a last bit can then tip one.
+    """
     graph = model.graph
+    if _rounds_activations(graph):
+        return "quantised"
     types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
     types |= {tensor.data_type for tensor in graph.initializer}
     casts = (node for node in graph.node if node.op_type == "Cast")

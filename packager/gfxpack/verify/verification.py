@@ -24,13 +24,15 @@ from gfxpack.verify.compare import Comparison, Tolerance, compare, default_relat
 from gfxpack.verify.devices import choose_devices, is_emulated
 from gfxpack.verify.execution import Execution, execute
 from gfxpack.verify.interface import Interface, Point
-from gfxpack.verify.reference import Arrays, Reference, narrowest_float
+from gfxpack.verify.reference import Arrays, Reference, narrowest_float, operators_of
 from gfxpack.verify.samples import Sample, make_sample
 from gfxpack.workers import cluster
 from gfxpack_runtime._devices import Device
 from gfxpack_runtime._manifest import Record, read_manifest
 
 _RUNS_WITH_STATE = 3
+_ROUNDING = ("QuantizeLinear", "DynamicQuantize", "QLinear")
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
 @dataclass
@@ -93,10 +95,15 @@ class Verification:
         self._next_state = {name: self.options["state"][name] for name in states}
         self._check_names()
 
-        precisions = (self.options.get("precision"), narrowest_float(self.model))
+        operators = operators_of(self.model)
+        # A model that rounds its activations turns the least difference into a whole step.
+        rounding = "int8" if any(name.startswith(_ROUNDING) for name in operators) else None
+        precisions = (self.options.get("precision"), narrowest_float(self.model), rounding)
+        self.is_random = any(name.startswith(_RANDOM) for name in operators)
         self.tolerance = Tolerance(**{"relative_l2": default_relative_l2(*precisions), **tolerance})
         self.same_model = _hashes(manifest).get(entry) in (None, model.sha256)
         self.targets = self.interface.targets
+        self.all_entries = [each["name"] for each in manifest["entries"]]
         self.reference = Reference(self.model, self.data_path, self.constants)
         self.samples = list(self._seeded_samples()) if inputs is None else [self._given(inputs)]
 
