@@ -19,7 +19,7 @@ from gfxpack.kernels.generated import Generated
 from gfxpack.kernels.tiles.instruction import INNER, OUTER, Instruction, count, instruction_for
 from gfxpack.kernels.tiles.lds import LdsTile
 from gfxpack.kernels.tiles.pipeline import run_pipeline
-from gfxpack.kernels.tiles.product import WaveProduct
+from gfxpack.kernels.tiles.product import WaveProduct, depth_unit
 from gfxpack.kernels.tiles.supply import Supply, copies_asynchronously
 from gfxpack.targets import Target
 
@@ -44,6 +44,8 @@ class ContractionConfig:
     """Whether LDS addresses are permuted, at an instruction or two, to avoid bank conflicts."""
     width: int = _LONGEST_RUN
     """The most neighbouring results that a thread stores at once."""
+    lag: bool = False
+    """Multiply one unit of depth behind the reads, so that there is work just after a barrier."""
 
     @property
     def waves(self) -> int:
@@ -86,18 +88,27 @@ def generate_contraction(group: Group, target: Target, config: ContractionConfig
     wave_row, wave_column = wave_m * product.outer, wave_n * product.inner
     depth = config.k // config.waves_k
     lane_column, lane_row = product.lane_results(code.lane)
-    tiles = config.tiles(group.space)
+    tiles, zeros = config.tiles(group.space), product.zeros(code)
 
     with code.each_block(ix.product(tiles)) as block:
         g, tile_m, tile_n = _tile_of(block, tiles, config.band)
         top, left = tile_m * config.m, tile_n * config.n
 
         def multiply(
-            _: Size, stage: Size, sums: list[Value], refill: Callable[[], None]
+            _: Size, stage: Size, state: list[Value], refill: Callable[[], None]
         ) -> list[Value]:
             inner = b_tile.reader(stage, wave_column, wave_k * depth)
             outer = a_tile.reader(stage, wave_row, wave_k * depth)
-            return product.accumulate(code, sums, inner, outer, depth, refill)
+            if not config.lag:
+                return product.accumulate(code, state, inner, outer, depth, refill)
+            sums, behind = state[: len(zeros)], state[len(zeros) :]
+            for k in range(0, depth, depth_unit(instruction)):
+                code.keep_order()
+                operands = product.read(code, inner, outer, k)
+                if k == 0:
+                    refill()
+                sums, behind = product.multiply(code, sums, behind), operands
+            return sums + behind
 
         def held(sums: Sequence[Value]) -> list[Run]:
             return [
@@ -109,7 +120,6 @@ def generate_contraction(group: Group, target: Target, config: ContractionConfig
             return [Run(g, top + x.row, left + x.column, x.values, x.mine) for x in runs]
 
         def prefetch() -> None:
-            zeros = product.zeros(code)
             runs = _shares(code, config, zeros[0]) if config.waves_k > 1 else held(zeros)
             prefetch_operands(body, placed(runs))
 
@@ -119,8 +129,9 @@ def generate_contraction(group: Group, target: Target, config: ContractionConfig
             Supply(body, b, b_tile, lambda step: (g, left, step * config.k), copying),
         ]
         steps = ix.ceil_div(a.shape[2], config.k)
-        zeros = product.zeros(code)
-        sums = run_pipeline(body, supplies, steps, config.stages, zeros, multiply, prefetch)
+        state = zeros + (product.zero_operands(code) if config.lag else [])
+        state = run_pipeline(body, supplies, steps, config.stages, state, multiply, prefetch)
+        sums = product.multiply(code, state[: len(zeros)], state[len(zeros) :])
         product.settle(code, sums)
         runs = held(sums)
         if config.waves_k > 1:

@@ -14,7 +14,7 @@ from gfxpack.selection.jobs import Job, run_jobs
 from gfxpack.selection.kernel import BuiltKernel, build_kernel
 from gfxpack.selection.problem import config_fields
 from gfxpack.targets import Target
-from gfxpack.tuning import rank
+from gfxpack.tuning import rank, typical
 from gfxpack.workers import Progress
 
 log = logging.getLogger(__name__)
@@ -89,7 +89,7 @@ def _problem(key: str, call: Call, trials: Mapping[str, tuple[Trial, ...]]) -> P
     read, written = _split_slots(group)
     tensors = [bundle.Tensor(str(n), x.dtype.name, x.shape) for n, x in enumerate(group.slots)]
     indexed_axes = (size for node in group.error_codes for size in node.inputs[0].shape)
-    below = max(1, min(map(ix.high, indexed_axes), default=2))
+    below = max(1, min(map(typical, indexed_axes), default=2))
     return Problem(
         key,
         f"{call.sources[0] if call.sources else 'copy'} {list(group.space)}",
@@ -97,4 +97,5 @@ def _problem(key: str, call: Call, trials: Mapping[str, tuple[Trial, ...]]) -> P
         tuple(Operand(tensors[n], call.buffers[n].values is not None, below) for n in read),
         tuple(tensors[n] for n in written),
         trials,
+        {x.name: typical(ix.symbol(x.name, x.low, x.high)) for x in group.symbols},
     )

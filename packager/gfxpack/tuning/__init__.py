@@ -8,12 +8,12 @@ from gfxpack.targets import Target
 from gfxpack.tuning.attention import rank_attention
 from gfxpack.tuning.contraction import rank_contraction
 from gfxpack.tuning.host import rank_host
-from gfxpack.tuning.machine import Candidate
+from gfxpack.tuning.machine import Candidate, typical
 from gfxpack.tuning.ordered import rank_scan, rank_scatter, rank_sort
 from gfxpack.tuning.packed import is_packed_product, rank_packed
 from gfxpack.tuning.rows import rank_rows
 
-__all__ = ["Candidate", "rank"]
+__all__ = ["Candidate", "rank", "typical"]
 
 _USUAL_COUNT = 20
 _RANKERS = {

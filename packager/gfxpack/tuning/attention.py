@@ -23,6 +23,7 @@ from gfxpack.tuning.machine import (
     load_clocks,
     overlapped,
     step_clocks,
+    typical,
 )
 
 _MOST_UNROLLED_PRODUCTS = 1024
@@ -35,8 +36,8 @@ def rank_attention(group: Group, target: Target, count: int | None) -> list[Cand
     q, k, _, *extras = group.anchor.inputs
     instruction = instruction_for(target, group.anchor.op.operand_type)
     inner, outer, step_k = instruction.shape
-    groups, all_queries, all_columns = map(ix.high, group.space)
-    all_keys, depth = ix.high(k.shape[1]), padded_depth(instruction, q.shape[2])
+    groups, all_queries, all_keys = map(typical, (*group.space[:2], k.shape[1]))
+    all_columns, depth = ix.high(group.space[2]), padded_depth(instruction, q.shape[2])
     unit = 2 * inner if inner < 16 else inner
     widths = {-(-all_columns // (parts * unit)) * unit for parts in (1, 2, 4, 8)}
     configs = [

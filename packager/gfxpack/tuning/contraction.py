@@ -32,6 +32,7 @@ from gfxpack.tuning.machine import (
     operations,
     overlapped,
     step_clocks,
+    typical,
 )
 from gfxpack.tuning.operands import inputs_of, move_cost
 
@@ -59,7 +60,7 @@ def _demand(
     group: Group, anchor: Tensor, target: Target, instruction: Instruction, table: Numbers
 ) -> Demand:
     m, n, k, waves_m, waves_n, waves_k, stages, *_, lds_bytes = table.T
-    groups, rows, columns, all_k = map(ix.high, (*group.space, anchor.inputs[0].shape[2]))
+    groups, rows, columns, all_k = map(typical, (*group.space, anchor.inputs[0].shape[2]))
     size, issue = instruction.operand_type.itemsize, target.costs.vector
     waves = waves_m * waves_n * waves_k
     threads, wave_m, wave_n, depth = waves * target.wave_size, m / waves_m, n / waves_n, k / waves_k
@@ -85,8 +86,9 @@ def _demand(
     finished = results / waves_k
     after = [node for node in group.nodes if node.stage >= anchor.stage]
     once = (90 + 4 * sum(moved) + finished * (3 + 1.5 * operations(after))) * issue
-    operands = sum(group.slots[group.slot_of(x)].max_bytes for x in inputs_of(anchor.inputs))
-    beside = (sum(slot.max_bytes for slot in group.slots) - operands) / (groups * rows * columns)
+    operands = {group.slot_of(x) for x in inputs_of(anchor.inputs)}
+    others = (slot for number, slot in enumerate(group.slots) if number not in operands)
+    beside = sum(typical(slot.bytes) for slot in others) / (groups * rows * columns)
     storing = load_clocks(target, m * n * beside, blocks)
     meeting = (waves_k > 1) * (2 * waves_k * m * n * WORD_BYTES / target.lds_bytes_per_clock)
     reads_results = any(x.max_size >= anchor.max_size for x in inputs_of(after, anchor))
@@ -122,17 +124,20 @@ def _demand(
 
 
 def _banded(group: Group, config: ContractionConfig) -> ContractionConfig:
+    if all(group.slots[store.slot].dtype.itemsize == 1 for store in group.stores):
+        config = replace(config, width=VECTOR_BYTES)
     _, down, across = config.tiles(group.space)
     band = math.gcd(down, _BAND) if isinstance(down, int) else 1
     return replace(config, band=band) if ix.high(across) > 2 * _BAND else config
 
 
 def _variants(group: Group, config: Config) -> Iterator[ContractionConfig]:
-    """The same tiles in the other order, without the swizzle, and with narrower stores."""
+    """The same tiles in another order, with or without a lag or swizzle, and narrower stores."""
     assert isinstance(config, ContractionConfig)
     down = config.tiles(group.space)[1]
     if isinstance(down, int) and down > 1:
         yield replace(config, band=1 if config.band > 1 else down)
+    yield replace(config, lag=not config.lag)
     yield replace(config, swizzle=False)
     yield replace(config, width=config.width // 2)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from gfxpack.errors import Error
 from gfxpack.fusion import Group
 from gfxpack.ir import index as ix
+from gfxpack.ir.index import Size
 from gfxpack.ir.primitives import TRANSCENDENTALS, Map
 from gfxpack.ir.tensor import Tensor
 from gfxpack.kernels import Config
@@ -24,6 +26,7 @@ UNFIT = 1 << 20
 
 # The constants of this package were fitted to timings: docs/performance.md says how.
 _NORM = 3
+_BOUND_OVER_TYPICAL = 4
 _QUEUEING = 0.6  # The share of its time in the shared cache for which a request holds others up.
 _REFILL_CLOCKS = 110
 _START_CLOCKS = 110  # For a compute unit to take on one more block.
@@ -54,6 +57,12 @@ class Demand:
     """How many times over the group's bytes come from memory."""
     traffic: Numbers | float = 0
     """The bytes that all blocks together ask of the cache."""
+
+
+def typical(size: Size) -> int:
+    """The size for which a kernel is chosen: ranges are mostly used well below their bound."""
+    values = {x: max(x.low, math.ceil(x.high / _BOUND_OVER_TYPICAL)) for x in ix.variables(size)}
+    return max(ix.high(ix.substitute(size, values)), min(ix.high(size), 1))
 
 
 def overlapped(*demands: Numbers | float) -> Numbers:
@@ -106,7 +115,7 @@ def best(
     stalls = np.maximum(demand.alone**_NORM - demand.busy**_NORM, 0) ** (1 / _NORM)
     clocks = overlapped(per_unit * demand.busy, rounds * stalls)
     clocks += np.minimum(per_unit, resident) * _START_CLOCKS
-    memory = demand.fetches * ix.high(group.bytes_moved) / (target.bandwidth_gbps * 1e9)
+    memory = demand.fetches * typical(group.bytes_moved) / (target.bandwidth_gbps * 1e9)
     seconds = overlapped(clocks / (target.clock_mhz * 1e6), memory) + target.launch_ns / 1e9
     seconds += _QUEUEING * demand.traffic / (target.cache_bandwidth_gbps * 1e9)
     filled = np.minimum(demand.blocks / target.compute_units, 1)

@@ -25,6 +25,7 @@ from gfxpack.tuning.machine import (
     load_clocks,
     operations,
     overlapped,
+    typical,
 )
 
 _WIDEST = 8
@@ -48,7 +49,7 @@ class Read:
 def rank_rows(group: Group, target: Target, count: int | None) -> list[Candidate]:
     reads = largest_reads(group)
     along_rows = runs_along_rows(group, reads)
-    rows, columns = (ix.high(ix.product(shape)) for shape in split_space(group))
+    rows, columns = (typical(ix.product(shape)) for shape in split_space(group))
     reductions = [node for node in group.nodes if isinstance(node.op, Reduce)]
     sweeps = max(len({node.stage for node in reductions}) + _writes_columns(group), 1)
     work = 1 + operations(group.nodes) + len(reductions)
@@ -76,7 +77,7 @@ def rank_rows(group: Group, target: Target, count: int | None) -> list[Candidate
     exchanges = np.log2(sharers) + through_lds * np.minimum(sharers, waves)
     # Only the nodes that span the space are worked out at every point of it.
     pointwise = sum(
-        operations([x]) * min(x.max_size / max(rows * columns, 1), 1) for x in group.nodes
+        operations([x]) * min(typical(x.size) / max(rows * columns, 1), 1) for x in group.nodes
     )
     instructions = 15 + vectors * (0.8 * width * (pointwise + loaded) + 2 * accesses)
     instructions = instructions + exchanges * len(reductions) * per_thread
@@ -136,7 +137,7 @@ def largest_reads(group: Group) -> list[Read]:
         seen.add(node)
         if isinstance(node.op, Input) and node.max_size > 1:
             itemsize = group.slots[group.slot_of(node)].dtype.itemsize
-            reads.append(Read(position, node.max_size, itemsize))
+            reads.append(Read(position, typical(node.size), itemsize))
         viewed = [] if node.base is node else [(node.base, position.then(node.mapping))]
         pending += viewed + [(operand, position) for operand in node.pointwise_inputs]
     return sorted(reads, key=lambda read: -read.size)

@@ -112,14 +112,36 @@ class WaveProduct:
         for k in range(0, depth, unit):
             if k // unit % max(OPERAND_REGISTERS // int(words), 1) == 0:
                 code.keep_order()
-            columns = [self._fragments(code, OUTER, outer, n, k) for n in range(self.repeats[1])]
-            rows = [self._fragments(code, INNER, inner, n, k) for n in range(self.repeats[0])]
+            operands = self.read(code, inner, outer, k)
             if k == 0:
                 meanwhile()
-            for step in range(len(rows[0])):
-                pairs = ((row[step], column[step]) for column in columns for row in rows)
-                sums = [self._multiply(code, *pair, x) for pair, x in zip(pairs, sums, strict=True)]
+            sums = self.multiply(code, sums, operands)
         return sums
+
+    def read(self, code: Thread, inner: Reader, outer: Reader, k: int) -> list[Value]:
+        """The operands for one unit of depth: by instruction step, the inner and then the outer."""
+        columns = [self._fragments(code, OUTER, outer, n, k) for n in range(self.repeats[1])]
+        rows = [self._fragments(code, INNER, inner, n, k) for n in range(self.repeats[0])]
+        return [x for step in zip(*rows, *columns, strict=True) for x in step]
+
+    def multiply(
+        self, code: Thread, sums: Sequence[Value], operands: Sequence[Value]
+    ) -> list[Value]:
+        """Add the products of what `read` gave."""
+        inner, both = self.repeats[0], sum(self.repeats)
+        for step in (operands[n : n + both] for n in range(0, len(operands), both)):
+            pairs = ((row, column) for column in step[inner:] for row in step[:inner])
+            sums = [self._multiply(code, *pair, x) for pair, x in zip(pairs, sums, strict=True)]
+        return list(sums)
+
+    def zero_operands(self, code: Thread) -> list[Value]:
+        """In the form that `read` gives."""
+        chunk = [code.literal(0, self.instruction.operand_type)] * chunk_size(self.instruction)
+
+        def zeros(rows: tuple[int, ...], _: int) -> list[list[Value]]:
+            return [chunk] * len(rows)
+
+        return self.read(code, zeros, zeros, 0)
 
     def settle(self, code: Thread, sums: Sequence[Value]) -> None:
         """Finish the products while all lanes are still together."""
