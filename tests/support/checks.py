@@ -1,5 +1,7 @@
 """Small kernels for tests of the toolchain, the prelude and the self-test."""
 
+import pytest
+
 from gfxpack.bundle import write_bundle
 from gfxpack.kernels.prelude import prelude
 from gfxpack.selftest.builder import build_checks
@@ -7,7 +9,7 @@ from gfxpack.targets import all_targets, resolve
 from gfxpack.toolchain import compile_kernel
 from gfxpack_runtime._selftest import run_selftest
 
-ONE_PER_FAMILY = list({target.family: target.name for target in all_targets()}.values())
+ONE_PER_FAMILY = list({x.family: x.name for x in all_targets() if not x.is_host}.values())
 
 
 def compile_body(body, target, definitions="", cache=None):
@@ -21,6 +23,8 @@ def compile_body(body, target, definitions="", cache=None):
 
 def run_checks(checks, target, device, folder):
     """The outcome of each check, by name."""
+    if resolve(target).is_host:
+        pytest.skip("these kernels are written for waves")
     path = folder / "checks.gfxpack"
     write_bundle(path, build_checks([checks], resolve(target)))
     return {outcome.name: outcome for outcome in run_selftest(path, device).outcomes}

@@ -24,6 +24,7 @@ from gfxpack.kernels.code.ir import Value
 from gfxpack.kernels.code.thread import Thread
 from gfxpack.kernels.epilogue import prefetch
 from gfxpack.kernels.generated import Generated
+from gfxpack.kernels.host.vectors import repeat_in_vectors
 from gfxpack.kernels.reductions import Reducer, State, chosen
 from gfxpack.targets import Target
 
@@ -172,7 +173,10 @@ class _Rows:
         self, state: list[Value], visit: Callable[[Sequence[_Point], list[Value]], list[Value]]
     ) -> list[Value]:
         """Visit this thread's share of the row, `unroll` points at a time."""
-        return self.code.repeat(self.steps, state, lambda step, old: visit(self._points(step), old))
+        repeat = repeat_in_vectors if self.code.target.is_host else Thread.repeat
+        return repeat(
+            self.code, self.steps, state, lambda step, old: visit(self._points(step), old)
+        )
 
     def _reduce(self, reducers: list[Reducer]) -> None:
         """Run reductions that do not depend on each other in one sweep."""

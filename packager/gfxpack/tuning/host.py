@@ -143,7 +143,7 @@ def _rows(group: Group, target: Target) -> Iterator[Offer]:
         if width <= lanes or width * work <= _MOST_UNROLLED_OPERATIONS:
             visits = columns if along_rows else columns // width
             is_short = visits <= min(_MOST_UNROLLED, _MOST_UNROLLED_OPERATIONS // width // work)
-            unroll = max(visits, 1) if is_short else 1
+            unroll = max(visits, 1) if is_short and along_rows else 1
             config = RowsConfig(1, 1, width, along_rows, unroll, partials=not along_rows)
             clocks = rows * columns * (work / min(width, lanes) + _ADDRESS_CLOCKS / width)
             yield config, ix.high(config.blocks(group)), clocks

@@ -43,6 +43,12 @@ DEVICE void barrier() {}
 DEVICE void send_loads() {}
 DEVICE void keep_order() {}
 
+// Hides where a vector's lanes came from, so that what uses them cannot pull its making apart.
+template <class Vector> DEVICE Vector as_whole(Vector vector) {
+    asm("" : "+m"(vector));
+    return vector;
+}
+
 // Zero unless `valid`. Choosing the address leaves no branch to stop the vectoriser.
 template <class T>
 DEVICE T load_if(bool valid, const void *base, u32 byte_offset, u32 wave_offset = 0) {

@@ -1,0 +1,84 @@
+"""Kernels on this machine's CPU. `pytest --device cpu tests/kernels` runs many more."""
+
+import numpy as np
+import pytest
+
+from gfxpack.ir import dtypes, ops
+from gfxpack.ir import index as ix
+from gfxpack.ir.primitives import Attention, Contract
+from gfxpack.kernels.host.attention import HostAttentionConfig
+from gfxpack.kernels.host.contraction import HostContractionConfig
+from gfxpack.selection import choice
+from gfxpack.tuning import Candidate
+from support.graphs import calls, f32, f64, graph, relu, sample, softmax
+from support.networks import NETWORKS, conv
+
+
+@pytest.fixture
+def small_pieces(cpu, monkeypatch):
+    """So that small operands have several pieces along every axis, and a short last one."""
+    configs = {Contract: HostContractionConfig(16, 16, 32), Attention: HostAttentionConfig(16, 16)}
+    monkeypatch.setattr(
+        choice, "rank", lambda group, _: [Candidate(configs[type(group.anchor.op)], 1e-6, 1)]
+    )
+    return cpu
+
+
+@pytest.mark.parametrize("name", ["residual", "encoder of any length"])
+def test_a_network(cpu, name):
+    cpu.check(NETWORKS[name], *(sample(NETWORKS[name], length=n) for n in (1, 43)))
+
+
+@pytest.mark.parametrize("element", [f32, f64])
+@pytest.mark.parametrize("flipped", [False, True])
+def test_a_product_of_any_size_in_either_layout(small_pieces, element, flipped):
+    m, n, k = ix.symbol("m", 2, 50), ix.symbol("n", 2, 50), ix.symbol("k", 0, 80)
+    if flipped:
+        types = element[2, k, m], element[2, n, k]
+        subject = graph(lambda *xs: ops.matmul(*(x.transpose((0, 2, 1)) for x in xs)), *types)
+    else:
+        subject = graph(ops.matmul, element[2, m, k], element[2, k, n])
+    sizes = [(37, 41, 77), (2, 3, 1), (32, 16, 64), (5, 9, 0)]
+    samples = (sample(subject, m=m, n=n, k=k) for m, n, k in sizes)
+    small_pieces.check(subject, *samples, relative_l2=1e-6 if element is f32 else 1e-14)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 3, 1, 2)])
+def test_a_padded_convolution(small_pieces, order):
+    subject = graph(lambda x: relu(conv(x.transpose(order), 20, 3, 2)), f32[2, 12, 12, 12])
+    small_pieces.check(subject)
+
+
+def test_attention_with_a_bias_for_every_score(small_pieces):
+    queries, keys = ix.symbol("queries", 1, 40), ix.symbol("keys", 1, 60)
+    subject = graph(
+        lambda q, k, v, bias: ops.matmul(softmax(ops.matmul(q, k.transpose((0, 2, 1))) + bias), v),
+        *(f32[2, queries, 12], f32[2, keys, 12], f32[2, keys, 20], f32[queries, keys]),
+    )
+    assert [type(call.group.anchor.op) for call in calls(subject)] == [Attention]
+    samples = [sample(subject, queries=m, keys=n) for m, n in ((1, 1), (35, 53), (16, 32))]
+    samples[1]["x3"][:, :20] = -np.inf  # The whole first step.
+    small_pieces.check(subject, *samples)
+
+
+def test_lanes_agree_on_the_first_of_equal_maxima(cpu):
+    subject = graph(lambda x: x.reduce("argmax", (1,)), f32[3, 640])
+    x = np.zeros((3, 640), np.float32)
+    x[0, [77, 100]], x[1, [639, 31, 32]] = 1, 1
+    cpu.build(subject)
+    assert cpu.run({"x0": x})["y0"].tolist() == [77, 31, 0]
+
+
+@pytest.mark.parametrize(
+    ("wide", "narrow"), [(f32, dtypes.bf16), (f64, dtypes.f16), (f64, dtypes.bf16)]
+)
+def test_narrowing_rounds_once_to_nearest_even(cpu, wide, narrow):
+    """Between neighbours: halfway goes to the even one, and the least bit more to the nearer."""
+    codes = np.arange(1, 0x7BFE, 7, dtype=np.uint16)
+    low, high = ((codes + n).view(narrow).astype(wide.dtype) for n in (0, 1))
+    halfway = low + (high - low) / 2
+    x = np.stack([np.nextafter(halfway, low), halfway, np.nextafter(halfway, high), -halfway])
+    even = codes + codes % 2
+    cpu.build(graph(lambda x: x.cast(narrow), wide[x.shape]))
+    rounded = cpu.run({"x0": x})["y0"].view(np.uint16)
+    np.testing.assert_array_equal(rounded, [codes, even, codes + 1, even | 0x8000])
