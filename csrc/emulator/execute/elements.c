@@ -18,15 +18,15 @@ INLINE float element_value(Element element, uint32_t word, unsigned index) {
     }
 }
 
-static void unpack_small_floats(float *out, const Wave *wave, const uint32_t *registers,
+INLINE void unpack_small_floats(float *restrict out, const Wave *wave, const uint32_t *registers,
                                 Element element, unsigned count, unsigned taken) {
-    const SmallFloat *format = small_float(wave->program->processor, element);
+    const SmallFloat format = *small_float(wave->program->processor, element);
     for (unsigned e = 0; e < count; e++) {
-        unsigned at = e * format->bits;
+        unsigned at = e * format.bits;
         const uint32_t *low = registers + at / 32 * wave->lanes;
-        const uint32_t *high = registers + (at + format->bits - 1) / 32 * wave->lanes;
-        for (unsigned lane = 0; lane < taken; lane++)
-            *out++ = widen(format, join(low[lane], high[lane]) >> at % 32, 0);
+        const uint32_t *high = registers + (at + format.bits - 1) / 32 * wave->lanes;
+        for (size_t lane = 0; lane < taken; lane++)
+            *out++ = widen(&format, __builtin_elementwise_fshr(high[lane], low[lane], at), 0);
     }
 }
 

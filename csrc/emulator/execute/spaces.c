@@ -119,6 +119,6 @@ void read_uniform(Wave *wave, const Instruction *instruction, uint64_t address, 
                      bytes);
         note_load(allocation, offset, inside);
     }
-    memset(out, 0xff, bytes);
+    if (inside < bytes) fill_with_rubbish(out, bytes);
     memcpy(out, allocation->host + offset, inside);
 }

@@ -77,11 +77,15 @@ static void set_thread_numbers(Wave *wave) {
     write_scalars(wave, REGISTER_EXEC, 2, UINT64_MAX >> (64 - count));
 }
 
+ACCELERATED(fill_with_rubbish, (void *memory, size_t bytes), (memory, bytes)) {
+    for (size_t i = 0; 4 * i < bytes; i++)
+        ((uint32_t *)memory)[i] = 0x7fff7fff;
+}
+
 void start_wave(Wave *wave) {
     const Program *program = wave->program;
-    // Hardware leaves rubbish in registers. Ours is the same each time, and NaN in every format.
-    memset(wave->scalars, 0xff, HARDWARE_SCALARS * sizeof *wave->scalars);
-    memset(wave->vectors, 0xff, program->vector_count * wave->lanes * sizeof *wave->vectors);
+    fill_with_rubbish(wave->scalars, HARDWARE_SCALARS * sizeof *wave->scalars);
+    fill_with_rubbish(wave->vectors, program->vector_count * wave->lanes * sizeof *wave->vectors);
     wave->scalars[REGISTER_SCC] = 0;
     uint32_t resources = program->descriptor.resources1;
     set_mode(wave, wave->next, (resources >> 12 & 255) | (resources >> 26 & 1) * MODE_SATURATES);

@@ -54,17 +54,13 @@ INLINE void compute(uint32_t *results, Type type, const Sources *sources) {
     if (sources->wave->has_unusual_mode) apply_mode(sources->wave, results, type, true);
 }
 
-ACCELERATED(execute_vector, (Wave * wave, const Instruction *instruction), (wave, instruction)) {
+__attribute__((noinline)) static Executor execute_with_modifiers;
+
+ACCELERATED(execute_with_modifiers, (Wave * wave, const Instruction *instruction),
+            (wave, instruction)) {
     const Operand *result = &instruction->result;
     Row spares[3], results, carries;
     Sources sources = {.carries = carries.words, .wave = wave, .instruction = instruction};
-    if (instruction->is_plain && !wave->has_unusual_mode && active_lanes(wave) == wave->all_lanes) {
-#pragma unroll
-        for (unsigned i = 0; i < 3; i++)
-            sources.values[i] = read_lanes(wave, &instruction->sources[i], &spares[i]);
-        instruction->operation->lanes(vector_register(wave, result->index), &sources);
-        return;
-    }
     unsigned lanes = wave->lanes;
     uint64_t active = fetch_sources(wave, instruction, &sources, spares);
     if (has_flag(instruction, READS_VCC))
@@ -79,6 +75,19 @@ ACCELERATED(execute_vector, (Wave * wave, const Instruction *instruction), (wave
     uint64_t truths = nonzero_lanes(results.words, lanes) & active;
     write_scalar(wave, result, truths);
     if (has_flag(instruction, WRITES_EXEC)) write_scalars(wave, REGISTER_EXEC, lanes / 32, truths);
+}
+
+ACCELERATED(execute_vector, (Wave * wave, const Instruction *instruction), (wave, instruction)) {
+    if (!instruction->is_plain || wave->has_unusual_mode || active_lanes(wave) != wave->all_lanes) {
+        execute_with_modifiers(wave, instruction);
+        return;
+    }
+    Row spares[3];
+    Sources sources = {.wave = wave, .instruction = instruction};
+#pragma unroll
+    for (unsigned i = 0; i < 3; i++)
+        sources.values[i] = read_lanes(wave, &instruction->sources[i], &spares[i]);
+    instruction->operation->lanes(vector_register(wave, instruction->result.index), &sources);
 }
 
 // The other half of this dual instruction reads the old value from the temporary pair.

@@ -62,6 +62,10 @@ _Noreturn void fault(const Wave *wave, const Instruction *instruction, const cha
 // An instruction's distance in bytes from the kernel's entry.
 long long offset_in_kernel(const Wave *wave, const Instruction *instruction);
 
+// Hardware leaves rubbish in registers and LDS. Ours is the same each time, and a NaN in floats of
+// every width. Whole words are written.
+void fill_with_rubbish(void *memory, size_t bytes);
+
 // Gives the wave the registers with which hardware would start it.
 void start_wave(Wave *wave);
 void set_mode(Wave *wave, const Instruction *instruction, uint32_t mode);

@@ -66,7 +66,7 @@ void begin_launch(Worker *worker, const Launch *launch) {
 static bool reserve(Storage *storage, size_t bytes) {
     if (storage->bytes && bytes <= storage->capacity) return true;
     free_aligned(storage->bytes);
-    storage->bytes = allocate_aligned(MAX(bytes, 64));
+    storage->bytes = allocate_aligned((bytes / 64 + 1) * 64);
     storage->capacity = bytes;
     return storage->bytes;
 }
@@ -85,8 +85,8 @@ static bool prepare_waves(Worker *worker) {
     if (launch->checking && (!reserve(&worker->lds_marks, launch->lds_bytes) ||
                              !reserve(&worker->lds_stores, count * sizeof(LdsStores))))
         return false;
-    memset(worker->lds.bytes, 0xff, launch->lds_bytes);
-    memset(worker->scratch.bytes, 0xff, count * scratch);
+    fill_with_rubbish(worker->lds.bytes, launch->lds_bytes);
+    fill_with_rubbish(worker->scratch.bytes, count * scratch);
     for (unsigned i = 0; i < count; i++) {
         Wave *wave = &worker->waves[i];
         wave->worker = worker;

@@ -89,7 +89,7 @@ def test_a_called_function_reaches_every_space_through_one_pointer(processor):
             SHARED_MEMORY(lds, 256);
             u32 i = thread_id(), own = 3000 + i, *shared = (u32 *)lds + i;
             *shared = 2000 + i;
-            u32 *place = i % 4 == 0 ? first + i : i % 4 == 1 ? second + i : i % 4 == 2 ? shared : &own;
+            u32 *place = i & 2 ? (i & 1 ? &own : shared) : (i & 1 ? second : first) + i;
             u32 old = exchange(place, 7);
             first[64 + i] = old + exchange(place, 9);
         }"""

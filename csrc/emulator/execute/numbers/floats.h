@@ -134,10 +134,9 @@ INLINE unsigned float_class(uint64_t bits, unsigned exponent_bits, unsigned mant
 }
 
 INLINE float dot_halves(uint32_t a, uint32_t b, float sum) {
-    return (double)(from_half(a) * from_half(b)) + from_half(a >> 16) * from_half(b >> 16) + sum;
+    return from_half(a) * from_half(b) + from_half(a >> 16) * from_half(b >> 16) + sum;
 }
 
 INLINE float dot_bfloats(uint32_t a, uint32_t b, float sum) {
-    return (double)from_bfloat(a) * from_bfloat(b) +
-           (double)from_bfloat(a >> 16) * from_bfloat(b >> 16) + sum;
+    return from_bfloat(a) * from_bfloat(b) + from_bfloat(a >> 16) * from_bfloat(b >> 16) + sum;
 }

@@ -1,7 +1,5 @@
 #include "small_floats.h"
 
-#include "floats.h"
-
 const SmallFloat *small_float(const Processor *processor, Element element) {
     static const SmallFloat ocp[] = {{8, 3, 7, NAN_AT_TOP},
                                      {8, 2, 15, LIKE_IEEE},
@@ -14,29 +12,8 @@ const SmallFloat *small_float(const Processor *processor, Element element) {
     return &(is_fnuz ? fnuz : ocp)[element - ELEMENT_FP8];
 }
 
-static uint32_t sign_bit(const SmallFloat *format) {
-    return 1u << (format->bits - 1);
-}
-
-static uint32_t largest_code(const SmallFloat *format) {
-    uint32_t reserved = format->specials == LIKE_IEEE ? 1u << format->mantissa_bits
-                                                      : format->specials == NAN_AT_TOP;
-    return sign_bit(format) - 1 - reserved;
-}
-
 static double power_of_two(int exponent) {
     return as_double((uint64_t)(1023 + exponent) << 52);
-}
-
-float widen(const SmallFloat *format, uint32_t word, unsigned index) {
-    uint32_t code = word >> format->bits * index, magnitude = code & (sign_bit(format) - 1);
-    bool is_negative = code & sign_bit(format);
-    uint32_t exponent = magnitude >> format->mantissa_bits, one = 1u << format->mantissa_bits;
-    float value = (exponent ? one + magnitude % one : 2 * magnitude) *
-                  power_of_two((int)(exponent - format->mantissa_bits) - format->bias);
-    if (magnitude > largest_code(format)) value = magnitude % one ? NAN : INFINITY;
-    if (format->specials == NAN_AT_NEGATIVE_ZERO && is_negative && !magnitude) return NAN;
-    return is_negative ? -value : value;
 }
 
 // `dither` is added before rounding down, in units of the last place; negative rounds to nearest.
