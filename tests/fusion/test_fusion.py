@@ -28,6 +28,16 @@ def gated(x):
     return dense(gate * apply("sigmoid", gate) * dense(x, 32, 2), 64, 3)
 
 
+def in_windows(x):
+    return x.reshape((2, 4, 2, 4, 8)).transpose((0, 2, 1, 3, 4)).reshape((64, 8))
+
+
+def rolled(x):
+    for axis in (0, 1):
+        x = ops.concat([ops.narrow(x, axis, 3, 5), ops.narrow(x, axis, 0, 3)], axis)
+    return x
+
+
 @pytest.mark.parametrize(
     ("function", "argument", "launches"),
     [
@@ -45,6 +55,8 @@ def gated(x):
         (lambda x: conv(ops.pad(conv(x, 8, 1), [(0, 0)] * 2 + [(1, 2)] * 2), 8, 3), IMAGE, 2),
         (lambda x: conv(ops.narrow(conv(x, 16, 3), 1, 8, 8), 8, 3), IMAGE, 2),
         (gated, ROWS, 2),
+        (lambda x: layer_norm(in_windows(dense(x, 8)) + x), f32[64, 8], 2),
+        (lambda x: dense(rolled(dense(x, 8)), 128), f32[8, 8, 8], 2),
         (gated, f32[100_000, 64], 2),
         (lambda x: (relu(x), x.sum(0)), ROWS, 1),
         (lambda x: (conv(x, 12, 3), conv(x, 7, 3)), IMAGE, 1),

@@ -84,6 +84,11 @@ class _Maker:
             return self.binary(apply("tanh", first) * second)
         return y + self.binary(ops.concat([-second, first], -1))
 
+    def roll(self, x):
+        size = x.shape[axis := self.axis(x)]
+        cut = self.random.choice([size // 2, ix.minimum(size, 2)])
+        return ops.concat([ops.narrow(x, axis, cut, size - cut), ops.narrow(x, axis, 0, cut)], axis)
+
     def pad(self, x):
         widths = [(0, 0)] * x.rank
         widths[self.axis(x)] = self.random.randint(0, 2), self.random.randint(0, 3)
@@ -155,5 +160,6 @@ _STEPS = [
     *[_Maker.binary, _Maker.transpose, _Maker.reshape, _Maker.concat, _Maker.matmul, _Maker.rotate]
     * 2,
     *(_Maker.unary, _Maker.slice, _Maker.gate, _Maker.pad, _Maker.broadcast, _Maker.reduce),
+    _Maker.roll,
     *(_Maker.normalise, _Maker.attend, _Maker.conv, _Maker.gather, _Maker.scan, _Maker.scatter),
 ]

@@ -20,10 +20,11 @@ def is_cheap_to_repeat(graph: Graph, node: Tensor, region: Region, outside: list
         return False
     if any(read.manner != "pointwise" or read.count > node.max_size for read in outside):
         return False
-    operand, *others = {x.base for x in node.inputs if x.base.max_size > 1} or {node}
-    if others or operand is node or operand.max_size != node.max_size:
+    operand, *others = {x for x in node.inputs if x.base.max_size > 1} or {node}
+    if others or operand is node or operand.base.max_size < node.max_size:
         return False
-    users = [user for user in graph.users[operand] if user not in node.inputs]
+    whole = operand.base.max_size == node.max_size
+    users = {*graph.users[operand], *(graph.users[operand.base] if whole else ())} - {node, operand}
     return any(user not in region.members for user in users)
 
 

@@ -112,7 +112,7 @@ class Tensor:
 
     def with_inputs(self, inputs: Sequence[Tensor]) -> Tensor:
         """The same operation, from the same source nodes, on other operands of the same shapes."""
-        if all(new is old for new, old in zip(inputs, self.inputs, strict=True)):
+        if tuple(inputs) == self.inputs:
             return self
         if isinstance(self.op, View):
             result = inputs[0].view(self.op.mapping, self.op.fill)

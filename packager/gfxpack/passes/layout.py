@@ -55,17 +55,21 @@ def _relaid_reduce(node: Tensor, op: Reduce) -> Tensor | None:
     (x,) = node.inputs
     found = x.mapping.digits()
     keeps_positions = op.kind.startswith("arg")
-    if found and not keeps_positions:  # A reduced axis that merges several is taken apart again.
-        digits = [digit.extent for digit in found[1] if digit.axis >= node.rank]
-        x = x.reshape([*node.shape, *digits])
+    row_shape, column_shape = node.shape, x.shape[node.rank :]
+    # An axis that merges several is taken apart again.
+    if found and not keeps_positions:
+        column_shape = tuple(digit.extent for digit in found[1] if digit.axis >= node.rank)
+    if found and x.mapping.inverse():
+        row_shape = tuple(digit.extent for digit in found[1] if digit.axis < node.rank)
+    x, count = x.reshape(row_shape + column_shape), len(row_shape)
     strides = x.mapping.strides()
-    rows = _memory_order(strides[: node.rank])
-    columns = range(x.rank - node.rank) if keeps_positions else _memory_order(strides[node.rank :])
-    order = [*rows, *(node.rank + column for column in columns)]
+    rows = _memory_order(strides[:count])
+    columns = range(x.rank - count) if keeps_positions else _memory_order(strides[count:])
+    order = [*rows, *(count + column for column in columns)]
     if x.shape == node.inputs[0].shape and order == sorted(order):
         return None
-    result = x.transpose(order).reduce(op.kind, range(node.rank, x.rank))
-    return result.transpose([rows.index(axis) for axis in range(node.rank)])
+    result = x.transpose(order).reduce(op.kind, range(count, x.rank))
+    return result.transpose([rows.index(axis) for axis in range(count)]).reshape(node.shape)
 
 
 def _transposed(

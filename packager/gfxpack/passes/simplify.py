@@ -73,6 +73,8 @@ def _simplified(node: Tensor) -> Tensor:
         case View(mapping, fill) if isinstance(node.base.op, Concat):
             found = within_one_part(node.base, mapping)
             return _simplified(found[0].view(found[1], fill)) if found else node
+        case Concat(axis) if len(node.inputs) == 2:
+            return _as_rotation(node, axis) or node
         case Gather():
             return _as_view(node) or node
         case Contract() if node.inputs[0].max_size == 0:
@@ -88,6 +90,24 @@ def _simplified(node: Tensor) -> Tensor:
 
 def _filled(like: Tensor, value: dtypes.Number) -> Tensor:
     return constant(value, like.dtype).broadcast(like.shape)
+
+
+def _as_rotation(joined: Tensor, axis: int) -> Tensor | None:
+    """The end of an axis and then its beginning, as in a roll, are one view."""
+    end, beginning = joined.inputs
+    if end.base is not beginning.base or end.mapping.mask or beginning.mapping.mask:
+        return None
+    at, cut = list(axes(joined.shape)), beginning.shape[axis]
+    whole = IndexMap(joined.shape, end.base.shape, beginning.mapping(at))
+    shifted = list(axes(end.shape))
+    shifted[axis] += cut
+    if (
+        whole(shifted) != end.mapping.index
+        or whole(axes(beginning.shape)) != beginning.mapping.index
+    ):
+        return None
+    at[axis] = (at[axis] + cut) % joined.shape[axis]
+    return end.base.view(IndexMap(joined.shape, whole.source, whole(at)))
 
 
 def _as_view(gather: Tensor) -> Tensor | None:

@@ -13,7 +13,7 @@ from gfxpack.passes.patterns import Matcher, both, call, is_known, known, primit
 
 def _has_own_weights(node: Tensor) -> bool:
     weights = node.inputs[1]
-    return dtypes.is_float(node.dtype) and weights.max_size <= weights.base.max_size
+    return dtypes.is_float(weights.dtype) and weights.max_size <= weights.base.max_size
 
 
 WEIGHTED = both(primitive(Contract, "x", known("weights")), such_that(_has_own_weights), "product")
