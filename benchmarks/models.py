@@ -67,6 +67,11 @@ RECIPES = {
         samples.sentence,
         {"batch_size": 1, "sequence_length": 128},
     ),
+    "minilm.hub.int8": Recipe(
+        Published("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+        samples.sentence,
+        {"batch_size": 1, "sequence_length": 128},
+    ),
     "vit": Recipe(
         Exported(
             "ViTForImageClassification",

@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 QUANTISED = ("int8", "fp8", "int4", "mxfp4")
 PRECISIONS = ("fp16", "bf16", *QUANTISED)
@@ -21,6 +25,8 @@ class Calibration:
     """Those that keep the model's own type: the user pinned them, or fp16 would overflow."""
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict, hash=False)
     """What to quantise to for each operand of a matrix product, as "NODE:0" or "NODE:1"."""
+    means: Mapping[str, NDArray[Any]] = field(default_factory=dict, compare=False)
+    """The average row of those operands, `[G, 1, K]`."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,7 @@ class Options:
     keep_fp32: frozenset[str] = frozenset()
     """Patterns for the names of the nodes that `precision` leaves alone."""
     estimator: str | None = None
-    """One of `ESTIMATORS`; by default "mse" for int8, and "minmax" for fp8."""
+    """One of `ESTIMATORS`; by default "percentile" for int8, and "minmax" for fp8."""
     group_size: int = 32
     """How many int4 weights share a scale."""
     calibration: Calibration = field(default_factory=Calibration)

@@ -19,7 +19,7 @@ def run(function, *arrays):
 
 
 def test_every_function_has_a_meaning():
-    assert {*arithmetic._FUNCTIONS, "cast", "bitcast"} == FUNCTIONS
+    assert {*arithmetic._FUNCTIONS, "cast", "bitcast", "saturate"} == FUNCTIONS
 
 
 @pytest.mark.parametrize("dtype", [dtypes.f32, dtypes.bf16, dtypes.boolean])

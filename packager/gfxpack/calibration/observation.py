@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 LEAST_SAMPLES = 2
 _LARGEST_SAFE = 65504 / 2  # Other inputs will go somewhat further than the samples.
-_DEFAULT_ESTIMATORS = {"int8": "mse", "fp8": "minmax"}
+_DEFAULT_ESTIMATORS = {"int8": "percentile", "fp8": "minmax"}
 
 
 def calibrate(
@@ -70,7 +70,7 @@ def _calibrate(graph: Graph, batches: Sequence[Batch], options: Options) -> Cali
         log.warning("%r%s would overflow fp16, so fp32 is kept there.", overflowing[0], others)
     estimator = options.estimator or usual or ""
     ranges = {key: each.estimate(estimator) for key, each in observer.histograms.items()}
-    return Calibration(frozenset(pinned | observer.overflowing), ranges)
+    return Calibration(frozenset(pinned | observer.overflowing), ranges, observer.means())
 
 
 def _node_names(graph: Graph) -> set[str]:
@@ -101,6 +101,9 @@ class _Observer:
         """Those of the model's nodes. What lies within one, fusion keeps wide if need be."""
         self.operands: dict[Tensor, list[tuple[str, int]]] = defaultdict(list)
         """Each tensor that products read, with their names and which operand it is."""
+        self.averaged: dict[Tensor, list[str]] = defaultdict(list)
+        self.sums: dict[Tensor, tuple[Array, int]] = {}
+        """For the operands of products with weights: the sum of their rows, and their number."""
         for each in _graphs(graph):
             masks = holding_masks(each)
             for node, users in each.users.items():
@@ -112,8 +115,26 @@ class _Observer:
                     if dtypes.is_float(x.dtype) and not isinstance(x.base.op, Constant):
                         read = x if x.max_size < x.base.max_size else x.base
                         self.operands[read] += [(name, side) for name in node.sources]
+                        if counts and isinstance(node.inputs[1 - side].op, Constant):
+                            self.averaged[x] += [f"{name}:{side}" for name in node.sources]
+
+    def means(self) -> dict[str, Array]:
+        """Not for a node with several products, whose operands one name cannot tell apart."""
+        uses = Counter(key for keys in self.averaged.values() for key in keys)
+        return {
+            key: total / rows
+            for x, (total, rows) in self.sums.items()
+            for key in self.averaged[x]
+            if rows and uses[key] == 1
+        }
 
     def watch(self, node: Tensor, values: Array) -> None:
+        if node in self.averaged:
+            total, rows = self.sums.get(node, (0, 0))
+            self.sums[node] = (
+                total + values.sum(1, np.float64, keepdims=True),
+                rows + values.shape[1],
+            )
         readers = self.operands.get(node, [])
         if not readers and node not in self.results:
             return

@@ -75,7 +75,7 @@ def rank_packed(group: Group, target: Target, count: int | None) -> list[Candida
     demand = Demand(
         blocks,
         waves,
-        registers=24 + runs + unroll * (width * sum(sizes) / 4 + runs * (width / PER_WORD + 2)),
+        registers=24 + 7 * runs + unroll * (width * sum(sizes) / 4 + runs * (width / PER_WORD + 2)),
         lds_bytes=waves * runs * 8,
         busy=busy,
         alone=busy + clocks + waits,

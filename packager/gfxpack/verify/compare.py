@@ -9,7 +9,7 @@ from gfxpack.errors import UsageError
 from gfxpack.ir.dtypes import Array, is_float
 
 RELATIVE_L2 = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 8e-2}
-RELATIVE_L2 |= {"quantised": 0.1, "int8": 0.2, "fp8": 0.25, "int4": 0.4, "mxfp4": 0.5}
+RELATIVE_L2 |= {"int8": 0.2, "fp8": 0.25, "int4": 0.4, "mxfp4": 0.5}
 
 
 def default_relative_l2(*precisions: str | None) -> float:

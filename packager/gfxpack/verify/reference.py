@@ -37,6 +37,7 @@ class Reference:
         return self._evaluator[0]
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
+        """The outputs that are tensors."""
         name, evaluate = self._evaluator
         try:
             with np.errstate(all="ignore"):
@@ -44,7 +45,8 @@ class Reference:
         except Exception as error:  # Neither evaluator has a base class for its errors.
             reason = " ".join(str(error).split()).rstrip(".")
             raise ReferenceFailedError(f"{name} cannot run the model: {reason}.") from error
-        return dict(zip(self._outputs, map(np.asarray, results), strict=True))
+        pairs = zip(self._outputs, results, strict=True)
+        return {name: np.asarray(x) for name, x in pairs if not isinstance(x, list | dict | None)}
 
     @cached_property
     def _evaluator(self) -> tuple[str, Callable[..., Any]]:
@@ -94,24 +96,9 @@ def operators_of(model: onnx.ModelProto) -> set[str]:
     return found
 
 
-def _rounds_activations(graph: onnx.GraphProto) -> bool:
-    from_data = {value.name for value in graph.input} - {x.name for x in graph.initializer}
-    for node in graph.node:
-        if not from_data.isdisjoint(node.input):
-            from_data.update(node.output)
-    kinds = {node.op_type for node in graph.node if not from_data.isdisjoint(node.input)}
-    rounds = any(kind.startswith(("Quantize", "DynamicQuantize", "QLinear")) for kind in kinds)
-    return rounds and any(word in kind for kind in kinds for word in ("MatMul", "Gemm", "Conv"))
-
-
 def narrowest_float(model: onnx.ModelProto) -> str:
-    """The coarsest floating-point type that a model's inputs, outputs, weights or casts name.
-
-    Or "quantised" if it rounds to codes between its products, since a last bit can then tip one.
-    """
+    """The coarsest floating-point type that a model's inputs, outputs, weights or casts name."""
     graph = model.graph
-    if _rounds_activations(graph):
-        return "quantised"
     types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
     types |= {tensor.data_type for tensor in graph.initializer}
     casts = (node for node in graph.node if node.op_type == "Cast")

@@ -48,6 +48,17 @@ DEVICE u32 to_u8_x4(f32 a, f32 b, f32 c, f32 d) {
     return rounded_x4<0, 255>(a, b, c, d);
 }
 
+// NVIDIA converts bytes at an eighth of its rate, so there they become the low bits of 2^23.
+template <class T, int NUMBER> DEVICE f32 from_byte(u32 word) {
+#ifdef __NVPTX__
+    constexpr u32 shift = T(-1) < 0 ? 128 : 0;
+    u32 lifted = __nvvm_prmt(0x4b000000, word ^ shift * 0x01010101, 0x3214 + NUMBER);
+    return bit_cast<f32>(lifted) - (0x1p23f + shift);
+#else
+    return T(word >> 8 * NUMBER);
+#endif
+}
+
 // The two fp8 formats with four exponent bits. FNUZ has no negative zero: that code is its NaN.
 template <bool FNUZ> struct Float8 {
     static constexpr bool in_hardware = FNUZ ? HAS_FLOAT8_E4M3FNUZ : HAS_FLOAT8_E4M3FN;
@@ -135,6 +146,16 @@ DEVICE f32 from_e8(e8 code) {
     return bit_cast<f32>(code ? u32(code) << 23 : 1u << 22);
 }
 
+// Left to itself, NVIDIA's assembler spends an instruction on each constant.
+DEVICE u32 and_or(u32 word, u32 mask, u32 bits) {
+#ifdef __NVPTX__
+    asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(bits));
+    return word;
+#else
+    return (word & mask) | bits;
+#endif
+}
+
 template <class T, int N> struct Elements {
     T at[N];
 };
@@ -147,14 +168,10 @@ template <class Words, class Halves> DEVICE f32 dot_nibbles(Words packed, Halves
     auto words = bit_cast<Elements<u32, count>>(packed);
     auto x = bit_cast<Elements<Pair, 4 * count>>(halves);
     Pair sum = 0, offset = f16(zero * -0x1p-6f);
-    u32 exponents = 0x64006400;
-#ifdef __NVPTX__
-    asm("" : "+r"(exponents)); // In a register, it joins the mask in one instruction.
-#endif
 #pragma unroll
     for (int n = 0; n < 4 * count; n++) {
         u32 word = words.at[n / 4] >> n / 2 % 2 * 8;
-        Pair lifted = bit_cast<Pair>((word & (n % 2 ? 0x00f000f0 : 0x000f000f)) | exponents);
+        Pair lifted = bit_cast<Pair>(and_or(word, n % 2 ? 0x00f000f0 : 0x000f000f, 0x64006400));
         Pair step = f16(n % 2 ? 0x1p-10f : 0x1p-6f);
         sum = math::fma(math::fma(lifted, step, offset - step * f16(1024)), x.at[n], sum);
     }

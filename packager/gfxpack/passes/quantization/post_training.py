@@ -65,6 +65,12 @@ class _Quantiser:
         ranges = self.options.calibration.ranges
         return [ranges[key] for key in keys if key in ranges]
 
+    def _mean(self, product: Tensor) -> Array | None:
+        side, means = self.sides[product], self.options.calibration.means
+        groups, _, depth = product.inputs[side].shape
+        found = (means.get(f"{name}:{side}") for name in product.sources)
+        return next((x for x in found if x is not None and x.shape == (groups, 1, depth)), None)
+
     def _quantise(self, node: Tensor, original: Tensor) -> Tensor:
         """Note the tensor's codes, and give what its other readers are to see."""
         products = self.readers[original]
@@ -94,7 +100,8 @@ class _Quantiser:
     def _product(self, node: Tensor, original: Tensor) -> Tensor:
         assert isinstance(node.op, Contract)
         side = self.sides[original]
-        operand, weights = original.inputs[side], self._rounded(value_of(node.inputs[1 - side]))
+        operand, values = original.inputs[side], value_of(node.inputs[1 - side])
+        weights = self._rounded(values)
         if original in self.readers.get(operand.base, ()) and weights.codes.dtype == self.dtype:
             codes = self.codes[operand.base]
             result = narrow_product(
@@ -102,6 +109,10 @@ class _Quantiser:
             )
         else:
             result = float_product(node.inputs[side], weights, node.op.operand_type)
+        if (mean := self._mean(original)) is not None:
+            # On average, the rounding of the weights then changes nothing.
+            lost = _wide(values) - value_of(weights.expanded())
+            result += constant(mean.astype(dtypes.f32) @ lost.transpose(0, 2, 1))
         result = result.cast(node.dtype)
         attribute([result], original.sources)
         return result.transpose((0, 2, 1)) if side else result

@@ -63,7 +63,7 @@ def _on_codes(node: Tensor, operand_type: DType, static: set[Tensor]) -> Tensor 
             return None
         return _product_of_activations(activations, others, node.dtype)
     found = _dequantised(other, static)
-    if found is None:
+    if found is None or not (activations or found.scale or found.views):
         return None
     is_depthwise = is_thin(node) and node.shape[0] != 1
     weights = (
@@ -141,6 +141,7 @@ def _weights(found: _Dequantised, wanted: DType | None) -> Weights | None:
     halved = np.minimum(np.abs(scales), np.finfo(np.float16).max).astype(dtypes.f16)
     if scales.shape[2] > 1 and np.array_equal(halved, np.abs(scales)):
         scales = scales.astype(dtypes.f16)
+    codes = codes.view(dtypes.u8) if codes.dtype == dtypes.u4 else codes
     if codes.dtype.kind not in "iu":
         return None if zeros.any() else Weights(codes, scales, None, group)
 

@@ -1,0 +1,102 @@
+"""Kernels on narrow codes: conversions, packed weights, and the products on them."""
+
+import numpy as np
+import pytest
+
+from gfxpack.ir import dtypes, ops
+from gfxpack.ir.tensor import constant
+from gfxpack.passes.quantization import rounding
+from gfxpack.passes.quantization.products import float_product
+from support.graphs import calls, f16, f32, graph, u8
+from support.models import normal
+
+
+def around_every_step(dtype):
+    """Each value of the type, each tie between two, their neighbours, and what is out of range."""
+    values = np.arange(256, dtype=np.uint8).view(dtype).astype(np.float32)
+    values = np.unique(values[np.isfinite(values)])
+    ties = (values[1:] + values[:-1]) / 2
+    beside = [np.nextafter(ties, np.float32(side)) for side in (-np.inf, np.inf)]
+    far = np.float32([1e-30, 256, 465, 1e4, 3e9, 1e30, np.inf])
+    return np.resize(np.concatenate([values, ties, *beside, far, -far]), 1104)
+
+
+@pytest.mark.parametrize("dtype", [dtypes.i8, dtypes.u8, dtypes.f8, dtypes.f8z], ids=str)
+def test_saturation_rounds_ties_to_even_in_vectors_and_singly(executor, dtype):
+    def there_and_back(x):
+        codes = ops.saturate(x, dtype)
+        return ops.bitcast(codes, dtypes.u8), ops.saturate(ops.narrow(x, 0, 1, 1101), dtype).cast(
+            dtypes.f32
+        )
+
+    x = around_every_step(dtype)
+    if dtype in dtypes.CODES:
+        x[-3] = np.nan
+    subject = graph(there_and_back, f32[x.shape])
+    executor.build(subject)
+    actual = executor.run({"x0": x})
+    clamped = np.clip(x, *dtypes.saturation(dtype))
+    expected = (clamped if dtype in dtypes.CODES else np.rint(clamped)).astype(dtype)
+    np.testing.assert_array_equal(actual["y0"].view(dtype).astype(float), expected.astype(float))
+    np.testing.assert_array_equal(actual["y1"], expected.astype(np.float32)[1:-2])
+
+
+def test_every_code_has_its_value(executor):
+    types = (dtypes.i8, dtypes.u8, dtypes.f8, dtypes.f8z)
+    subject = graph(lambda x: tuple(ops.bitcast(x, t).cast(dtypes.f32) for t in types), u8[256])
+    executor.check(subject, {"x0": np.arange(256, dtype=np.uint8)}, relative_l2=1e-30)
+
+
+@pytest.mark.parametrize("dtype", dtypes.PACKED, ids=str)
+def test_packed_constants_are_read_at_any_alignment(executor, dtype):
+    def scaled(x, shape):
+        codes = np.random.default_rng(0).integers(0, 16, shape, np.uint8).view(dtype)
+        return constant(codes).cast(dtypes.f32) * x
+
+    subject = graph(lambda x: (scaled(x, (8, 32)), scaled(x, (7, 13))), f32[()])
+    program = executor.check(subject, relative_l2=1e-30)
+    assert sorted(x.nbytes for x in program.constants) == [48, 128]
+
+
+ROUNDINGS = {
+    "int4": lambda w: rounding.to_int4(w, 32),
+    "int4 in 128s": lambda w: rounding.to_int4(w, 128),
+    "mxfp4": rounding.to_mxfp4,
+    "fp8": lambda w: rounding.to_float8(w, dtypes.f8),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "columns"),
+    [
+        ("int4", f16[1, 1, 2048], 1024),
+        ("int4", f32[1, 1, 576], 36),
+        ("int4", f16[1, 1, 75], 9),
+        ("int4", f16[1, 40, 160], 72),
+        ("int4", f16[1, 19, 45], 10),
+        ("int4 in 128s", f16[1, 1, 416], 64),
+        ("mxfp4", f16[1, 1, 256], 24),
+        ("mxfp4", f16[1, 33, 160], 40),
+        ("fp8", f16[1, 17, 64], 24),
+    ],
+)
+def test_weights_are_expanded_inside_the_one_kernel(executor, name, x, columns):
+    weights = ROUNDINGS[name](normal(1, columns, x.shape[2], scale=0.1))
+    subject = graph(lambda x: float_product(x, weights, dtypes.f16), x)
+    program = executor.check(subject, relative_l2=1.5e-3)
+    (kernel,) = program.kernels
+    assert weights.codes.dtype.name in kernel.info["types"]
+    assert kernel.info["matrix"] == (x.shape[1] > 1)
+
+
+def test_an_int4_dot_product_in_halves_takes_the_largest_activations(executor):
+    weights = rounding.to_int4(normal(1, 16, 256), 32)
+    subject = graph(lambda x: float_product(x, weights, dtypes.f16), f16[1, 1, 256])
+    x = normal(1, 1, 256, scale=2e4).clip(-65504, 65504).astype(np.float16)
+    executor.check(subject, {"x0": x}, relative_l2=1.5e-3)
+
+
+def test_a_large_matrix_is_never_expanded_into_memory():
+    weights = rounding.to_int4(normal(1, 512, 512), 32)
+    (call,) = calls(graph(lambda x: float_product(x, weights, dtypes.f16), f16[1, 8192, 512]))
+    assert call.group.anchor
