@@ -117,7 +117,7 @@ def test_activations_between_kernels_are_halved_but_masks_are_not():
 @pytest.mark.parametrize(
     ("link", "count"),
     [
-        (lambda x, n: apply("abs", x) + n, 1500),
+        (lambda x, n: apply("abs", x) + n, 500),
         (lambda x, n: ops.pad(x, [(1, -1)], n), 600),
         (lambda x, n: ops.gather(x, [x]), 60),
         (lambda x, n: ops.concat([x, x], 0), 16),

@@ -17,7 +17,7 @@ def test_scans_of_each_kind_with_their_neighbours(executor):
         return relu(scan(x * 2)) + 1, scan(x.transpose((1, 0)), "max"), scan(counts)
 
     program = executor.check(graph(scans, f32[5, 131], i64[3, 7]))
-    assert len(program.steps) == 3
+    assert len(program.kernels) == 3
 
 
 def test_a_long_scan_is_split(executor):
