@@ -9,6 +9,7 @@ from itertools import product
 from gfxpack.errors import Error
 from gfxpack.fusion import Group
 from gfxpack.ir import index as ix
+from gfxpack.ir.index import Size
 from gfxpack.ir.primitives import Attention, Contract, Scan, Scatter, Sort
 from gfxpack.kernels import Config
 from gfxpack.kernels.host.attention import HostAttentionConfig
@@ -26,6 +27,7 @@ Offer = tuple[Config, int, float]
 """A configuration, its blocks, and the clocks that all of them take together."""
 
 _SIDES = (16, 32, 48, 64, 96, 128, 192, 256, 384)
+_LONGEST_VARYING_SIDE = 96  # So that a short run still has blocks for every core.
 _DEPTH_BYTES = 1024  # Of a line in one step. A column of tiles then fits the nearest cache.
 _COPY_CLOCKS = 3  # For a vector; twice that if it is transposed.
 _SOFTMAX_CLOCKS = 16  # For a vector of scores.
@@ -75,7 +77,7 @@ def _contractions(group: Group, target: Target, tile: RegisterTile) -> Iterator[
     depth = max(ix.high(group.anchor.inputs[0].shape[2]), 1)
     step_count = math.ceil(depth * tile.dtype.itemsize / _DEPTH_BYTES)
     k = _even_piece(depth, step_count, _MOST_VECTORS * tile.lanes)
-    for m, n in product(_pieces(rows, 2 * tile.lanes), _pieces(columns, tile.columns)):
+    for m, n in product(_pieces(group.space[1], tile.lanes), _pieces(group.space[2], tile.columns)):
         down, across = math.ceil(rows / m), math.ceil(columns / n)
         matrices = max(tile.bytes(m, k), tile.bytes(k, m)) + tile.bytes(k, n) + tile.bytes(m, n)
         if matrices <= target.lds_bytes // 2:
@@ -88,7 +90,8 @@ def _attentions(group: Group, target: Target, tile: RegisterTile) -> Iterator[Of
     assert group.anchor is not None
     groups, all_queries, columns = map(ix.high, group.space)
     _, all_keys, depth = map(ix.high, group.anchor.inputs[1].shape)
-    for queries, keys in product(_pieces(all_queries, tile.columns), _pieces(all_keys, tile.lanes)):
+    query_counts, key_counts = _pieces(group.space[1], tile.columns), _pieces(all_keys, tile.lanes)
+    for queries, keys in product(query_counts, key_counts):
         shapes = (
             (depth, queries),
             (keys, columns),
@@ -114,15 +117,15 @@ def _product_clocks(
 ) -> float:
     """With the spare rows and columns of each piece's last tiles."""
     height = tile.height(min(piece, rows))
-    tiles = rows // piece * math.ceil(piece / height) + math.ceil(rows % piece / height)
-    vectors = math.ceil(columns / tile.columns) * tile.vectors
-    return tiles * (height + 0.5) * vectors * depth / target.simds_per_unit
+    column = rows // piece * tile.cost(piece, height) + tile.cost(rows % piece, height)
+    return column * math.ceil(columns / tile.columns) * depth / target.simds_per_unit
 
 
-def _pieces(extent: int, unit: int) -> list[int]:
+def _pieces(size: Size, unit: int) -> list[int]:
     """Multiples of `unit` that cut an axis into nearly equal pieces."""
-    extent = max(extent, 1)
-    return sorted({_even_piece(extent, math.ceil(extent / side), unit) for side in _SIDES})
+    extent = max(ix.high(size), 1)
+    sides = (n for n in _SIDES if isinstance(size, int) or n <= _LONGEST_VARYING_SIDE)
+    return sorted({_even_piece(extent, math.ceil(extent / side), unit) for side in sides})
 
 
 def _even_piece(extent: int, count: int, unit: int) -> int:

@@ -50,7 +50,9 @@ def generate_host_contraction(
     code, tile = Thread(1, target, group.symbols), RegisterTile.of(target, rounding)
     body = Body(code, group)
     a_piece = Matrix.allocate(code, tile, config.m, config.k, runs_along_rows(a, tile.lanes))
-    b_piece = Matrix.allocate(code, tile, config.n, config.k, transposed=True)
+    # A panel that must be transposed is narrow, and is used while the nearest cache still has it.
+    panel_size = config.n if runs_along_rows(b, tile.lanes) else tile.columns
+    b_panel = Matrix.allocate(code, tile, panel_size, config.k, transposed=True)
     sums = Matrix.allocate(code, tile, config.m, config.n)
     groups, m, n = group.space
     tiles = groups, ix.ceil_div(m, config.m), ix.ceil_div(n, config.n)
@@ -61,9 +63,14 @@ def generate_host_contraction(
 
         def advance(step: Size, state: list[Value]) -> list[Value]:
             depth = Span(code, a.shape[2], config.k, step)
+
+            def multiply_panel(first: Size) -> None:
+                panel = Span(code, n, panel_size, (columns.start + first) // panel_size)
+                load(body, b, rounding, g, panel, depth, b_panel)
+                multiply(sums.from_position(first), a_piece, b_panel, rows, panel, depth)
+
             load(body, a, rounding, g, rows, depth, a_piece)
-            load(body, b, rounding, g, columns, depth, b_piece)
-            multiply(sums, a_piece, b_piece, rows, columns, depth)
+            columns.each(multiply_panel, panel_size)
             return state
 
         code.repeat(pieces(a.shape[2], config.k), [], advance)

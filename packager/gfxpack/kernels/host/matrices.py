@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gfxpack.ir import dtypes
 from gfxpack.ir import index as ix
@@ -20,6 +20,7 @@ from gfxpack.targets import Target
 
 _LINE_BYTES = 64
 _TILE_HEIGHTS = (6, 5, 4)  # With an eighth of the registers in a row, these leave enough spare.
+_LOADING_ROWS = 0.5  # What a tile's loads cost it, in rows.
 _COPY_UNROLL = 4  # Vectors that share the arithmetic of an address.
 
 
@@ -42,8 +43,12 @@ class RegisterTile:
         return self.lanes * self.vectors
 
     def height(self, rows: int) -> int:
-        """The one that wastes least on this many rows."""
-        return max(min(rows, min(_TILE_HEIGHTS, key=lambda height: -rows % height)), 1)
+        """The one that takes least time for this many rows."""
+        return max(min(rows, min(_TILE_HEIGHTS, key=lambda height: self.cost(rows, height))), 1)
+
+    def cost(self, rows: int, height: int) -> float:
+        """In multiply-adds of vectors, for one column of tiles and one step of the depth."""
+        return -(-rows // height) * (height + _LOADING_ROWS) * self.vectors
 
     def stride(self, length: int) -> int:
         """Room for whole tiles, in an odd number of cache lines: lines then use all cache sets."""
@@ -61,7 +66,7 @@ class Matrix:
 
     code: Thread
     tile: RegisterTile
-    offset: int
+    offset: Size
     stride: int
     transposed: bool = False
     """Whether its lines are columns."""
@@ -77,6 +82,10 @@ class Matrix:
     def address(self, line: Size, position: Size) -> Value:
         element = line * self.stride + position
         return self.code.address(self.code.lds, self.offset + element * self.tile.dtype.itemsize)
+
+    def from_position(self, position: Size) -> Matrix:
+        """What is left of each line from there on."""
+        return replace(self, offset=self.offset + position * self.tile.dtype.itemsize)
 
     def read(self, line: Size, position: Size, width: int = 1) -> list[Value]:
         load = Value("load", self.tile.dtype, (self.address(line, position),), lanes=width)
@@ -122,6 +131,9 @@ def load(
         def transpose(offset: Size, width: int) -> None:
             vectors = [vector(line, offset, width) for line in lines]
             if width == tile.lanes:
+                if not body.group.error_codes:  # A gather would check indices that are not real.
+                    later = (outer.start + first + tile.columns + n for n in range(tile.lanes))
+                    _prefetch(code, [x for line in later for x in vector(line, offset, width)])
                 store = f"store_transposed<{into.stride * tile.dtype.itemsize}>"
                 code.effect(store, into.address(offset, first), *map(code.pack, vectors))
                 return
@@ -134,6 +146,14 @@ def load(
         outer.each(copy_line)
     else:
         outer.each(transpose_lines, tile.lanes)
+
+
+def _prefetch(code: Thread, values: list[Value]) -> None:
+    """Lines are too short for the processor to see the next ones coming."""
+    for load in code.loads_behind(values):
+        if load.lanes > 1:
+            place = load.operands[1:] if load.operator == "load_if" else load.operands
+            code.effect("__builtin_prefetch", code.value("address", None, *place))
 
 
 def multiply(sums: Matrix, a: Matrix, b: Matrix, rows: Span, columns: Span, depth: Span) -> None:

@@ -21,7 +21,9 @@ DEVICE void store_transposed(char *to, Vector first, Others... others) {
     constexpr int LANES = 1 + sizeof...(others);
     Vector rows[] = {first, others...};
     transpose<LANES / 2>(rows);
-    _Pragma("unroll") for (int n = 0; n < LANES; n++) * (Vector *)(to + n * STRIDE) = rows[n];
+    _Pragma("unroll") for (int n = 0; n < LANES; n++) {
+        *(Vector *)(to + n * STRIDE) = rows[n];
+    }
 }
 
 // c += a * b, or c = a * b unless `adds`, in whole tiles of ROWS by VECTORS vectors that stay in
