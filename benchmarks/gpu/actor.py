@@ -47,6 +47,6 @@ def _serve(connection: Connection, make: Callable[..., object], arguments: tuple
             return
         try:
             connection.send((True, getattr(served, method)(*arguments)))
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             traceback.print_exc()
             connection.send((False, f"{method}: {error}".splitlines()[0]))

@@ -1,5 +1,6 @@
 """A case's weights and inputs, which are seeded, so that every process makes the same."""
 
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,9 @@ import onnx
 
 from benchmarks import samples
 from benchmarks.gpu.cases import Case, Decoder, Network, Operator, Variant
+from benchmarks.measure import measure
+
+_EXPORTER = Path(__file__).parents[2] / "examples" / "export_chat_model.py"
 
 
 def inputs_of(case: Case) -> samples.Arrays:
@@ -73,11 +77,9 @@ def write_onnx(case: Case, path: Path) -> None:
     varying = isinstance(case, Variant) and case.lengths is not None
     case = case.base if isinstance(case, Variant) else case
     if isinstance(case, Decoder):
-        from examples import export_chat_model
-
         with tempfile.TemporaryDirectory() as folder:
             llama_of(case).save_pretrained(folder)
-            export_chat_model.export(path, folder)
+            measure([sys.executable, _EXPORTER, path, "--model", folder])
     elif isinstance(case, Network):
         from benchmarks import pytorch
 

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import (
     BrokenExecutor,
@@ -11,7 +12,7 @@ from concurrent.futures import (
     ThreadPoolExecutor,
     as_completed,
 )
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
 from gfxpack.errors import Error
@@ -68,8 +69,10 @@ def local_pool(limit: int | None, *, python_bound: int) -> Iterator[Executor]:
     # Unlike multiprocessing, loky neither forks nor runs the caller's script again.
     from loky import ProcessPoolExecutor
 
-    pool = ProcessPoolExecutor(processes, initializer=_leave_interrupts_to_parent, env=_ONE_THREAD)
+    pool = ProcessPoolExecutor(processes, env=_ONE_THREAD)
     try:
+        with _interrupts_ignored():
+            pool.submit(int)  # This starts them all.
         yield pool
     except BaseException:
         pool.shutdown(kill_workers=True)
@@ -107,5 +110,12 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
-def _leave_interrupts_to_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+@contextmanager
+def _interrupts_ignored() -> Iterator[None]:
+    """Processes inherit this, so Ctrl-C is left to this one even while they are starting."""
+    with ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            undo.callback(
+                signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN)
+            )
+        yield

@@ -22,7 +22,8 @@ def show_bisection(verification: Verification, result: TargetResult, path: Path)
         finding = Diagnosis(verification, result).bisect()
     show(f"On {result.target}, the first to depart from the reference is {finding.culprit}.")
     if finding.nodes:
-        show(f"  Source nodes: {', '.join(map(printable, finding.nodes))}")
+        earlier = "..., " if len(finding.nodes) > _MOST_ROWS else ""
+        show(f"  Source nodes: {earlier}{', '.join(map(printable, finding.nodes[-_MOST_ROWS:]))}")
     show(f"  {finding.fault}")
     if excerpt := finding.reproducer:
         with replacing(path) as temporary:
@@ -37,10 +38,7 @@ def show_losses(verification: Verification, result: TargetResult) -> None:
 
     with progress_bar(f"Running every node on {result.target}"):
         losses = Diagnosis(verification, result).losses()
-    worsening = (each for each in losses if each.after > each.before)
-    figures = ("error of its inputs", "of its outputs")
-    listing = table("node", "operator", *figures, right=figures)
-    for each in sorted(worsening, key=lambda each: each.before - each.after)[:_MOST_ROWS]:
-        names = map(printable, (each.node, each.operator))
-        listing.add_row(*names, f"{each.before:.2e}", f"{each.after:.2e}")
-    show(f"The nodes that add the most relative L2 error on {result.target}:", listing, "")
+    listing = table("node", "operator", "relative L2", right=["relative L2"])
+    for each in losses[:_MOST_ROWS]:
+        listing.add_row(printable(each.node), printable(each.operator), f"{each.relative_l2:.2e}")
+    show(f"The nodes that add the most error on {result.target}, given exact inputs:", listing, "")

@@ -9,8 +9,6 @@ from pathlib import Path
 
 from gfxpack.builder import lower_request, write_program
 from gfxpack.errors import Error
-from gfxpack.frontends.onnx.ordering import reads
-from gfxpack.ir.dtypes import is_float
 from gfxpack.ir.graph import Graph
 from gfxpack.ir.interpreter import interpret
 from gfxpack.request import ONLY_ENTRY, Request, make_request
@@ -35,9 +33,7 @@ class Finding:
 class Loss:
     node: str
     operator: str
-    before: float
-    """The largest relative L2 error of the node's inputs."""
-    after: float
+    relative_l2: float
 
 
 class Diagnosis:
@@ -73,26 +69,22 @@ class Diagnosis:
         return self._blame(cut(max(stop - length, 0), stop))
 
     def losses(self) -> list[Loss]:
-        """The error before and after each node, when every node's result is an output."""
-        excerpts = self._excerpts
-        made = (name for node in excerpts.nodes for name in node.output)
-        names = [x for x in made if x in excerpts.from_data and is_float(excerpts.values[x].dtype)]
-        excerpt = excerpts.cut(0, len(excerpts.nodes), names)
+        """The error that each node makes by itself, on exact inputs. The largest comes first."""
+        excerpt = self._excerpts.apart()
+        if not excerpt.expected:
+            return []
         outputs, error = self._run(excerpt)
         if error:
             raise Error(error)
-        errors = {x: compare(outputs[x], excerpt.expected[x], Tolerance(math.inf)) for x in names}
-        losses = {name: math.inf if x.fault else x.relative_l2 for name, x in errors.items()}
-        return [
-            Loss(
-                node.name,
-                node.op_type,
-                max((losses.get(name, 0.0) for name in reads(node)), default=0.0),
-                max(losses.get(name, 0.0) for name in node.output),
-            )
-            for node in excerpts.nodes
-            if not losses.keys().isdisjoint(node.output)
-        ]
+        errors = {}
+        for name, expected in excerpt.expected.items():
+            result = compare(outputs[name], expected, Tolerance(math.inf))
+            errors[name] = math.inf if result.fault else result.relative_l2
+        losses = (
+            Loss(node.name, node.op_type, max(errors.get(name, 0.0) for name in node.output))
+            for node in self._excerpts.nodes
+        )
+        return sorted((x for x in losses if x.relative_l2), key=lambda x: -x.relative_l2)
 
     def _blame(self, excerpt: Excerpt) -> Finding:
         nodes = tuple(node.name for node in excerpt.model.graph.node)

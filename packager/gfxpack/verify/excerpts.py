@@ -1,6 +1,7 @@
 """Runs of consecutive nodes of an ONNX model, as models of their own."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from gfxpack.frontends.onnx.ordering import needed_nodes, node_name, reads
-from gfxpack.ir.dtypes import Array
+from gfxpack.ir.dtypes import Array, is_float
 from gfxpack.verify.reference import Arrays, Reference
 
 _SHAPE_OPERATORS = ("Shape", "Size")
@@ -49,14 +50,13 @@ class Excerpts:
         everything = self._model_of(self.nodes, list(model.graph.input), outputs, {})
         self.values = {**inputs, **constants, **Reference(everything, None, constants).run(inputs)}
 
-    def cut(self, start: int, stop: int, outputs: Sequence[str] | None = None) -> Excerpt:
-        """By default its outputs are the results that the rest of the model uses."""
+    def cut(self, start: int, stop: int) -> Excerpt:
+        """Its outputs are the results that the rest of the model uses."""
         nodes = self.nodes[start:stop]
         made = [name for node in nodes for name in node.output if name]
-        if outputs is None:
-            used = {name for node in self.nodes[stop:] for name in reads(node)}
-            used |= {value.name for value in self._model.graph.output}
-            outputs = [name for name in made if name in used and name in self.from_data]
+        used = {name for node in self.nodes[stop:] for name in reads(node)}
+        used |= {value.name for value in self._model.graph.output}
+        wanted = used & self.from_data & self.values.keys()
         needed = dict.fromkeys(name for node in nodes for name in reads(node))
         inner = set(made)
         given = {x: self.values[x] for x in needed if x in self.values and x not in inner}
@@ -67,11 +67,27 @@ class Excerpts:
             inputs = {name: values for name, values in given.items() if name in self.from_data}
             fixed = {name: values for name, values in given.items() if name not in inputs}
             declared = [_declare(name, values, values.shape) for name, values in inputs.items()]
-        expected = {name: self.values[name] for name in outputs}
+        expected = {name: self.values[name] for name in made if name in wanted}
         results = [_declare(name, x, [None] * x.ndim) for name, x in expected.items()]
         return Excerpt(
             self._model_of(nodes, declared, results, fixed), inputs, expected, start == 0
         )
+
+    def apart(self) -> Excerpt:
+        """Every node at once, each on the reference's own values of its float inputs."""
+        made = (name for node in self.nodes for name in node.output)
+        tensors = {name: self.values[name] for name in made if name in self.values}
+        expected = {k: x for k, x in tensors.items() if k in self.from_data and is_float(x.dtype)}
+        nodes, inputs = [copy(node) for node in self.nodes], dict(self._inputs)
+        for node in nodes:
+            for position, name in enumerate(node.input):
+                if name in expected:
+                    node.input[position] = f"{name} from the reference"
+                    inputs[node.input[position]] = expected[name]
+        declared = [_declare(name, values, values.shape) for name, values in inputs.items()]
+        results = [_declare(name, x, [None] * x.ndim) for name, x in expected.items()]
+        model = self._model_of(nodes, declared, results, self._constants)
+        return Excerpt(model, inputs, expected, is_prefix=False)
 
     def _model_of(
         self,

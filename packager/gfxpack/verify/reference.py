@@ -1,7 +1,7 @@
 """The answers that a bundle is held to: ONNX Runtime's, or else onnx's reference evaluator's."""
 
 import importlib.util
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -68,8 +68,11 @@ class Reference:
         options.log_severity_level = 4
         # Idle threads would spin on the cores that the emulator needs.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        # Without this, int8 products can saturate on x86 processors that lack VNNI.
-        options.add_session_config_entry("session.x64quantprecision", "1")
+        # Without this, int8 products can saturate on x86 processors that lack VNNI. With it, a
+        # MatMulInteger whose weights have no zero point comes out wrong.
+        products = (node for node in all_nodes(self._model) if node.op_type == "MatMulInteger")
+        if all(any(node.input[3:]) for node in products):
+            options.add_session_config_entry("session.x64quantprecision", "1")
         source = self._path or self._model.SerializeToString()
         try:
             session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
@@ -85,15 +88,12 @@ class Reference:
         return ReferenceEvaluator(self._model).run(outputs, inputs)
 
 
-def operators_of(model: onnx.ModelProto) -> set[str]:
+def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
     """Those of its subgraphs and functions too."""
-    found = set()
     pending = [*model.graph.node, *(node for each in model.functions for node in each.node)]
     while pending:
-        node = pending.pop()
-        found.add(node.op_type)
+        yield (node := pending.pop())
         pending += (inner for graph in subgraphs(node) for inner in graph.node)
-    return found
 
 
 def narrowest_float(model: onnx.ModelProto) -> str:

@@ -24,7 +24,7 @@ from gfxpack.verify.compare import Comparison, Tolerance, compare, default_relat
 from gfxpack.verify.devices import choose_devices, is_emulated
 from gfxpack.verify.execution import Execution, execute
 from gfxpack.verify.interface import Interface, Point
-from gfxpack.verify.reference import Arrays, Reference, narrowest_float, operators_of
+from gfxpack.verify.reference import Arrays, Reference, all_nodes, narrowest_float
 from gfxpack.verify.samples import Sample, make_sample
 from gfxpack.workers import cluster
 from gfxpack_runtime._devices import Device
@@ -95,7 +95,7 @@ class Verification:
         self._next_state = {name: self.options["state"][name] for name in states}
         self._check_names()
 
-        operators = operators_of(self.model)
+        operators = {node.op_type for node in all_nodes(self.model)}
         # A model that rounds its activations turns the least difference into a whole step.
         rounding = "int8" if any(name.startswith(_ROUNDING) for name in operators) else None
         precisions = (self.options.get("precision"), narrowest_float(self.model), rounding)
