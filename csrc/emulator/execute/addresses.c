@@ -1,7 +1,6 @@
 // Works out each lane's address, for every form of vector memory instruction.
-#include <string.h>
-
 #include "access.h"
+#include "buffer.h"
 #include "executors.h"
 #include "numbers/integers.h"
 
@@ -111,24 +110,6 @@ static void access_word_by_word(Wave *wave, const Access *access, uint64_t base,
     }
 }
 
-typedef struct {
-    uint64_t base, size;
-    bool is_scratch, is_structured;
-} Buffer;
-
-INLINE Buffer read_descriptor(const Wave *wave, const Operand *descriptor) {
-    const uint32_t *words = &wave->scalars[descriptor->index];
-    uint64_t low = join(words[0], words[1]), high = join(words[2], words[3]);
-    Generation generation = wave->program->processor->generation;
-    if (generation == GFX125)
-        return (Buffer){low & low_bits(57), (low >> 57 | high << 7) & low_bits(45), false,
-                        words[3] >> 12 & 0x1ffff};
-    // Since GFX10 a field says how to check the range; 3 is by bytes, and 2 not at all.
-    unsigned check = generation == GFX9 ? 3 : words[3] >> 28 & 3;
-    return (Buffer){low & low_bits(48), check == 2 && words[2] ? UINT64_MAX : words[2],
-                    words[3] & BUFFER_ADDS_LANE, low >> 48 || check < 2};
-}
-
 INLINE void access_buffer(Wave *wave, Access *access) {
     const Instruction *instruction = access->instruction;
     Buffer buffer = read_descriptor(wave, &instruction->base);
@@ -225,43 +206,4 @@ ACCELERATED(execute_lds_pair, (Wave * wave, const Instruction *instruction), (wa
         accesses[1].result += bytes / 4 * wave->lanes;
     access_lds(wave, &accesses[0]);
     access_lds(wave, &accesses[1]);
-}
-
-// A group of lanes loads the rows of a matrix, and each ends up with one column.
-void execute_transposing_load(Wave *wave, const Instruction *instruction) {
-    if (active_lanes(wave) != wave->all_lanes)
-        fault(wave, instruction, "needs all lanes to be active");
-    execute_memory(wave, instruction);
-    uint32_t *words = vector_register(wave, instruction->result.index), loaded[4 * MAX_LANES];
-    unsigned bits = instruction->operation->parameter, count = instruction->result.count;
-    unsigned lanes = wave->lanes, columns = 32 / count;
-    for (unsigned lane = 0; lane < lanes; lane++)
-        for (unsigned i = 0; i < count; i++)
-            loaded[lane * count + i] = words[i * lanes + lane];
-    for (unsigned lane = 0; lane < lanes; lane++) {
-        const uint32_t *matrix = loaded + (lane & -columns) * count;
-        for (unsigned at = 0; at < 32 * count; at += bits) {
-            unsigned from = at * columns + (lane & (columns - 1)) * bits;
-            uint32_t *word = &words[at / 32 * lanes + lane];
-            *word = insert(*word, bits, at % 32 / bits, matrix[from / 32] >> from % 32);
-        }
-    }
-}
-
-void execute_scalar_load(Wave *wave, const Instruction *instruction) {
-    unsigned bytes = instruction->operation->bytes;
-    uint64_t base = read_scalar(wave, &instruction->base), inside = bytes;
-    uint64_t offset = (uint32_t)read_scalar(wave, &instruction->scalar_offset);
-    offset = offset * (instruction->scales_offset ? bytes : 1) + instruction->immediate;
-    if (has_flag(instruction, DESCRIPTOR)) {
-        Buffer buffer = read_descriptor(wave, &instruction->base);
-        base = buffer.base;
-        inside =
-            offset < buffer.size ? MIN(buffer.size - offset, bytes) & -(uint64_t)MIN(bytes, 4) : 0;
-    }
-    uint32_t words[16] = {0};
-    if (inside)
-        read_uniform(wave, instruction, (base + offset) & -(uint64_t)MIN(bytes, 4), inside, words);
-    if (has_flag(instruction, SIGN_EXTENDS)) words[0] = sign_extend(words[0], 8 * bytes);
-    memcpy(&wave->scalars[instruction->result.index], words, MAX(bytes, 4));
 }

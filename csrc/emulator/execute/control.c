@@ -101,7 +101,7 @@ void set_mode(Wave *wave, const Instruction *instruction, uint32_t mode) {
     if (mode >> MODE_ROUND_SHIFT & 15)
         fault(wave, instruction, "cannot be emulated: only rounding to nearest is implemented");
     wave->mode = mode;
-    wave->has_unusual_mode = (mode >> MODE_DENORMAL_SHIFT & 15) != 15;
+    wave->has_unusual_mode = (mode >> MODE_DENORMAL_SHIFT & 15) != 15 || mode & MODE_SATURATES;
 }
 
 static void set_mode_bits(Wave *wave, const Instruction *instruction, unsigned first,

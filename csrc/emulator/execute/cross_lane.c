@@ -133,3 +133,24 @@ void execute_pull_permute(Wave *wave, const Instruction *instruction) {
     }
     write_lanes(wave, &instruction->result, results.words, active);
 }
+
+// A group of lanes loads the rows of a matrix, and each ends up with one column.
+void execute_transposing_load(Wave *wave, const Instruction *instruction) {
+    if (active_lanes(wave) != wave->all_lanes)
+        fault(wave, instruction, "needs all lanes to be active");
+    execute_memory(wave, instruction);
+    uint32_t *words = vector_register(wave, instruction->result.index), loaded[4 * MAX_LANES];
+    unsigned bits = instruction->operation->parameter, count = instruction->result.count;
+    unsigned lanes = wave->lanes, columns = 32 / count;
+    for (unsigned lane = 0; lane < lanes; lane++)
+        for (unsigned i = 0; i < count; i++)
+            loaded[lane * count + i] = words[i * lanes + lane];
+    for (unsigned lane = 0; lane < lanes; lane++) {
+        const uint32_t *matrix = loaded + (lane & -columns) * count;
+        for (unsigned at = 0; at < 32 * count; at += bits) {
+            unsigned from = at * columns + (lane & (columns - 1)) * bits;
+            uint32_t *word = &words[at / 32 * lanes + lane];
+            *word = insert(*word, bits, at % 32 / bits, matrix[from / 32] >> from % 32);
+        }
+    }
+}

@@ -31,11 +31,12 @@ Executor execute_vector, execute_keeping_old_result, execute_on_scalar, execute_
     execute_packed_move;
 // cross_lane.c
 Executor execute_read_lane, execute_write_lane, execute_permute_rows, execute_exchange_halves,
-    execute_swap_rows, execute_swap, execute_swizzle, execute_push_permute, execute_pull_permute;
+    execute_swap_rows, execute_swap, execute_swizzle, execute_push_permute, execute_pull_permute,
+    execute_transposing_load;
 // matrix.c and elements.c
 Executor execute_matrix, execute_wide_conversion;
-// addresses.c
-Executor execute_memory, execute_lds_pair, execute_transposing_load, execute_scalar_load;
+// addresses.c and scalar_load.c
+Executor execute_memory, execute_lds_pair, execute_scalar_load;
 
 #define SCALAR(name, ...) ScalarFunction scalar_##name;
 #define ATOMIC(name, ...) ScalarFunction atomic_##name;

@@ -33,6 +33,9 @@
     UNUSED type##_Value name = type##_decode(name##_bits);
 
 // A result may be one of the sources, which is safe because lanes never read each other.
+#define VECTORISED                                                                                 \
+    _Pragma("clang loop vectorize(assume_safety) interleave_count(1) unroll(disable)")
+
 #define LANES(name, d, a_type, b_type, c_type, flags, value)                                       \
     ACCELERATED(lanes_##name, (uint32_t *results, const Sources *sources), (results, sources)) {   \
         const Wave *wave = sources->wave;                                                          \
@@ -44,8 +47,7 @@
         UNUSED uint32_t immediate = instruction->immediate;                                        \
         UNUSED uint32_t parameter = instruction->operation->parameter;                             \
         size_t lanes = wave->lanes & ~31u;                                                         \
-        _Pragma("clang loop vectorize(assume_safety) interleave_count(1) unroll(disable)") for (   \
-            size_t lane = 0; lane < lanes; lane++) {                                               \
+        VECTORISED for (size_t lane = 0; lane < lanes; lane++) {                                   \
             LANE_SOURCE(a, a_type, as)                                                             \
             LANE_SOURCE(b, b_type, bs)                                                             \
             LANE_SOURCE(c, c_type, cs)                                                             \

@@ -46,12 +46,24 @@ INLINE uint64_t fetch_sources(const Wave *wave, const Instruction *instruction, 
     return active;
 }
 
+// The mode that makes fp8 saturate also turns some fp16 infinities into the largest number.
+static void refuse_infinite_halves(const Wave *wave, const Instruction *instruction,
+                                   const uint32_t *results) {
+    FOR_EACH_LANE(lane, active_lanes(wave)) {
+        if ((results[lane] & 0x7fff) == 0x7c00 || (results[lane] >> 16 & 0x7fff) == 0x7c00)
+            fault(wave, instruction, "cannot be emulated: saturation of fp16 is not implemented");
+    }
+}
+
 INLINE void compute(uint32_t *results, Type type, const Sources *sources) {
     const Instruction *instruction = sources->instruction;
     instruction->operation->lanes(results, sources);
     if (adjusts_result(instruction))
         scale_and_clamp(results, type, instruction, sources->wave->lanes);
-    if (sources->wave->has_unusual_mode) apply_mode(sources->wave, results, type, true);
+    if (!sources->wave->has_unusual_mode) return;
+    apply_mode(sources->wave, results, type, true);
+    if (sources->wave->mode & MODE_SATURATES && (type == TYPE_F16 || type == TYPE_F16X2))
+        refuse_infinite_halves(sources->wave, instruction, results);
 }
 
 __attribute__((noinline)) static Executor execute_with_modifiers;
@@ -140,9 +152,11 @@ ACCELERATED(execute_packed, (Wave * wave, const Instruction *instruction), (wave
         }
         compute(results.words + is_high * lanes, type, &sources);
     }
-    if (type != TYPE_F32) FOR_EACH_EIGHT(lane, lanes) {
+    if (type != TYPE_F32) {
+        FOR_EACH_EIGHT(lane, lanes) {
             WORDS(results.words + lane) |= WORDS(results.words + lanes + lane) << 16;
         }
+    }
     write_lanes(wave, &instruction->result, results.words, active_lanes(wave));
 }
 

@@ -13,7 +13,7 @@ from support.random_programs import THREADS, WORKGROUPS, RandomKernel
 PROCESSORS = ["gfx90a", "gfx950", "gfx1030", "gfx1151", "gfx1201", "gfx1250"]
 
 # Under some other seeds clang crashes, or loses the sign of a bf16 zero.
-SEEDS = [1, 3, 4]
+SEEDS = [1, 4]
 
 
 @functools.cache

@@ -14,6 +14,7 @@ from support.emulator_code import assemble_body
 from support.instructions import execute
 
 ISA = Path(__file__).parents[3] / "csrc" / "emulator" / "isa"
+SATURATE = "s_setreg_imm32_b32 hwreg(HW_REG_MODE, 23, 1), 1\n"
 
 
 def test_the_opcode_table_is_what_the_assembler_says():
@@ -39,6 +40,7 @@ def test_the_opcode_table_is_what_the_assembler_says():
         ("gfx1151", "s_mov_b32 m0, 63\nv_movrels_b32 v1, v2", "indexes past"),
         ("gfx1201", "s_barrier_wait -1", "has not signalled"),
         ("gfx1151", "s_trap 2", "traps"),
+        ("gfx942", SATURATE + "v_cvt_f16_f32 v1, 1e9", "saturation of fp16"),
     ],
 )
 def test_the_error_names_the_kernel_the_offset_and_the_reason(processor, body, reason):
