@@ -29,17 +29,18 @@ def lower_request(request: Request, watch: Watch | None = None) -> Entries:
     general = {name: variants[-1] for name, variants in graphs.items()}
     calibrations = calibrate(general, request.batches, request.options)
     entries: dict[str, list[Lowered]] = {name: [] for name in graphs}
-    for options, targets in _by_format(request).items():
-        lowered = lower_entries(graphs, options, watch, request.subject.state, calibrations)
+    for (options, narrow), targets in _by_format(request).items():
+        known = {name: x if narrow else replace(x, ranges={}) for name, x in calibrations.items()}
+        lowered = lower_entries(graphs, options, watch, request.subject.state, known)
         for name, variants in lowered.items():
             entries[name] += [replace(each, targets=tuple(targets)) for each in variants]
         watch = None
     return entries
 
 
-def _by_format(request: Request) -> dict[Options, list[Target]]:
-    """The targets that share a graph. Only fp8 divides them."""
-    groups: dict[Options, list[Target]] = defaultdict(list)
+def _by_format(request: Request) -> dict[tuple[Options, bool], list[Target]]:
+    """The targets that share a graph, by its options and whether activations may be quantised."""
+    groups: dict[tuple[Options, bool], list[Target]] = defaultdict(list)
     for target in request.targets:
         options = request.options
         if options.precision == "fp8":
@@ -48,7 +49,8 @@ def _by_format(request: Request) -> dict[Options, list[Target]]:
             else:
                 log.warning("%s has no fp8 instructions, so it gets fp16 arithmetic.", target.name)
                 options = replace(options, precision="fp16")
-        groups[options].append(target)
+        narrow = options.precision != "mxfp4" or any(x.mxfp4_builtin for x in target.matrix)
+        groups[options, narrow].append(target)
     return groups
 
 
@@ -57,7 +59,11 @@ def write_program(
 ) -> None:
     bundle = compile_entries(entries, request.targets, request.options, progress)
     state = {x.input: x.output for variants in entries.values() for x in variants[-1].states}
-    told = provenance(request, state, {name: x[-1].calibration for name, x in entries.items()})
+    calibrations = {
+        name: max((x.calibration for x in variants), key=lambda x: len(x.ranges))
+        for name, variants in entries.items()
+    }
+    told = provenance(request, state, calibrations)
     bundle = replace(bundle, provenance={**bundle.provenance, **told})
     write_bundle(output, bundle, request.compress)
 

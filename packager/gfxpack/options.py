@@ -46,7 +46,7 @@ class Options:
     keep_fp32: frozenset[str] = frozenset()
     """Patterns for the names of the nodes that `precision` leaves alone."""
     estimator: str | None = None
-    """One of `ESTIMATORS`; by default "percentile" for int8, and "minmax" for fp8."""
+    """One of `ESTIMATORS`; by default "percentile" for int8, and "minmax" for floats."""
     group_size: int = 32
     """How many int4 weights share a scale."""
     calibration: Calibration = field(default_factory=Calibration)

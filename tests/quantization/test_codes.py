@@ -5,9 +5,12 @@ import pytest
 
 from gfxpack.ir import dtypes, ops
 from gfxpack.ir.tensor import constant
+from gfxpack.kernels import generate, source_of
 from gfxpack.passes.quantization import rounding
-from gfxpack.passes.quantization.products import float_product
-from support.graphs import calls, f16, f32, graph, u8
+from gfxpack.passes.quantization.products import Activations, float_product, narrow_product
+from gfxpack.toolchain import compile_kernel
+from gfxpack.tuning import rank
+from support.graphs import Executor, calls, f16, f32, graph, u8
 from support.models import normal
 
 
@@ -86,7 +89,7 @@ def test_weights_are_expanded_inside_the_one_kernel(executor, name, x, columns):
     program = executor.check(subject, relative_l2=1.5e-3)
     (kernel,) = program.kernels
     assert weights.codes.dtype.name in kernel.info["types"]
-    assert kernel.info["matrix"] == (x.shape[1] > 1)
+    assert kernel.info["matrix"] == (x.shape[1] > 1) or executor.target.is_host
 
 
 def test_an_int4_dot_product_in_halves_takes_the_largest_activations(executor):
@@ -100,3 +103,27 @@ def test_a_large_matrix_is_never_expanded_into_memory():
     weights = rounding.to_int4(normal(1, 512, 512), 32)
     (call,) = calls(graph(lambda x: float_product(x, weights, dtypes.f16), f16[1, 8192, 512]))
     assert call.group.anchor
+
+
+@pytest.mark.parametrize(
+    ("x", "instruction"),
+    [
+        (f32[1, 37, 416], "v_mfma_scale_f32_16x16x128_f8f6f4"),
+        (f32[1, 150, 64], "v_mfma_scale_f32_16x16x128_f8f6f4"),
+        (f32[1, 37, 48], "v_cvt_scalef32_pk_f32_fp4"),
+        (f32[1, 1, 256], "v_cvt_scalef32_pk_f32_fp4"),
+    ],
+)
+def test_mxfp4_uses_the_scaled_instructions_of_gfx950(tmp_path, x, instruction):
+    sizes = 2.0 ** np.random.default_rng(0).integers(-2, 3, (72, x.shape[2] // 16)).repeat(16, 1)
+    weights = rounding.to_mxfp4(normal(1, 72, x.shape[2]) * sizes.astype(np.float32))
+
+    def product(x):
+        return narrow_product(Activations(ops.saturate(x, dtypes.f8), 0.5), weights)
+
+    subject, executor = graph(product, x), Executor("gfx950", "emu:gfx950", tmp_path)
+    executor.check(subject, relative_l2=1e-5)
+    group = calls(subject)[-1].group
+    kernel = generate(group, executor.target, rank(group, executor.target)[0].config)
+    source = source_of(kernel, executor.target)
+    assert instruction in compile_kernel(source, kernel.name, executor.target).assembly

@@ -18,8 +18,8 @@ def scales(*shape):
 
 
 def matrix_types(built):
-    """The narrowest type of each kernel that uses matrix instructions."""
-    kernels = (kernel for kernel in built["kernels"] if kernel["matrix"])
+    """The narrowest type of each kernel that multiplies matrices."""
+    kernels = (kernel for kernel in built["kernels"] if kernel["name"].startswith("contract"))
     return [{x for x in kernel["types"] if "8" in x or "int4" in x} for kernel in kernels]
 
 
@@ -124,12 +124,11 @@ def test_dynamic_quantisation_runs_on_integer_instructions(runner):
     model = parse_model(
         """(float[20, 64] x) => (float[20, 24] y) {
             q, scale, zero = DynamicQuantizeLinear(x)
-            sums = MatMulInteger(q, w, zero, weight_zero)
+            sums = MatMulInteger(q, w, zero)
             real = Cast<to = 1>(sums)
             y = Mul(real, scale)
         }""",
         w=codes(np.int8, 64, 24),
-        weight_zero=np.int8(0),
     )
     built = runner.check(model, {"x": normal(20, 64)}, relative_l2=1e-5, precision="fp16")
     assert ["int8" in types for types in matrix_types(built)] == [True]

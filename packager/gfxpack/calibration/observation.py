@@ -28,13 +28,13 @@ log = logging.getLogger(__name__)
 
 LEAST_SAMPLES = 2
 _LARGEST_SAFE = 65504 / 2  # Other inputs will go somewhat further than the samples.
-_DEFAULT_ESTIMATORS = {"int8": "percentile", "fp8": "minmax"}
+_DEFAULT_ESTIMATORS = {"int8": "percentile", "fp8": "minmax", "mxfp4": "minmax"}
 
 
 def calibrate(
     entries: Mapping[str, Graph], batches: Sequence[Batch], options: Options
 ) -> dict[str, Calibration]:
-    """Which nodes stay wide, and for int8 and fp8 the range of each product's operands."""
+    """Which nodes stay wide, and for quantised activations the range of each product's operands."""
     names = {name for graph in entries.values() for name in _node_names(graph)}
     for pattern in sorted(options.keep_fp32):
         if not any(_names(pattern, name) for name in names):

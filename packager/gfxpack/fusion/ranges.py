@@ -117,8 +117,8 @@ def _grows(node: Tensor) -> bool:
     if isinstance(node.op, Reduce | Scan | Scatter):
         return node.op.kind in ("sum", "prod")
     if isinstance(node.op, Contract):
-        weights = node.inputs[1].base
-        return dtypes.is_narrow((weights.inputs[0] if weights.op == Map("cast") else weights).dtype)
+        operands = (x.base.inputs[0] if x.base.op == Map("cast") else x for x in node.inputs)
+        return any(dtypes.is_narrow(x.dtype) for x in operands)
     if node.op == Map("cast"):
         return node.inputs[0].dtype == dtypes.i32
     is_square = node.op == Map("mul") and node.inputs[0] is node.inputs[1]

@@ -10,16 +10,16 @@ from gfxpack.fusion import Group
 from gfxpack.ir import index as ix
 from gfxpack.ir.index import Size
 from gfxpack.ir.indexmap import Index, Shape, simplify_mask, unravel
-from gfxpack.ir.primitives import Contract
 from gfxpack.kernels.body import VECTOR_BYTES, Body
 from gfxpack.kernels.code.ir import Value
 from gfxpack.kernels.code.thread import Thread
 from gfxpack.kernels.epilogue import Run, prefetch_operands, store_runs
 from gfxpack.kernels.generated import Generated
-from gfxpack.kernels.tiles.instruction import INNER, OUTER, Instruction, count, instruction_for
+from gfxpack.kernels.tiles.instruction import INNER, OUTER, Instruction, count
 from gfxpack.kernels.tiles.lds import LdsTile
 from gfxpack.kernels.tiles.pipeline import run_pipeline
 from gfxpack.kernels.tiles.product import WaveProduct, depth_unit
+from gfxpack.kernels.tiles.scaled import ScaledSupply, in_lane_order, instruction_of
 from gfxpack.kernels.tiles.supply import Supply, copies_asynchronously
 from gfxpack.targets import Target
 
@@ -73,9 +73,9 @@ def wave_product(
 
 def generate_contraction(group: Group, target: Target, config: ContractionConfig) -> Generated:
     assert group.anchor is not None
-    assert isinstance(group.anchor.op, Contract)
     a, b = group.anchor.inputs
-    instruction = instruction_for(target, group.anchor.op.operand_type)
+    instruction = instruction_of(group.anchor, target)
+    a = in_lane_order(a, instruction) if instruction.is_scaled else a
     code = Thread(config.waves * target.wave_size, target, group.symbols)
     body = Body(code, group)
     share = config.n // config.waves_n, config.m // config.waves_m
@@ -124,9 +124,10 @@ def generate_contraction(group: Group, target: Target, config: ContractionConfig
             prefetch_operands(body, placed(runs))
 
         copying = copies_asynchronously(target, config.stages)
+        supply = ScaledSupply if instruction.is_scaled else Supply
         supplies = [
             Supply(body, a, a_tile, lambda step: (g, top, step * config.k), copying),
-            Supply(body, b, b_tile, lambda step: (g, left, step * config.k), copying),
+            supply(body, b, b_tile, lambda step: (g, left, step * config.k), copying),
         ]
         steps = ix.ceil_div(a.shape[2], config.k)
         state = zeros + (product.zero_operands(code) if config.lag else [])

@@ -82,6 +82,7 @@ class MatrixInstruction:
     accumulator: Layout
     builtin: str | None  # A C++ expression of a, b and c. Without one, the name is a PTX opcode.
     operands_as: str  # The element type as which the instruction takes the bits of a and b.
+    mxfp4_builtin: str | None = None  # The same where a holds 32 fp4 codes, and a[4] their scale.
 
     @property
     def cooperative(self) -> bool:

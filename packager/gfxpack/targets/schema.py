@@ -32,6 +32,7 @@ class _InstructionTable:
     accumulator_type: str
     rate: float
     builtin: str = ""
+    mxfp4_builtin: str = ""
     operands_as: str = ""
     a: _LayoutTable = _UNSTATED
     b: _LayoutTable = _UNSTATED
@@ -96,6 +97,8 @@ def _instruction(name: str, entry: object, target: Target) -> MatrixInstruction:
         raise InvalidTableError(f"'{key}.shape' must be [m, n, k], each a power of two")
     m, n, k = table.shape
     a, b, accumulator = _layouts(table, key, target.wave_size)
+    if table.mxfp4_builtin and (table.operand_type, a.elements) != ("float8_e4m3fn", 32):
+        raise InvalidTableError(f"'{key}.mxfp4_builtin' needs 32 float8_e4m3fn elements a lane")
     return MatrixInstruction(
         name=name,
         m=m,
@@ -108,6 +111,7 @@ def _instruction(name: str, entry: object, target: Target) -> MatrixInstruction:
         b=b,
         accumulator=accumulator,
         builtin=table.builtin or None,
+        mxfp4_builtin=table.mxfp4_builtin or None,
         operands_as=_operand_words(table, key, target, min(a.elements, b.elements)),
     )
 

@@ -12,14 +12,14 @@ import numpy as np
 
 from gfxpack.fusion import Group
 from gfxpack.ir import index as ix
-from gfxpack.ir.primitives import Contract
 from gfxpack.ir.tensor import Tensor
 from gfxpack.kernels import Config
 from gfxpack.kernels.body import VECTOR_BYTES
 from gfxpack.kernels.contraction import ContractionConfig
 from gfxpack.kernels.epilogue import PREFETCH_REGISTERS, VALUES_IN_FLIGHT
-from gfxpack.kernels.tiles.instruction import Instruction, instruction_for
+from gfxpack.kernels.tiles.instruction import Instruction
 from gfxpack.kernels.tiles.product import OPERAND_REGISTERS, WORD_BYTES, depth_unit, operand_words
+from gfxpack.kernels.tiles.scaled import instruction_of
 from gfxpack.targets import Target
 from gfxpack.tuning.machine import (
     UNFIT,
@@ -40,14 +40,14 @@ _MOST_WAVES = 8
 _MOST_UNROLLED_PRODUCTS = 512  # In one step. More would cost build time and instruction cache.
 _MOST_RESULTS = 64 * 64  # Of a wave.
 _LINE_BYTES = 128  # Shorter rows of a tile take as long to fetch.
+_LEAST_LAGGING_UNITS = 16  # A lag wastes one unit of depth on zeros.
 _BAND = 8
 _FIRST_VARIANT = 10
 
 
 def rank_contraction(group: Group, target: Target, count: int | None) -> list[Candidate]:
     assert group.anchor is not None
-    assert isinstance(group.anchor.op, Contract)
-    instruction = instruction_for(target, group.anchor.op.operand_type)
+    instruction = instruction_of(group.anchor, target)
     configs, table = _all_configs(target, instruction)
     demand = _demand(group, group.anchor, target, instruction, table)
     ranked = best(group, target, demand, lambda number: _banded(group, configs[number]), count)
@@ -59,7 +59,7 @@ def rank_contraction(group: Group, target: Target, count: int | None) -> list[Ca
 def _demand(
     group: Group, anchor: Tensor, target: Target, instruction: Instruction, table: Numbers
 ) -> Demand:
-    m, n, k, waves_m, waves_n, waves_k, stages, *_, lds_bytes = table.T
+    m, n, k, waves_m, waves_n, waves_k, stages, *_, lag, lds_bytes = table.T
     groups, rows, columns, all_k = map(typical, (*group.space, anchor.inputs[0].shape[2]))
     size, issue = instruction.operand_type.itemsize, target.costs.vector
     waves = waves_m * waves_n * waves_k
@@ -72,13 +72,18 @@ def _demand(
     moves = [move_cost(group, operand, target, size, k) for operand in anchor.inputs]
     read = operand_words(instruction, wave_n, wave_m, depth) * WORD_BYTES / VECTOR_BYTES
     instructions = 6 + read + moved[0] * moves[0].instructions + moved[1] * moves[1].instructions
+    instructions += 2 * (moved[0] * (rows % m > 0) + moved[1] * (columns % n > 0))  # For the edges.
     products = wave_m * wave_n * depth / (instruction.rate / target.simds_per_unit)
     lds = (read + sum(moved)) * threads * VECTOR_BYTES / target.lds_bytes_per_clock
     row_bytes = np.maximum(np.minimum(k, all_k) * size, _LINE_BYTES)
     loads = load_clocks(target, (rows / down + columns / across) * row_bytes, blocks)
-    in_turn = np.ceil(simd_share) * (products + instructions * issue) + lds / 2
-    in_turn += step_clocks(target, stages)
-    ahead = np.maximum(stages - 1, 1) if all(move.asynchronous for move in moves) else 1
+    # Products that lag run while the reads, and the instructions between them, take their time.
+    stalled = np.ceil(simd_share) * instructions * issue + lds / 2 + step_clocks(target, stages)
+    in_turn = np.ceil(simd_share) * products
+    in_turn = np.where(lag, np.hypot(in_turn, stalled), in_turn + stalled)
+    units = depth / depth_unit(instruction)
+    asynchronous = all(move.asynchronous for move in moves)
+    ahead = np.maximum(stages - 1, 1) if asynchronous else 1
     step_alone = overlapped(in_turn, (latency(target) / 2 + loads) / ahead)
 
     # What a block does once: work out addresses, add up partial sums, and run the epilogue.
@@ -95,16 +100,18 @@ def _demand(
     trips = np.ceil(finished / VALUES_IN_FLIGHT) * (finished > VALUES_IN_FLIGHT) * reads_results
     waiting = (1 + trips) * latency(target) + (waves_k > 1) * step_clocks(target, stages)
 
-    fragments = np.maximum(
-        4 * read * depth_unit(instruction) / depth, np.minimum(4 * read, OPERAND_REGISTERS)
-    )
+    fragments = np.maximum(4 * read / units, np.minimum(4 * read, OPERAND_REGISTERS))
+    # Where copies leave registers free, new operands mostly take the places of spent ones.
+    lagging = 1.2 * fragments if asynchronous else np.maximum(fragments, 8 * read / units)
+    fragments = np.where(lag, lagging, fragments)
     registers = 24 + results * instruction.accumulator_type.itemsize / WORD_BYTES + fragments
     registers += moved[0] * moves[0].registers + moved[1] * moves[1].registers
     registers += np.where(finished <= VALUES_IN_FLIGHT, np.minimum(finished, PREFETCH_REGISTERS), 0)
     return Demand(
         blocks,
         waves,
-        registers=registers + UNFIT * (stages > steps + 1),
+        registers=registers
+        + UNFIT * ((stages > steps + 1) | (steps * units < lag * _LEAST_LAGGING_UNITS)),
         lds_bytes=lds_bytes,
         busy=overlapped(
             simd_share * steps * products,
@@ -132,12 +139,11 @@ def _banded(group: Group, config: ContractionConfig) -> ContractionConfig:
 
 
 def _variants(group: Group, config: Config) -> Iterator[ContractionConfig]:
-    """The same tiles in another order, with or without a lag or swizzle, and narrower stores."""
+    """The same tiles in the other order, without the swizzle, and with narrower stores."""
     assert isinstance(config, ContractionConfig)
     down = config.tiles(group.space)[1]
     if isinstance(down, int) and down > 1:
         yield replace(config, band=1 if config.band > 1 else down)
-    yield replace(config, lag=not config.lag)
     yield replace(config, swizzle=False)
     yield replace(config, width=config.width // 2)
 
@@ -165,5 +171,6 @@ def _all_configs(
         if waves_m * waves_n * waves_k <= _MOST_WAVES
         for stages in range(1 + target.async_copy, target.max_stages + 1)
     ]
+    configs += [replace(config, lag=True) for config in configs if instruction.is_matrix]
     table = [(*vars(config).values(), config.lds_bytes(instruction)) for config in configs]
     return configs, np.array(table, np.float64)

@@ -16,6 +16,11 @@ from gfxpack.ir.dtypes import Array
 
 Arrays = Mapping[str, Array]
 
+_INTEGER_PRODUCTS = (
+    *("MatMulInteger", "QLinearMatMul", "QLinearConv", "QGemm"),
+    *("MatMulIntegerToFloat", "DynamicQuantizeMatMul"),
+)
+
 
 class ReferenceFailedError(Error):
     """The reference could not compute the model's outputs for some inputs."""
@@ -68,11 +73,12 @@ class Reference:
         options.log_severity_level = 4
         # Idle threads would spin on the cores that the emulator needs.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        # Without this, int8 products can saturate on x86 processors that lack VNNI. With it, a
-        # MatMulInteger whose weights have no zero point comes out wrong.
-        products = (node for node in all_nodes(self._model) if node.op_type == "MatMulInteger")
-        if all(any(node.input[3:]) for node in products):
+        if any(node.op_type in _INTEGER_PRODUCTS for node in all_nodes(self._model)):
+            # Or they saturate on x86 processors that lack VNNI. The cure is one of its optimisers.
             options.add_session_config_entry("session.x64quantprecision", "1")
+            options.graph_optimization_level = (
+                onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+            )
         source = self._path or self._model.SerializeToString()
         try:
             session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])

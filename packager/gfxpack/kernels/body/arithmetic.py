@@ -29,6 +29,7 @@ _INTEGER_NAMES = {
     "shl": "shift_left",
     "shr": "shift_right",
 }
+_MX_FACTORS = ["narrow::from_f4", "narrow::from_e8"]
 _ROUNDINGS = ("floor", "ceil", "round", "trunc")
 
 ROUGHLY = {"div": "divide_approx", "exp": "exp_approx"}
@@ -45,6 +46,10 @@ def apply(code: Builder, function: str, operands: Sequence[Value], dtype: DType)
     x = wide[0]
     if function == "saturate":
         return code.call(f"narrow::to_{dtypes.short_name(dtype)}", x, dtype=dtype)
+    if function == "mul" and [each.detail for each in wide] == _MX_FACTORS:
+        (nibble,) = x.operands
+        if nibble.operator == "call":
+            return code.call("narrow::scaled_f4", *nibble.operands, wide[1], dtype=x.type)
     if function in _OPERATORS:
         return code.infix(x, _OPERATORS[function], wide[1])
     if function == "select":

@@ -9,7 +9,7 @@ import numpy as np
 from gfxpack.fusion import Slot
 from gfxpack.ir import dtypes
 from gfxpack.ir import index as ix
-from gfxpack.ir.dtypes import Array
+from gfxpack.ir.dtypes import Array, DType
 from gfxpack.ir.index import Size
 from gfxpack.ir.indexmap import Mask, simplify_mask
 from gfxpack.kernels.body.arithmetic import multiply_add
@@ -22,12 +22,18 @@ _NIBBLE = "narrow::nibble"
 
 
 def as_stored(array: Array) -> Array:
-    """A constant as kernels read it. A word has its even elements first, then its odd ones."""
+    """A constant as kernels read it."""
     if array.dtype not in dtypes.PACKED:
         return array
     codes = np.pad(array.view(np.uint8).ravel(), (0, -array.size % PER_WORD)).reshape(-1, PER_WORD)
-    stored: Array = np.ascontiguousarray(codes[:, [0, 4, 1, 5]] | codes[:, [2, 6, 3, 7]] << 4)
+    order = sorted(range(PER_WORD), key=lambda number: ix.low(_place(array.dtype, number)))
+    stored: Array = np.ascontiguousarray(codes[:, order[::2]] | codes[:, order[1::2]] << 4)
     return stored
+
+
+def _place(dtype: DType, number: Size) -> Size:
+    """Integers have their even elements first, so that one mask picks a pair of neighbours."""
+    return number % 2 * (PER_WORD // 2) + number // 2 if dtype == dtypes.u4 else number
 
 
 class PackedMemory(Memory):
@@ -53,7 +59,8 @@ class PackedMemory(Memory):
         return [x for at, *holds in each for x in self.load(at, simplify_mask(holds))]
 
     def _nibble(self, word: Value, number: Size) -> Value:
-        return self.code.call(_NIBBLE, word, self.code.lower(number), dtype=self.slot.dtype)
+        place = self.code.lower(_place(self.slot.dtype, number))
+        return self.code.call(_NIBBLE, word, place, dtype=self.slot.dtype)
 
 
 def add_group(code: Thread, factors: Sequence[Sequence[Value]], total: Value) -> Value | None:
@@ -62,7 +69,7 @@ def add_group(code: Thread, factors: Sequence[Sequence[Value]], total: Value) ->
     for x, weights in (factors, factors[::-1]):
         shifted, scale = _without(weights, "*")
         codes, zero = _without(shifted, "-")
-        words = _words_of(code, codes)
+        words = words_of(code, [(*each.operands, each)[0] for each in codes])
         if scale is None or not words or len(x) != len(weights):
             continue
         types = {(each.operands[0] if each.operator == "convert" else each).type for each in x}
@@ -88,11 +95,11 @@ def _without(values: Sequence[Value], operator: str) -> tuple[Sequence[Value], V
     return values, None
 
 
-def _words_of(code: Thread, codes: Sequence[Value]) -> list[Value]:
-    """The words of which `codes` are all the elements in order, each cast to a float; or none."""
-    nibbles = [x.operands[0] for x in codes if x.operator == "call"]
-    if len(nibbles) < len(codes) or any(x.detail != _NIBBLE for x in nibbles):
+def words_of(code: Thread, nibbles: Sequence[Value]) -> list[Value]:
+    """The words of which `nibbles` are all the elements in order, or else none."""
+    if any(x.detail != _NIBBLE for x in nibbles):
         return []
     words = [x.operands[0] for x in nibbles[::PER_WORD]]
-    in_order = [(word, code.lower(number)) for word in words for number in range(PER_WORD)]
+    places = [code.lower(_place(nibbles[0].type, number)) for number in range(PER_WORD)]
+    in_order = [(word, place) for word in words for place in places]
     return words if [x.operands for x in nibbles] == in_order else []

@@ -131,9 +131,8 @@ DEVICE u32 to_f8z_x4(f32 a, f32 b, f32 c, f32 d) {
     return encoded_x4<true>(a, b, c, d);
 }
 
-// A word holds its even elements in its low half, so that one mask picks two neighbours.
-DEVICE u8 nibble(u32 word, u32 number) {
-    return word >> (number % 2 * 16 + number / 2 * 4) & 15;
+DEVICE u8 nibble(u32 word, u32 place) {
+    return word >> 4 * place & 15;
 }
 
 DEVICE f32 from_u4(u4 code) {
@@ -144,6 +143,18 @@ DEVICE f32 from_f4(f4 code) {
 }
 DEVICE f32 from_e8(e8 code) {
     return bit_cast<f32>(code ? u32(code) << 23 : 1u << 22);
+}
+
+// A nibble in fp4, times a power of two.
+DEVICE f32 scaled_f4(u32 word, u32 place, f32 scale) {
+#if HAS_FLOAT4_E2M1FN && __has_builtin(__builtin_amdgcn_cvt_scalef32_pk_f32_fp4)
+    vec<f32, 2> pairs[] = {__builtin_amdgcn_cvt_scalef32_pk_f32_fp4(word, scale, 0),
+                           __builtin_amdgcn_cvt_scalef32_pk_f32_fp4(word, scale, 1),
+                           __builtin_amdgcn_cvt_scalef32_pk_f32_fp4(word, scale, 2),
+                           __builtin_amdgcn_cvt_scalef32_pk_f32_fp4(word, scale, 3)};
+    if (__builtin_constant_p(place)) return pairs[place / 2][place % 2];
+#endif
+    return from_f4(nibble(word, place)) * scale;
 }
 
 // Left to itself, NVIDIA's assembler spends an instruction on each constant.

@@ -36,6 +36,8 @@ class Instruction:
     """Multiply-accumulates per clock and compute unit."""
     reads_jointly: bool = False
     """Whether the lanes that share a row read it from LDS together, a word each."""
+    is_scaled: bool = False
+    """Whether the inner operand is in MXFP4."""
 
     @cached_property
     def shape(self) -> tuple[int, int, int]:

@@ -17,7 +17,13 @@ from gfxpack.passes.contractions import is_thin
 from gfxpack.passes.patterns import is_known
 from gfxpack.passes.precision import LEAST_TABLE_SIZE, is_pinned
 from gfxpack.passes.quantization import rounding
-from gfxpack.passes.quantization.products import Activations, Weights, float_product, narrow_product
+from gfxpack.passes.quantization.products import (
+    Activations,
+    Weights,
+    can_multiply,
+    float_product,
+    narrow_product,
+)
 from gfxpack.passes.quantization.requantisation import quantised
 from gfxpack.passes.simplify import simplify
 
@@ -35,7 +41,8 @@ def quantise(graph: Graph, options: Options) -> Graph:
 class _Quantiser:
     def __init__(self, graph: Graph, options: Options) -> None:
         self.graph, self.options = graph, options
-        self.dtype = np.dtype(options.float8) if options.precision == "fp8" else dtypes.i8
+        is_float = options.precision in ("fp8", "mxfp4")
+        self.dtype = np.dtype(options.float8) if is_float else dtypes.i8
         free = [x for x in graph.nodes if x.dtype in _TYPES and not is_pinned(x, options)]
         self.lookups = {x: _rows(x.inputs[0]) for x in free if _reads_table(x)}
         self.tables = {rows: rounding.to_int8(_wide(rows.array)) for rows in self.lookups.values()}
@@ -102,7 +109,7 @@ class _Quantiser:
         side = self.sides[original]
         operand, values = original.inputs[side], value_of(node.inputs[1 - side])
         weights = self._rounded(values)
-        if original in self.readers.get(operand.base, ()) and weights.codes.dtype == self.dtype:
+        if original in self.readers.get(operand.base, ()) and can_multiply(self.dtype, weights):
             codes = self.codes[operand.base]
             result = narrow_product(
                 codes.through(operand.op) if isinstance(operand.op, View) else codes, weights

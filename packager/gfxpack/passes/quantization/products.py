@@ -61,12 +61,21 @@ def float_product(x: Tensor, weights: Weights, operand_type: DType) -> Tensor:
     return contract(weights.expanded())
 
 
+def can_multiply(dtype: DType, weights: Weights) -> bool:
+    """Whether `narrow_product` takes activations of this type."""
+    if weights.scales.dtype == dtypes.e8:
+        return dtype == dtypes.f8
+    return weights.is_per_channel and weights.codes.dtype == dtype
+
+
 def narrow_product(x: Activations, weights: Weights) -> Tensor:
-    """For 8-bit codes of one type, and a scale for each channel. The result is in fp32.
+    """The result is in fp32.
 
     `sum((a - p)(b - q)) = sum(ab) - p sum(b - q) - q sum(a)`: the zeros stay out of the loop.
     """
     a, b = x.codes, weights.codes
+    if weights.scales.dtype == dtypes.e8:
+        return float_product(a, weights, dtypes.f16) * x.scale
     wide = dtypes.i32 if a.dtype == dtypes.i8 else dtypes.f32
     sums = Tensor(Contract(a.dtype), [a, constant(b)], (*a.shape[:2], b.shape[1]), wide)
     zeros = 0 if weights.zeros is None else weights.zeros.astype(np.int64)

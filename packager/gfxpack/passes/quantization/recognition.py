@@ -15,7 +15,13 @@ from gfxpack.ir.tensor import Tensor, apply, constant
 from gfxpack.passes.constants import is_static, value_of
 from gfxpack.passes.contractions import is_thin
 from gfxpack.passes.patterns import scalar_value
-from gfxpack.passes.quantization.products import Activations, Weights, float_product, narrow_product
+from gfxpack.passes.quantization.products import (
+    Activations,
+    Weights,
+    can_multiply,
+    float_product,
+    narrow_product,
+)
 
 _UNSIGNED_SHIFT = 128
 
@@ -71,7 +77,7 @@ def _on_codes(node: Tensor, operand_type: DType, static: set[Tensor]) -> Tensor 
     )
     if weights is None:
         return node.with_inputs([y if y is x else constant(value_of(y)) for y in node.inputs])
-    if activations and weights.is_per_channel and weights.codes.dtype == activations.codes.dtype:
+    if activations and can_multiply(activations.codes.dtype, weights):
         result = narrow_product(activations, weights)
     else:
         result = float_product(x, weights, operand_type)
@@ -138,9 +144,8 @@ def _weights(found: _Dequantised, wanted: DType | None) -> Weights | None:
     scales, zeros = scales[..., ::group], zeros[..., ::group]
     if group == 1 or (zeros != np.rint(zeros)).any():
         return None
-    halved = np.minimum(np.abs(scales), np.finfo(np.float16).max).astype(dtypes.f16)
-    if scales.shape[2] > 1 and np.array_equal(halved, np.abs(scales)):
-        scales = scales.astype(dtypes.f16)
+    if scales.shape[2] > 1:
+        scales = _narrowest(scales, [dtypes.e8] * (codes.dtype == dtypes.f4) + [dtypes.f16])
     codes = codes.view(dtypes.u8) if codes.dtype == dtypes.u4 else codes
     if codes.dtype.kind not in "iu":
         return None if zeros.any() else Weights(codes, scales, None, group)
@@ -156,6 +161,13 @@ def _weights(found: _Dequantised, wanted: DType | None) -> Weights | None:
         return None
     codes, zeros = ((x.astype(np.int16) - shift).astype(dtypes.i8) for x in (codes, zeros))
     return Weights(codes, scales, zeros if zeros.any() else None, group)
+
+
+def _narrowest(values: Array, types: list[DType]) -> Array:
+    """In the first of the types that holds them exactly, or else as they are."""
+    with np.errstate(all="ignore"):
+        copies = (values.astype(dtype) for dtype in types)
+        return next((x for x in copies if np.array_equal(x.astype(values.dtype), values)), values)
 
 
 def _product_of_activations(a: Activations, b: Activations, dtype: DType) -> Tensor | None:
