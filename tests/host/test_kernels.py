@@ -61,6 +61,18 @@ def test_attention_with_a_bias_for_every_score(small_pieces):
     small_pieces.check(subject, *samples)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [lambda x, y: x * y, lambda x, y: softmax(x + y), lambda x, y: (x - y).reduce("argmin", (1,))],
+    ids=["map", "softmax", "argmin"],
+)
+def test_what_whole_vectors_leave_over(cpu, function):
+    length = ix.symbol("length", 1, 200)
+    subject = graph(function, f32[3, length], f32[length])
+    program = cpu.check(subject, *(sample(subject, length=n) for n in (1, 7, 8, 29, 200)))
+    assert [kernel.info["config"]["width"] > 1 for kernel in program.kernels] == [True]
+
+
 def test_lanes_agree_on_the_first_of_equal_maxima(cpu):
     subject = graph(lambda x: x.reduce("argmax", (1,)), f32[3, 640])
     x = np.zeros((3, 640), np.float32)

@@ -37,7 +37,7 @@ class RowsConfig:
     sharers: int
     """How many threads share a row. A power of two."""
     width: int
-    """How many neighbouring elements a thread takes at once. It divides their axis."""
+    """How many neighbouring elements a thread takes at once. On a GPU it divides their axis."""
     along_rows: bool
     """Whether neighbours in memory, and so those elements and adjacent threads, differ in row."""
     unroll: int
@@ -66,6 +66,11 @@ class RowsConfig:
     def blocks(self, group: Group) -> Size:
         return ix.ceil_div(self.extents(group)[0], self.threads // self.sharers)
 
+    def leftovers(self, group: Group) -> tuple[Size, Size]:
+        """The rows and the columns after the last whole vector. A CPU takes them one by one."""
+        rows, columns = map(ix.product, split_space(group))
+        return (rows % self.width, 0) if self.along_rows else (0, columns % self.width)
+
 
 def split_space(group: Group) -> tuple[Shape, Shape]:
     kept = len(group.space) - group.depth
@@ -84,18 +89,32 @@ class _Point:
     at: Index
     column: Size
     real: Mask
+    width: int
 
 
 def generate_rows(group: Group, target: Target, config: RowsConfig) -> Generated:
     code = Thread(config.threads, target, group.symbols)
     body = Body(code, group)
-    with code.each_block(config.blocks(group)) as block:
+    whole = config.blocks(group)
+    blocks = whole + config.leftovers(group)[0]
+
+    def run(config: RowsConfig, block: Size) -> None:
         turns = range(config.repeats if config.along_rows else 1)
         rounds = [_Rows(body, config, block, n).generate() for n in turns]
         body.write([store for stores in rounds for store in stores])
+
+    with code.each_block(blocks) as block:
+        if blocks == whole:
+            run(config, block)
+        else:
+            with code.when(code.holds((whole - 1 - block,))):
+                run(config, code.bind(code.lower(block), whole))
+            with code.when(code.holds((block - whole,))):
+                row = code.lower(whole * config.width + block - whole)
+                run(replace(config, width=1), code.bind(row, ix.product(split_space(group)[0])))
     rows, columns = (ix.high(ix.product(shape)) for shape in split_space(group))
     name = f"reduce_{rows}x{columns}" if group.depth else f"map_{rows}"
-    return Generated(name, body.finish(), config.blocks(group))
+    return Generated(name, body.finish(), blocks)
 
 
 class _Rows:
@@ -154,8 +173,9 @@ class _Rows:
         return self.body.stores(stores, at, self.results_per_thread, only=only)
 
     def _stores(self, stores: list[Store], points: Sequence[_Point]) -> list[PendingStore]:
-        body, width = self.body, self.config.width
-        each = (body.stores(stores, x.at, width, only=self.real_row + x.real) for x in points)
+        each = (
+            self.body.stores(stores, x.at, x.width, only=self.real_row + x.real) for x in points
+        )
         return list(chain.from_iterable(each))
 
     def _points(self, step: Size) -> list[_Point]:
@@ -166,7 +186,7 @@ class _Rows:
             if (real := inside(vector, self.columns)) != (-1,):
                 column = self.code.clamped(vector, self.columns) * width
                 at = self.row_index + unravel(column + lanes(width), self.column_shape)
-                points.append(_Point(at, column, real))
+                points.append(_Point(at, column, real, config.width))
         return points
 
     def _sweep(
@@ -174,9 +194,14 @@ class _Rows:
     ) -> list[Value]:
         """Visit this thread's share of the row, `unroll` points at a time."""
         repeat = repeat_in_vectors if self.code.target.is_host else Thread.repeat
-        return repeat(
-            self.code, self.steps, state, lambda step, old: visit(self._points(step), old)
-        )
+        state = repeat(self.code, self.steps, state, lambda n, old: visit(self._points(n), old))
+
+        def visit_leftover(number: Size, old: list[Value]) -> list[Value]:
+            column = self.columns * self.config.width + number
+            at = self.row_index + unravel(column, self.column_shape)
+            return visit([_Point(at, column, (), 1)], old)
+
+        return self.code.repeat(self.config.leftovers(self.body.group)[1], state, visit_leftover)
 
     def _reduce(self, reducers: list[Reducer]) -> None:
         """Run reductions that do not depend on each other in one sweep."""
@@ -227,7 +252,7 @@ class _Rows:
         real = code.holds(point.real)
         if product and len(states) == 1 and (total := add_group(code, operands, states[0][0])):
             return [chosen(code, real, (total,), states[0])]
-        for lane, values in enumerate(in_step(*operands, width=self.config.width)):
+        for lane, values in enumerate(in_step(*operands, width=point.width)):
             slot = lane % len(states)
             if product:
                 updated[slot] = (

@@ -9,7 +9,6 @@ from itertools import product
 from gfxpack.errors import Error
 from gfxpack.fusion import Group
 from gfxpack.ir import index as ix
-from gfxpack.ir.index import Size
 from gfxpack.ir.primitives import Attention, Contract, Scan, Scatter, Sort
 from gfxpack.kernels import Config
 from gfxpack.kernels.host.attention import HostAttentionConfig
@@ -20,14 +19,13 @@ from gfxpack.kernels.scan import ScanConfig
 from gfxpack.kernels.scatter import ScatterConfig
 from gfxpack.kernels.sort import SortConfig
 from gfxpack.targets import Target
-from gfxpack.tuning.machine import Candidate, operations
+from gfxpack.tuning.machine import Candidate, operations, typical
 from gfxpack.tuning.rows import content, largest_reads, runs_along_rows
 
 Offer = tuple[Config, int, float]
 """A configuration, its blocks, and the clocks that all of them take together."""
 
 _SIDES = (16, 32, 48, 64, 96, 128, 192, 256, 384)
-_LONGEST_VARYING_SIDE = 96  # So that a short run still has blocks for every core.
 _DEPTH_BYTES = 1024  # Of a line in one step. A column of tiles then fits the nearest cache.
 _COPY_CLOCKS = 3  # For a vector; twice that if it is transposed.
 _SOFTMAX_CLOCKS = 16  # For a vector of scores.
@@ -73,11 +71,11 @@ def _offers(group: Group, target: Target) -> Iterator[Offer]:
 
 def _contractions(group: Group, target: Target, tile: RegisterTile) -> Iterator[Offer]:
     assert group.anchor is not None
-    groups, rows, columns = map(ix.high, group.space)
+    groups, rows, columns = map(typical, group.space)
     depth = max(ix.high(group.anchor.inputs[0].shape[2]), 1)
     step_count = math.ceil(depth * tile.dtype.itemsize / _DEPTH_BYTES)
     k = _even_piece(depth, step_count, _MOST_VECTORS * tile.lanes)
-    for m, n in product(_pieces(group.space[1], tile.lanes), _pieces(group.space[2], tile.columns)):
+    for m, n in product(_pieces(rows, tile.lanes), _pieces(columns, tile.columns)):
         down, across = math.ceil(rows / m), math.ceil(columns / n)
         matrices = max(tile.bytes(m, k), tile.bytes(k, m)) + tile.bytes(k, n) + tile.bytes(m, n)
         if matrices <= target.lds_bytes // 2:
@@ -88,9 +86,9 @@ def _contractions(group: Group, target: Target, tile: RegisterTile) -> Iterator[
 
 def _attentions(group: Group, target: Target, tile: RegisterTile) -> Iterator[Offer]:
     assert group.anchor is not None
-    groups, all_queries, columns = map(ix.high, group.space)
+    groups, all_queries, columns = *map(typical, group.space[:2]), ix.high(group.space[2])
     _, all_keys, depth = map(ix.high, group.anchor.inputs[1].shape)
-    query_counts, key_counts = _pieces(group.space[1], tile.columns), _pieces(all_keys, tile.lanes)
+    query_counts, key_counts = _pieces(all_queries, tile.columns), _pieces(all_keys, tile.lanes)
     for queries, keys in product(query_counts, key_counts):
         shapes = (
             (depth, queries),
@@ -121,11 +119,10 @@ def _product_clocks(
     return column * math.ceil(columns / tile.columns) * depth / target.simds_per_unit
 
 
-def _pieces(size: Size, unit: int) -> list[int]:
+def _pieces(extent: int, unit: int) -> list[int]:
     """Multiples of `unit` that cut an axis into nearly equal pieces."""
-    extent = max(ix.high(size), 1)
-    sides = (n for n in _SIDES if isinstance(size, int) or n <= _LONGEST_VARYING_SIDE)
-    return sorted({_even_piece(extent, math.ceil(extent / side), unit) for side in sides})
+    extent = max(extent, 1)
+    return sorted({_even_piece(extent, math.ceil(extent / side), unit) for side in _SIDES})
 
 
 def _even_piece(extent: int, count: int, unit: int) -> int:
@@ -137,16 +134,17 @@ def _rows(group: Group, target: Target) -> Iterator[Offer]:
     along_rows = runs_along_rows(group, reads)
     row_shape, column_shape = split_space(group)
     rows, columns = (ix.high(ix.product(shape)) for shape in (row_shape, column_shape))
-    axis = last_axes(row_shape if along_rows else column_shape)[-1]
     lanes, work = target.vector_bytes // 4, 1 + operations(group.nodes) + len(reads)
-    widest = math.gcd(
-        content(axis if group.depth else ix.product(row_shape)), _MOST_VECTORS * lanes
-    )
+    axis = ix.product(row_shape if along_rows else column_shape)
+    widest = min(max(typical(axis), 1), _MOST_VECTORS * lanes)
+    if along_rows and group.depth:  # A vector that ran on into the next row would be all masks.
+        widest = math.gcd(content(last_axes(row_shape)[-1]), _MOST_VECTORS * lanes)
     for width in (1 << bits for bits in range(widest.bit_length())):
-        if width <= lanes or width * work <= _MOST_UNROLLED_OPERATIONS:
-            visits = columns if along_rows else columns // width
-            is_short = visits <= min(_MOST_UNROLLED, _MOST_UNROLLED_OPERATIONS // width // work)
-            unroll = max(visits, 1) if is_short and along_rows else 1
+        is_even = content(last_axes(row_shape if along_rows else column_shape)[-1]) % width == 0
+        if width <= lanes or (is_even and width * work <= _MOST_UNROLLED_OPERATIONS):
+            is_short = columns <= min(_MOST_UNROLLED, _MOST_UNROLLED_OPERATIONS // width // work)
+            unroll = max(columns, 1) if is_short and along_rows else 1
             config = RowsConfig(1, 1, width, along_rows, unroll, partials=not along_rows)
-            clocks = rows * columns * (work / min(width, lanes) + _ADDRESS_CLOCKS / width)
-            yield config, ix.high(config.blocks(group)), clocks
+            leftover = typical(axis) % width / max(typical(axis), 1)
+            each = work * (1 / min(width, lanes) + leftover) + _ADDRESS_CLOCKS / width
+            yield config, ix.high(config.blocks(group)), rows * columns * each
