@@ -184,12 +184,17 @@ gfxpack_status device_choose(const device_request *request, const char *path,
     if (request->kind) return choose_from_driver(request, path, contents, gpu, error);
 
     /* A bundle that is only for CPUs has no reason to wake a GPU's driver. */
+    device_request cpu = {.kind = &CPU_DRIVER};
     size_t for_cpus = count_cpu_programs(&contents->entries[0]);
-    if (!for_cpus) return choose_any_gpu(request, path, contents, gpu, error);
-    if (for_cpus < contents->entries[0].program_count &&
-        choose_any_gpu(request, path, contents, gpu, NULL) == GFXPACK_OK)
-        return GFXPACK_OK;
-    return choose_from_driver(&(device_request){.kind = &CPU_DRIVER}, path, contents, gpu, error);
+    if (for_cpus == contents->entries[0].program_count)
+        return choose_from_driver(&cpu, path, contents, gpu, error);
+
+    gfxpack_error cpu_error;
+    gfxpack_status status = choose_any_gpu(request, path, contents, gpu, error);
+    if (!status || !for_cpus) return status;
+    if (!choose_from_driver(&cpu, path, contents, gpu, &cpu_error)) return GFXPACK_OK;
+    error_append(error, "\n  The CPU cannot stand in: %s", cpu_error.message);
+    return status;
 }
 
 gfxpack_status gfxpack_tools_list_devices(const char *name, const char *library,

@@ -59,6 +59,8 @@ def test_the_ways_to_name_it(build, device, chosen):
 def test_code_for_another_kind_of_cpu_is_not_run(build):
     with pytest.raises(gfxpack_runtime.Error, match=f"only for {FOREIGN}; .*--target {OWN}\\.$"):
         gfxpack_runtime.load(build(FOREIGN))
+    with pytest.raises(gfxpack_runtime.Error, match=r"no GPU .*\n  The CPU cannot stand in: "):
+        MockDriver.with_gpus().load(build(FOREIGN, "gfx1151"), "auto")
 
 
 @pytest.mark.parametrize(
