@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Lowered:
-    """A graph after the passes and fusion, which are the same for all targets but in fp8 and MXFP4."""
+    """A graph after the passes and fusion, which only number formats make differ by target."""
 
     graph: Graph
     fusion: Fusion

@@ -132,3 +132,23 @@ def test_dynamic_quantisation_runs_on_integer_instructions(runner):
     )
     built = runner.check(model, {"x": normal(20, 64)}, relative_l2=1e-5, precision="fp16")
     assert ["int8" in types for types in matrix_types(built)] == [True]
+
+
+def test_uint8_activations_are_stored_once_for_a_product_and_a_shortcut(runner):
+    model = parse_model(
+        """(uint8[20, 32] x) => (float[20, 32] y) <float scale = {0.0625}, uint8 zero = {100}> {
+            d = DequantizeLinear(x, scale, zero)
+            w = DequantizeLinear(codes, step)
+            first = MatMul(d, w)
+            q = QuantizeLinear(first, scale, zero)
+            between = DequantizeLinear(q, scale, zero)
+            second = MatMul(between, w)
+            y = Add(second, between)
+        }""",
+        codes=codes(np.int8, 32, 32),
+        step=np.float32(2**-8),
+    )
+    built = runner.check(model, {"x": codes(np.uint8, 20, 32)}, rtol=0, atol=0)
+    assert set(built["kernels"][1]["types"]) == {"int8", "float32"}
+    assert built["arena_bytes"] <= 1024
+    assert built["launches"] == 2

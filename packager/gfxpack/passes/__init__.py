@@ -18,7 +18,7 @@ from gfxpack.passes.layout import propagate_layout
 from gfxpack.passes.ordered import sort_scatters, split_long_scans, split_long_sorts
 from gfxpack.passes.pairs import pair_columns
 from gfxpack.passes.precision import use_half_operands
-from gfxpack.passes.quantization import multiply_codes, quantise
+from gfxpack.passes.quantization import multiply_codes, quantise, sign_codes
 from gfxpack.passes.reductions import split_long_reductions
 from gfxpack.passes.scales import fold_scales
 from gfxpack.passes.siblings import merge_siblings
@@ -33,6 +33,7 @@ def pipeline(options: Options) -> list[Pass]:
     return [
         simplify,
         sort_scatters,
+        sign_codes,
         multiply_codes,
         fold_constants,
         simplify,

@@ -9,6 +9,7 @@ from gfxpack.ir.primitives import Map, Reduce, View, neutral
 from gfxpack.ir.tensor import Tensor
 
 _LEAST_LENGTH = 1 << 16
+_LEAST_LONE_LENGTH = 1 << 18  # Past this, one block for a whole tensor costs more than launches.
 _MOST_ROWS = 32
 _PART = 1 << 13
 
@@ -22,7 +23,8 @@ def split_long_reductions(graph: Graph) -> Graph:
         (x,) = node.inputs
         if not 0 < node.max_size <= _MOST_ROWS or x.max_size < _LEAST_LENGTH * node.max_size:
             return None
-        if _normalises(graph, original):
+        is_lone = node.max_size == 1 and x.max_size >= _LEAST_LONE_LENGTH
+        if _normalises(graph, original) and not is_lone:
             return None
         kind, length = node.op.kind, ix.product(x.shape[node.rank :])
         part = max(_PART, 1 << (ix.high(length).bit_length() + 1) // 2)

@@ -120,6 +120,10 @@ class Builder:
             source, number = first.operands[0], int(first.detail) // len(elements)
             if list(elements) == self.unpack(source)[number * len(elements) :][: len(elements)]:
                 return self.unpack(self.bitcast(source, dtypes.u32))[number]
+        conditions = {x.operands[0] if x.operator == "select" else None for x in elements}
+        if len(elements) == _WORD_BYTES and len(conditions) == 1 and None not in conditions:
+            then, otherwise = ([x.operands[n] for x in elements] for n in (1, 2))
+            return self.select(first.operands[0], self._word(then), self._word(otherwise))
         if first.detail in _FOUR_AT_ONCE and all(x.detail == first.detail for x in elements):
             operands = (x.operands[0] for x in elements)
             return self.call(f"{first.detail}_x4", *operands, dtype=dtypes.u32)

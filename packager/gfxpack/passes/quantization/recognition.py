@@ -14,7 +14,16 @@ from gfxpack.ir.primitives import Contract, Map, View
 from gfxpack.ir.tensor import Tensor, apply, constant
 from gfxpack.passes.constants import is_static, value_of
 from gfxpack.passes.contractions import is_thin
-from gfxpack.passes.patterns import scalar_value
+from gfxpack.passes.patterns import (
+    both,
+    call,
+    either,
+    known,
+    match,
+    maybe_cast,
+    scalar_value,
+    such_that,
+)
 from gfxpack.passes.quantization.products import (
     Activations,
     Weights,
@@ -24,6 +33,11 @@ from gfxpack.passes.quantization.products import (
 )
 
 _UNSIGNED_SHIFT = 128
+_ROUNDED = call("round", "x")
+_WHOLE = both(either(_ROUNDED, call("add", _ROUNDED, "zero")), "whole")
+_THROUGH_UINT8 = call(
+    "cast", both(such_that(lambda x: x.dtype == dtypes.u8), call("saturate", _WHOLE))
+)
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,25 @@ class _Dequantised:
         for view in self.views:
             x = x.view(view.mapping)
         return value_of(x)
+
+
+def sign_codes(graph: Graph) -> Graph:
+    """Activations that are quantised to uint8 and back take int8, as matrix instructions do."""
+    shifted: set[Tensor] = set()
+
+    def rule(node: Tensor, _: Tensor) -> Tensor | None:
+        if node.dtype == dtypes.f32 and (found := match(_THROUGH_UINT8, node)):
+            codes = ops.saturate(found["whole"] - _UNSIGNED_SHIFT, dtypes.i8)
+            shifted.add(result := codes.cast(node.dtype) - -_UNSIGNED_SHIFT)
+            return result
+        if node.op == Map("sub") and node.inputs[0] in shifted:
+            found = match(maybe_cast(known("zero")), node.inputs[1].base)
+            zero = _uniform(node.inputs[1], 0) if found else None
+            if zero is not None and float(zero).is_integer():
+                return node.inputs[0].inputs[0] - (zero - _UNSIGNED_SHIFT)
+        return None
+
+    return graph.rewrite(rule)
 
 
 def multiply_codes(graph: Graph) -> Graph:
