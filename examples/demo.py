@@ -33,7 +33,8 @@ def obtain_model(folder: Path) -> tuple[Path, Path]:
     except Exception as error:  # The hub's client has no one class for all that can go wrong.
         print(f"The download failed ({type(error).__name__}).")
         print("Going on with a small generated network, which only matches words.")
-        return tiny_encoder.write(folder, [QUERY, *SENTENCES])
+        generated, vocabulary = tiny_encoder.write(folder, [QUERY, *SENTENCES])
+        return generated, vocabulary
 
 
 def gfxpack(*arguments: str | Path) -> None:
@@ -51,12 +52,8 @@ def main(folder: Path) -> None:
     targets = [*TARGETS, gpu.target] if gpu and gpu.target not in TARGETS else TARGETS
 
     options = ["--target", ",".join(targets), "--precision", "fp16"]
-    options += [
-        "--dim",
-        "batch_size=1",
-        "--dim",
-        f"sequence_length=1..{sentence_search.MAX_TOKENS}",
-    ]
+    options += ["--dim", "batch_size=1"]
+    options += ["--dim", f"sequence_length=1..{sentence_search.MAX_TOKENS}"]
     gfxpack("build", model, *options, "-o", bundle)
     gfxpack("inspect", bundle)
     gfxpack("verify", bundle, "--model", model)
