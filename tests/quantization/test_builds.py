@@ -128,6 +128,23 @@ def test_specialised_programs_share_the_calibration(runner):
     runner.check(two_layers(rows="rows"), *samples, relative_l2=0.03, **options)
 
 
+def test_products_inside_a_loop_are_calibrated(runner):
+    model = parse_model(
+        """(float[16, 32] x) => (float[16, 32] y) <int64 trips = {3}, bool go = {1}> {
+            y = Loop(trips, go, x) <body = step(int64 n, bool on, float[16, 32] old)
+                => (bool still, float[16, 32] new) {
+                still = Identity(on)
+                product = MatMul(old, w)
+                new = Tanh(product)
+            }>
+        }""",
+        w=normal(32, 32, scale=0.2),
+    )
+    options = {"precision": "int8", "calibration": {"x": ROWS}, "relative_l2": 0.04}
+    built = runner.check(model, {"x": ROWS[:16]}, **options)
+    assert any("int8" in kernel["types"] for kernel in built["kernels"])
+
+
 def with_value(value):
     spoilt = ROWS.copy()
     spoilt[20, 3] = value

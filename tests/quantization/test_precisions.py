@@ -1,5 +1,7 @@
 """Each precision on small networks, against their fp32 results."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -72,6 +74,28 @@ def test_kernels_compute_what_the_passes_ask(executor, name, precision, operand_
     for kernel in (x for x in program.kernels if x.symbol.startswith("contract")):
         assert kernel.info["matrix"] or executor.target.is_host
         assert any(each.startswith(operand_type) for each in kernel.info["types"])
+
+
+def test_the_mean_error_of_rounded_weights_is_taken_out():
+    subject = graph(lambda x: dense(x + 20, 32), f32[64, 256])
+    options, inputs = calibrated(subject, "int8"), sample(subject)
+
+    def error(**changes):
+        calibration = replace(options["calibration"], **changes)
+        quantised = optimise(subject, Options("int8", calibration=calibration))
+        return np.linalg.norm(interpret(quantised, inputs)["y0"] - interpret(subject, inputs)["y0"])
+
+    assert error() < error(means={}) / 3
+
+
+def test_an_output_that_a_product_also_reads_is_not_rounded():
+    def both(x):
+        rectified = relu(x.sum(0) * 3)
+        return rectified.transpose((1, 0)), dense(rectified, 16)
+
+    subject = graph(both, f32[2, 20, 32])
+    quantised, inputs = optimise(subject, Options(**calibrated(subject, "int8"))), sample(subject)
+    np.testing.assert_array_equal(*(interpret(x, inputs)["y0"] for x in (quantised, subject)))
 
 
 def test_int8_activations_stay_int8_between_convolutions():

@@ -115,7 +115,7 @@ class _Observer:
                     if dtypes.is_float(x.dtype) and not isinstance(x.base.op, Constant):
                         read = x if x.max_size < x.base.max_size else x.base
                         self.operands[read] += [(name, side) for name in node.sources]
-                        if counts and isinstance(node.inputs[1 - side].op, Constant):
+                        if counts and isinstance(node.inputs[1 - side].base.op, Constant):
                             self.averaged[x] += [f"{name}:{side}" for name in node.sources]
 
     def means(self) -> dict[str, Array]:

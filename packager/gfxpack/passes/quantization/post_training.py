@@ -12,7 +12,7 @@ from gfxpack.ir.graph import Graph, attribute
 from gfxpack.ir.primitives import Constant, Contract, Gather, View
 from gfxpack.ir.tensor import Tensor, constant
 from gfxpack.options import Options
-from gfxpack.passes.constants import value_of
+from gfxpack.passes.constants import is_static, value_of
 from gfxpack.passes.contractions import is_thin
 from gfxpack.passes.patterns import is_known
 from gfxpack.passes.precision import LEAST_TABLE_SIZE, is_pinned
@@ -29,6 +29,7 @@ from gfxpack.passes.simplify import simplify
 
 _TYPES = (dtypes.f16, dtypes.bf16, dtypes.f32)
 _VECTOR = 16
+_MOST_GROWTH = 3  # Of padded weights, such as a transposed convolution has.
 _LEAST_ROW = 16  # Of a table. Shorter ones would not pay for their scales.
 
 
@@ -83,18 +84,14 @@ class _Quantiser:
         products = self.readers[original]
         operands = [x.inputs[self.sides[x]] for x in products]
         lows, highs = zip(*(pair for x in products for pair in self._bounds(x)), strict=True)
-        users = {
-            reader
-            for user in self.graph.users[original]
-            for reader in (self.graph.users[user] if user and user in operands else [user])
-        }
-        others = users.difference(products)
+        others = _readers(self.graph, original).difference(products)
         # A rectified tensor has every code on one side of zero, so a shortcut can live with them.
         stands_in = (
             self.dtype == dtypes.i8
             and min(lows) >= 0
             and any(x.max_size >= node.max_size for x in operands)
-            and all(x and x.stage > 0 and not is_pinned(x, self.options) for x in others)
+            and all(x and not is_pinned(x, self.options) for x in (original, *others))
+            and original.stage > 0
         )
         if others and not stands_in:
             self.shared.add(node)
@@ -137,6 +134,15 @@ class _Quantiser:
         return rounding.to_int8(_wide(values))
 
 
+def _readers(graph: Graph, node: Tensor) -> set[Tensor | None]:
+    """Its users, behind any views. None stands for being an output."""
+    return {
+        reader
+        for user in graph.users[node]
+        for reader in (_readers(graph, user) if user and isinstance(user.op, View) else [user])
+    }
+
+
 def _activation_side(node: Tensor) -> int | None:
     """Depthwise convolutions are left alone, and so is the first of a picture's few channels.
 
@@ -153,8 +159,9 @@ def _activation_side(node: Tensor) -> int | None:
 
 
 def _are_weights(x: Tensor) -> bool:
-    is_stored = x.dtype in _TYPES and x.max_size > 0
-    return is_stored and isinstance(x.op, Constant) and bool(np.isfinite(x.op.array).all())
+    stored = x.base.op
+    fits = x.dtype in _TYPES and 0 < x.max_size <= _MOST_GROWTH * x.base.max_size and is_static(x)
+    return fits and isinstance(stored, Constant) and bool(np.isfinite(stored.array).all())
 
 
 def _gains_from_codes(product: Tensor, operand: Tensor) -> bool:
