@@ -77,3 +77,11 @@ def test_only_a_smooth_way_to_fp16_lets_a_quotient_be_rough(executor):
     executor.build(graph(quotients, f32[512], f32[512]))
     results = executor.run({"x0": 7 * divisors, "x1": divisors})
     np.testing.assert_array_equal(list(results.values()), 7)
+
+
+def test_a_narrow_store_takes_the_low_bits_of_a_float(executor):
+    def low_bits(x):
+        bits = ops.bitcast(x + 1, dtypes.i32)
+        return bits.cast(dtypes.u8), bits.cast(dtypes.i16)
+
+    executor.check(graph(low_bits, f32[37]))

@@ -19,6 +19,7 @@ from gfxpack.toolchain.compiled import (
     host_resources,
     ptx_resources,
 )
+from gfxpack.toolchain.ptx import mend
 
 # Calling clang's front end (-cc1) and not its driver saves a third of a small kernel's time,
 # and keeps the host's headers, CUDA installation and paths out of the result.
@@ -102,6 +103,7 @@ def _compile(source: str, symbol: str, target: Target) -> CompiledKernel:
     output = _run((*_compile_arguments(target), "-o", "-", "-"), source.encode(), task)
     assembly = output.decode().replace("\r\n", "\n")
     if target.backend == "nvptx":
+        assembly = mend(assembly)
         return CompiledKernel(
             assembly.encode() + b"\0", assembly, **ptx_resources(assembly, symbol)
         )
