@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.amd_problems import PROBLEMS, PROCESSORS, Attention
+from benchmarks.amd_problems import PROBLEMS, PROCESSORS
 from benchmarks.kernel_counts import count_ours
 from gfxpack.targets import resolve
 
@@ -27,7 +27,7 @@ def count(processor, name):
 def test_counts_stay_within_their_record(processor, name):
     counts, recorded = count(processor, name), json.loads(RECORD.read_text())[processor][name]
     assert counts.spills == 0
-    if counts.has_loop and not isinstance(counts.problem, Attention):
+    if counts.has_loop:
         assert counts.conflicts_per_access == 0
     for figure in FIGURES:
         assert getattr(counts, figure) <= ALLOWANCE * recorded[figure], figure
