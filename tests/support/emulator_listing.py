@@ -9,7 +9,9 @@ from support.emulator import Gpu, call
 _ENCODING = re.compile(r"(_e32|_e64)?(_dpp|_sdwa)?$")
 _NUMBER = re.compile(r"-?(0x[0-9a-f]+|\d+)")
 # The operand of these is a label, or a set of named fields.
-_SYMBOLIC = re.compile(r"s_(c?branch|wait|delay|sendmsg|[gs]etreg|clause|set_gpr_idx_on|set_vgpr_msb)")
+_SYMBOLIC = re.compile(
+    r"s_(c?branch|wait|delay|sendmsg|[gs]etreg|clause|set_gpr_idx_on|set_vgpr_msb)"
+)
 
 
 def assert_decodes_like_listing(processor, code, listing):
