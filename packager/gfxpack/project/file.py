@@ -1,25 +1,18 @@
-"""A project file, gfxpack.toml: models by targets by precisions, with budgets. See docs/ci.md."""
+"""Reading gfxpack.toml. See docs/ci.md."""
 
-import math
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from gfxpack.builder import lower_request, write_program
-from gfxpack.errors import Error, UsageError
+from gfxpack.errors import UsageError
 from gfxpack.options import PRECISIONS
-from gfxpack.request import ENTRY_NAME, Request, check_output, make_request
-from gfxpack.verify import verifications
-from gfxpack.workers import Progress
-from gfxpack_runtime._files import load_npz, replacing
-from gfxpack_runtime._summary import summarize
+from gfxpack.project.product import BUDGETS, Product
+from gfxpack.request import ENTRY_NAME, ONLY_ENTRY, make_request
 
 Table = Mapping[str, Any]
 
-BUDGETS = ("bundle_bytes", "arena_bytes", "launches", "spills", "error")
 _BUILD_KEYS = (
     *("dims", "shapes", "constants", "max_data_size", "state", "fast_math", "disabled_passes"),
     *("calibration", "estimator", "keep_fp32", "group_size", "tuning", "meta", "compress"),
@@ -28,17 +21,6 @@ _SHARED_KEYS = ("targets", "precisions", "output", "budget", *_BUILD_KEYS)
 _MERGED_KEYS = ("budget", "meta")
 _DEFAULT_OUTPUT = "dist/{model}-{precision}.gfxpack"
 _MOST_BYTES = 1 << 20
-
-
-@dataclass(frozen=True)
-class Product:
-    """One bundle of a project."""
-
-    request: Request
-    output: Path
-    budget: Mapping[str, float]
-    inputs: Path | None
-    """On which to measure the error; by default, seeded ones."""
 
 
 def read_project(path: Path, meta: Mapping[str, str], work: Mapping[str, object]) -> list[Product]:
@@ -62,51 +44,6 @@ def read_project(path: Path, meta: Mapping[str, str], work: Mapping[str, object]
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     return products
-
-
-def build_product(product: Product, progress: Progress) -> dict[str, float]:
-    """Returns the bundle's figures. One that is over budget is not written."""
-    request = product.request
-    product.output.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(check_output(product.output, request.inputs)) as unfinished:
-        write_program(request, lower_request(request), unfinished, progress)
-        figures = _figures(unfinished, product)
-        over = [
-            f"{name} is {figures[name]:,.9g}, over the budget of {limit:,.9g}"
-            for name, limit in product.budget.items()
-            if not figures[name] <= limit
-        ]
-        if over:
-            raise Error(f"{'; '.join(over)}.")
-    return figures
-
-
-def _figures(bundle: Path, product: Product) -> dict[str, float]:
-    """Each is the worst over the targets."""
-    summary = summarize(bundle)
-    targets = summary["targets"].values()
-    figures = {
-        "bundle_bytes": summary["file_bytes"],
-        "arena_bytes": max(target["arena_bytes"] for target in targets),
-        "launches": max(target["launches"] for target in targets),
-        "spills": max(sum(kernel["spills"] for kernel in x["kernels"]) for x in targets),
-    }
-    if "error" in product.budget:
-        figures["error"] = max(_errors(bundle, product), default=0.0)
-    return figures
-
-
-def _errors(bundle: Path, product: Product) -> Iterator[float]:
-    models = dict(zip(product.request.subject.models, product.request.inputs, strict=False))
-    inputs = load_npz(product.inputs) if product.inputs else None
-    for verification in verifications(bundle, models, inputs, relative_l2=math.inf):
-        results = list(verification.run(scheduler=product.request.options.scheduler))
-        if not any(result.device for result in results):
-            raise Error("the error cannot be measured, since nothing here can run its targets.")
-        for result in results:
-            if result.fault:
-                raise Error(f"on {result.target}, {result.fault}")
-            yield from (x.relative_l2 for run in result.comparisons.values() for x in run.values())
 
 
 def _parse(path: Path) -> Table:
@@ -147,8 +84,8 @@ def _products(
             raise UsageError(f"{key} in {where} must be a path in quotes, not {value!r}.")
         return folder / value
 
-    file = table["file"]
-    files = {k: place(x, "file") for k, x in file.items()} if isinstance(file, dict) else None
+    given = table["file"] if isinstance(table["file"], dict) else {ONLY_ENTRY: table["file"]}
+    files = {entry: place(each, "file") for entry, each in given.items()}
     keywords = {key: table[key] for key in _BUILD_KEYS if key in table}
     keywords |= {"meta": {**table["meta"], **meta}, **work}
     keywords["tuning"] = [place(each, "tuning") for each in _list(table.get("tuning", []))]
@@ -163,9 +100,7 @@ def _products(
         raise UsageError(f"precisions in {where} is empty.")
     for precision in precisions:
         try:
-            request = make_request(
-                files or place(file, "file"), targets, precision=precision, **keywords
-            )
+            request = make_request(files, targets, precision=precision, **keywords)
         except UsageError as error:
             raise UsageError(f"in {where}, {error}") from None
         pattern = table.get("output", _DEFAULT_OUTPUT)
@@ -175,7 +110,7 @@ def _products(
                 raise UsageError(f"output in {where} may use only {{model}} and {{precision}}.")
         inputs = place(table["inputs"], "inputs") if "inputs" in table else None
         budget = _budget(table["budget"], precision, where)
-        yield Product(request, place(pattern, "output"), budget, inputs)
+        yield Product(request, files, place(pattern, "output"), budget, inputs)
 
 
 def _budget(table: Table, precision: str, where: str) -> dict[str, float]:
