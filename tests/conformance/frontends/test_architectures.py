@@ -113,12 +113,17 @@ def test_a_detector_gives_the_same_boxes(runner):
     assert all(len(x) > 3 for x in runner.run(samples[0]).values())
 
 
-def test_an_encoder_decoder_serves_any_lengths(runner):
+def test_an_encoder_decoder_serves_any_lengths(runner, tmp_path):
     def sample(source, target):
         ids = np.random.default_rng(source).integers(2, 200, (1, source + target))
         mask = (np.arange(source) < max(source - 2, 1)).astype(np.int64)[None]
         return {"source": ids[:, :source], "mask": mask, "target": ids[:, source:]}
 
-    model = export(Translator(), sample(9, 5), [{1: "read"}, {1: "read"}, {1: "written"}])
+    # By the older exporter, whose graphs of shape arithmetic most published files hold.
+    axes = {"source": {1: "read"}, "mask": {1: "read"}, "target": {1: "written"}}
+    tensors, model = tuple(map(torch.from_numpy, sample(9, 5).values())), tmp_path / "t5.onnx"
+    torch.onnx.export(
+        Translator().eval(), tensors, model, input_names=list(axes), dynamic_axes=axes, dynamo=False
+    )
     samples = sample(9, 5), sample(1, 1), sample(40, 23)
     runner.check(model, *samples, dims={"read": (1, 40), "written": (1, 24)})

@@ -10,6 +10,7 @@ from gfxpack.frontends.onnx.operators.formulas import (
     absolute,
     along,
     arange,
+    as_float,
     clamp,
     equal,
     exp,
@@ -47,6 +48,12 @@ def prelu(x: Tensor, slope: Tensor) -> Tensor:
 @operator("ThresholdedRelu")
 def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return where(x > alpha, x, 0)
+
+
+@operator("Shrink")
+def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
+    real = as_float(x)
+    return where(real < -lambd, real + bias, where(real > lambd, real - bias, 0)).cast(x.dtype)
 
 
 @operator("Elu")
