@@ -70,3 +70,19 @@ def test_a_missing_kernel_is_an_error(name):
 def test_a_target_file_with_the_wrong_processor_is_caught(tmp_path, processor, message):
     with pytest.raises(Error, match=message):
         compile_body("", target_file(tmp_path, f'name = "{processor}"'))
+
+
+def test_a_kernel_that_crashes_the_compiler_is_built_another_way():
+    body = """
+        using Four = vec<f16, 4>;
+        using Two = vec<f16, 2>;
+        u32 u = block_x();
+        Four *fours = (Four *)data;
+        Two *twos = (Two *)data;
+        Four a = __builtin_shufflevector(fours[i + 100], fours[u + 200], 3, 1, 3, 6);
+        Four b = __builtin_shufflevector(twos[u], twos[i + 400], 2, 3, 2, 0);
+        Four chosen = fours[u + 300] >= f16(4) ? a : b;
+        Four wide = __builtin_convertvector(((vec<i64, 4> *)data)[i + 500], Four);
+        fours[i] = __builtin_shufflevector(wide, chosen, 4, 2, 0, 1);
+    """
+    assert "global_store_b64" in compile_body(body, "gfx1151").assembly

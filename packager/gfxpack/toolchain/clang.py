@@ -60,7 +60,13 @@ _BACKENDS = {
 _LINK = ("ld.lld", "--no-undefined", "--threads=1")
 _IMAGE_SCRIPT = Path(__file__).with_name("image.ld")
 _AS_IMAGE = ("-pie", "--gc-sections", "--oformat=binary", "-T", str(_IMAGE_SCRIPT))
+# Allocating halves of registers makes clang crash on some selections among fp16 vectors.
+_WHOLE_REGISTERS = ("-target-feature", "-real-true16")
 _DIAGNOSTIC_LINES = 20
+
+
+class _CrashError(Error):
+    """The tool died, rather than reported an error in its input."""
 
 
 def compile_kernel(
@@ -100,7 +106,13 @@ def _compile_arguments(target: Target) -> tuple[str, ...]:
 
 def _compile(source: str, symbol: str, target: Target) -> CompiledKernel:
     task = f"kernel '{symbol}' for {target.name}"
-    output = _run((*_compile_arguments(target), "-o", "-", "-"), source.encode(), task)
+    arguments = (*_compile_arguments(target), "-o", "-", "-")
+    try:
+        output = _run(arguments, source.encode(), task)
+    except _CrashError:
+        if target.backend != "amdgcn":
+            raise
+        output = _run((*arguments, *_WHOLE_REGISTERS), source.encode(), task)
     assembly = output.decode().replace("\r\n", "\n")
     if target.backend == "nvptx":
         assembly = mend(assembly)
@@ -140,5 +152,6 @@ def _run(arguments: tuple[str, ...], stdin: bytes, task: str) -> bytes:
     if result.returncode != 0:
         lines = result.stderr.decode(errors="replace").splitlines()[:_DIAGNOSTIC_LINES]
         report = "\n  ".join(lines) or f"it ended with status {result.returncode}"
-        raise Error(f"the toolchain could not build {task}:\n  {report}")
+        kind = Error if result.returncode == 1 else _CrashError
+        raise kind(f"the toolchain could not build {task}:\n  {report}")
     return result.stdout
