@@ -26,6 +26,11 @@ def pytest_configure(config):
             """The name of each target under test."""
             return request.param
 
+        @pytest.fixture
+        def first_target(self):
+            """For tests of what is the same on all."""
+            return targets[0]
+
     config.pluginmanager.register(Targets())
 
 

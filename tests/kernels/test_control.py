@@ -7,13 +7,22 @@ import pytest
 
 import gfxpack_runtime
 from gfxpack import bundle
+from gfxpack.compile import compile_entries, lower_entries
 from gfxpack.ir import control, dtypes, ops
 from gfxpack.ir import index as ix
 from gfxpack.ir.control import Block
 from gfxpack.ir.index import Variable
+from gfxpack.ir.interpreter import interpret
 from gfxpack.ir.tensor import apply, as_tensor, constant, placeholder
-from support.graphs import boolean, f32, graph, i64, relu, sample, softmax
+from gfxpack.options import Options
+from gfxpack.workers import no_progress
+from support.graphs import assert_agree, boolean, f32, graph, i64, relu, sample, softmax
 from support.networks import dense
+
+
+@pytest.fixture
+def target(first_target):
+    return first_target
 
 
 def with_sizes(function, *types):
@@ -91,3 +100,23 @@ def test_a_loop_with_a_branch_inside_ends_on_its_condition(executor):
 
     executor.build(graph(collatz, i64))
     assert [executor.run({"x0": np.array(n)})["y0"] for n in (1, 6, 27)] == [0, 8, 50]
+
+
+def test_a_variant_shares_the_sizes_that_the_data_decides(executor, caplog):
+    def positives(length, names=1):
+        def function(read, x):
+            counts = [
+                read((x > 0).cast(dtypes.i64).sum(), 0, ix.high(length)) for _ in range(names)
+            ]
+            return ops.narrow(x, 0, 0, counts[0])
+
+        return with_sizes(function, f32[length])
+
+    general, options = positives(ix.symbol("n", 1, 40)), Options(jobs=1)
+    entries = lower_entries({"main": [positives(8), positives(9, names=2), general]}, options)
+    assert [x.guards for x in entries["main"]] == [(bundle.Dimension("n", 8, 8),), ()]
+    assert "no program is specialised for n=9..9" in caplog.text
+    built = compile_entries(entries, [executor.target], options, no_progress)
+    bundle.write_bundle(executor.path, built)
+    for inputs in (sample(general, n=n) for n in (8, 9)):
+        assert_agree(executor.run(inputs), interpret(general, inputs), 0)

@@ -20,6 +20,11 @@ from support.networks import decoder, dense
 CACHE = {"x1": "y1", "x2": "y2"}
 
 
+@pytest.fixture
+def target(first_target):
+    return first_target
+
+
 def build(executor, state, *variants, precision=None):
     options = Options(precision, jobs=1)
     entries = lower_entries({"main": variants}, options, state=state)
@@ -46,7 +51,9 @@ def test_a_cache_grows_in_place_under_both_programs(executor, precision, error):
     general = decoder(ix.symbol("new", 1, 20))
     programs = build(executor, CACHE, decoder(1), general, precision=precision)
     assert [program.guards != () for program in programs] == [True, False]
-    arguments = (x for each in programs for step in each.steps for x in getattr(step, "arguments", ()))
+    arguments = (
+        x for each in programs for step in each.steps for x in getattr(step, "arguments", ())
+    )
     assert Space.STATE not in {pointer.space for pointer in arguments}, "the past is copied"
     steps = [sample(general, seed, new=n, past=0) for seed, n in enumerate((5, 1, 1, 20, 1))]
     follow(executor, general, CACHE, steps, error)

@@ -2,12 +2,11 @@
 
 from random import Random
 
-import numpy as np
-
-from gfxpack.ir import dtypes, ops, ordered
+from gfxpack.ir import control, dtypes, ops, ordered
 from gfxpack.ir import index as ix
 from gfxpack.ir.graph import Graph
-from gfxpack.ir.tensor import apply, constant, placeholder
+from gfxpack.ir.index import Variable
+from gfxpack.ir.tensor import apply, placeholder
 from support.graphs import softmax, weights
 
 SYMBOLS = ix.symbol("m", 0, 9), ix.symbol("n", 1, 40)
@@ -23,12 +22,12 @@ def random_graph(seed):
         if 0 < result.rank <= 5 and result.max_size <= _MAX_SIZE:
             maker.tensors.append(result)
     outputs = [maker.tensors[-1], *maker.random.choices(maker.tensors, k=seed % 4)]
-    return Graph(maker.inputs, {f"y{n}": x for n, x in enumerate(outputs)})
+    return Graph(maker.inputs, {f"y{n}": x for n, x in enumerate(outputs)}, tuple(maker.reads))
 
 
 class _Maker:
     def __init__(self, seed):
-        self.random, self.inputs = Random(seed), {}
+        self.random, self.inputs, self.reads = Random(seed), {}, []
         self.sizes = [1, 2, 3, 4, 8, 16, 17, 24, *SYMBOLS * (seed % 3)]
         self.input(SYMBOLS)  # So that each symbol is the axis of an input.
         self.tensors = [self.input(self.random.choices(self.sizes, k=self.random.randint(1, 3)))]
@@ -42,6 +41,8 @@ class _Maker:
         earlier = [x for x in self.tensors if x.size == ix.product(shape)]
         if earlier and self.random.random() < 0.7:
             return self.random.choice(earlier).reshape(shape)
+        if any(ix.variables(n) - ix.variables(sum(SYMBOLS)) for n in shape):
+            return apply("sin", ops.iota(shape, sum).cast(dtypes.f32))  # No input has such a size.
         if all(isinstance(n, int) and n for n in shape) and self.random.random() < 0.6:
             return weights(*shape, seed=len(self.tensors))
         return self.input(shape)
@@ -139,8 +140,9 @@ class _Maker:
     def gather(self, x):
         if not (least := ix.low(x.shape[axis := self.axis(x)])) > 0:
             return x
-        index = [ops.iota(x.shape, lambda at, n=n: at[n]) for n in range(x.rank)]
-        raw = self.input([n if a == axis else 1 for a, n in enumerate(x.shape)], dtypes.i64)
+        shape = [least if a == axis else n for a, n in enumerate(x.shape)]
+        index = [ops.iota(shape, lambda at, n=n: at[n]) for n in range(x.rank)]
+        raw = self.input([least if a == axis else 1 for a in range(x.rank)], dtypes.i64)
         index[axis] = apply("rem", raw, 2 * least) - least
         return ops.gather(x, index)
 
@@ -151,15 +153,36 @@ class _Maker:
         if x.rank != 3:
             return x
         count = self.random.choice([3, 40, SYMBOLS[0]])
-        rows = apply("rem", self.input([x.shape[0], count], dtypes.i32), constant(np.int32(12)))
+        rows = apply("rem", self.input([count], dtypes.i32), 12).broadcast([x.shape[0], count])
         updates = self.like([x.shape[0], count, x.shape[2]])
         return ordered.scatter(x, rows, updates, self.random.choice(["set", "max"]))
+
+    def measure(self, x):
+        if not (most := ix.low(x.shape[axis := self.axis(x)])) > 0:
+            return x
+        count = apply(
+            "rem", self.input([], dtypes.i64) + (x > 1e9).cast(dtypes.i64).sum(), most + 1
+        )
+        name = f"size{len(self.reads)}"
+        self.reads.append(control.read_size(count, Variable(name, 0, most), ""))
+        return ops.narrow(x, axis, 0, ix.symbol(name, 0, most))
+
+    def branch(self, x):
+        blocks = (control.Block([step(self, x)]) for step in (_Maker.binary, _Maker.normalise))
+        return control.branch(self.input([], dtypes.boolean), *blocks, self.tensors)[0]
+
+    def loop(self, x):
+        carried = placeholder("carried", x.shape, x.dtype)
+        following = apply("tanh", self.binary(self.roll(carried)))
+        body, step = control.Block([following, carried]), Variable(f"step{len(self.tensors)}", 0, 8)
+        results = control.loop({carried: x}, body, step, SYMBOLS[0], self.tensors)
+        return self.random.choice(results)
 
 
 _STEPS = [
     *[_Maker.binary, _Maker.transpose, _Maker.reshape, _Maker.concat, _Maker.matmul, _Maker.rotate]
     * 2,
     *(_Maker.unary, _Maker.slice, _Maker.gate, _Maker.pad, _Maker.broadcast, _Maker.reduce),
-    _Maker.roll,
+    *(_Maker.roll, _Maker.measure, _Maker.branch, _Maker.loop),
     *(_Maker.normalise, _Maker.attend, _Maker.conv, _Maker.gather, _Maker.scan, _Maker.scatter),
 ]
