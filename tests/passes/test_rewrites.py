@@ -163,3 +163,20 @@ def test_a_long_sum_is_taken_in_parts():
 )
 def test_fast_math_takes_cheaper_forms(before, after):
     assert relax_rounding(graph(before, X)) == graph(after, X)
+
+
+def test_a_roll_is_one_view():
+    before = graph(
+        lambda x: ops.concat([ops.narrow(x, 0, 3, 5), ops.narrow(x, 0, 0, 3)], 0), f32[8]
+    )
+    assert simplify(before) == graph(
+        lambda x: ops.reindex(x, [8], lambda at: [(at[0] + 3) % 8]), f32[8]
+    )
+
+
+def test_a_gather_by_index_arithmetic_is_a_view_only_if_it_stays_in_range():
+    def every_other(count):
+        return graph(lambda x: ops.gather(x, [ops.iota([count], lambda at: 2 * at[0])]), f32[8])
+
+    assert simplify(every_other(4)) == graph(lambda x: ops.narrow(x, 0, 0, 4, 2), f32[8])
+    assert simplify(every_other(5)) == every_other(5)
