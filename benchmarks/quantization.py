@@ -74,7 +74,7 @@ class Study:
         return Result(_error(self._run(inputs), expected), min(errors), own, size)
 
     def language_model(self, precision: str = "int4") -> Result:
-        """Against round-to-nearest in groups of 32, which is let keep its embedding in fp32."""
+        """Against round-to-nearest in groups of 32, whose embedding stays in fp32."""
         path, peer = _smollm2(), self.folder / "peer.onnx"
         model, inputs = onnx.load(path), list(_passages(path))
         last_product = [node.name for node in model.graph.node if node.op_type == "MatMul"][-1]

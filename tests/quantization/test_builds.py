@@ -27,6 +27,12 @@ def two_layers(first_scale=0.2, second_scale=0.2, rows=40):
     )
 
 
+@pytest.fixture
+def target():
+    """Nothing here depends on the kind of matrix unit."""
+    return "gfx1151"
+
+
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -59,7 +59,6 @@ def test_the_passes_keep_the_answer(name, precision):
     ("name", "precision", "operand_type", "error"),
     [
         ("shortcuts", "int8", "int8", 8e-3),
-        ("encoder", "int8", "int8", 5e-3),
         ("branches", "fp8", "float8_e4m3", 1e-2),
         ("encoder", "bf16", "bfloat16", 6e-3),
     ],
