@@ -22,17 +22,22 @@ SETTLING_SECONDS = 0.2  # Idle threads spin for a while, and would slow the othe
 MOST_DIFFERENCE = 1e-4
 
 
-def fastest_run(run: Callable[[], object]) -> float:
+Clock = Callable[[], float]
+
+
+def fastest_run(run: Callable[[], object], clock: Clock) -> float:
     time.sleep(SETTLING_SECONDS)
     seconds = []
     for _ in range(RUNS):
-        start = time.perf_counter()
+        start = clock()
         run()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(clock() - start)
     return min(seconds)
 
 
-def compare(model: models.Model, bundle: Path, threads: int, rounds: int) -> list[str]:
+def compare(
+    model: models.Model, bundle: Path, threads: int, rounds: int, clock: Clock
+) -> list[str]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(model.path, options, ["CPUExecutionProvider"])
@@ -46,8 +51,8 @@ def compare(model: models.Model, bundle: Path, threads: int, rounds: int) -> lis
             raise SystemExit(f"{model.path.name} differs from ONNX Runtime by {difference:.1e}.")
         pairs = [
             (
-                fastest_run(lambda: loaded.run(inputs)),
-                fastest_run(lambda: session.run(None, inputs)),
+                fastest_run(lambda: loaded.run(inputs), clock),
+                fastest_run(lambda: session.run(None, inputs), clock),
             )
             for _ in range(rounds)
         ]
@@ -65,7 +70,11 @@ def main() -> None:
     parser.add_argument("--threads", nargs="+", type=positive, default=[1, 2], help="default: 1 2")
     parser.add_argument("--rounds", type=positive, default=5, help="default: 5")
     parser.add_argument("--seeded", action="store_true", help="seeded weights; no download")
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="for one thread on a busy machine; default: elapsed"
+    )
     arguments = parser.parse_args()
+    clock = time.process_time if arguments.cpu_time else time.perf_counter
     (processor,), rows = list_devices("cpu"), []
     with tempfile.TemporaryDirectory() as folder:
         bundle = Path(folder, "model.gfxpack")
@@ -73,7 +82,9 @@ def main() -> None:
             model = models.obtain(name, seeded=arguments.seeded)
             gfxpack.build(model.path, targets=[processor.target], dims=model.dims, output=bundle)
             for threads in arguments.threads:
-                rows.append([name, threads, *compare(model, bundle, threads, arguments.rounds)])
+                rows.append(
+                    [name, threads, *compare(model, bundle, threads, arguments.rounds, clock)]
+                )
     print(f"{processor.target}, fp32, batch 1, ONNX Runtime {onnxruntime.__version__}.")
     print(f"Medians of {arguments.rounds} alternating rounds, each the fastest of {RUNS} runs.")
     print_table(HEADERS, rows)

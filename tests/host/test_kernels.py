@@ -1,5 +1,8 @@
 """Kernels on this machine's CPU. `pytest --device cpu tests/kernels` runs many more."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -9,9 +12,10 @@ from gfxpack.ir.primitives import Attention, Contract
 from gfxpack.kernels.host.attention import HostAttentionConfig
 from gfxpack.kernels.host.contraction import HostContractionConfig
 from gfxpack.selection import choice
+from gfxpack.targets import resolve
 from gfxpack.tuning import Candidate
 from support.graphs import calls, f32, f64, graph, relu, sample, softmax
-from support.networks import NETWORKS, conv
+from support.networks import NETWORKS, conv, dense
 
 
 @pytest.fixture
@@ -71,6 +75,15 @@ def test_what_whole_vectors_leave_over(cpu, function):
     subject = graph(function, f32[3, length], f32[length])
     program = cpu.check(subject, *(sample(subject, length=n) for n in (1, 7, 8, 29, 200)))
     assert [kernel.info["config"]["width"] > 1 for kernel in program.kernels] == [True]
+
+
+def test_the_manuals_target_file_for_wider_vectors(cpu, tmp_path):
+    """For this machine's processor, on which clang splits each vector."""
+    manual = (Path(__file__).parents[2] / "docs" / "cpu.md").read_text(encoding="utf-8")
+    (tmp_path / "wide.toml").write_text(manual.split("```toml")[1].split("```")[0])
+    own = {key: getattr(cpu.target, key) for key in ("name", "backend", "processor")}
+    cpu.target = replace(resolve(tmp_path / "wide.toml"), **own)
+    cpu.check(graph(lambda x: softmax(dense(x, 70)), f32[19, 53]))
 
 
 def test_lanes_agree_on_the_first_of_equal_maxima(cpu):

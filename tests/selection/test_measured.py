@@ -101,7 +101,7 @@ def test_the_runtime_finds_that_the_candidates_agree_but_records_no_emulated_tim
 
 
 def test_tune_builds_from_what_it_measured(folder, tmp_path, device):
-    if device.startswith("emu"):
+    if device.startswith(("emu", "cpu")):
         pytest.skip("tuning needs a real GPU")
     files = ("--record", tmp_path / "record", "-o", tmp_path / "out")
     succeed("tune", folder / "model.onnx", "--dim", "n=1..64", "--device", device, *files)

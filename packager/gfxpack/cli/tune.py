@@ -49,7 +49,7 @@ def tune(
     from gfxpack_runtime import _tuner
 
     if device.startswith(("emu", "cpu")):
-        raise UsageError("tuning needs a real GPU; the emulator's time says nothing of one.")
+        raise UsageError("tuning needs a real GPU; a CPU's or the emulator's time will not do.")
     gpu = find_gpu(device)
     request = make_request(
         parse_models(model), target or gpu.target, **flags.keywords(), **work.keywords()
