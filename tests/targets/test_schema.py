@@ -51,7 +51,7 @@ def test_layouts_say_where_each_element_lives():
         ("clock_mhz = nan", "'clock_mhz' must be a positive number"),
         ("clock_mhz = 1,5", "it is not valid TOML"),
         ('family = "rdna9"', "'family' cannot be 'rdna9' (did you mean 'rdna"),
-        ('backend = "metal"', "'backend' cannot be 'metal' (choose from amdgcn, nvptx)"),
+        ('backend = "metal"', "'backend' cannot be 'metal' (choose from amdgcn, nvptx, "),
         ('name = "../up"', "'name' must be a short word"),
         ("wave_size = 48", "amdgcn has no 'wave_size' of 48"),
         ("lds_bytes = 70000", "'lds_bytes' (70000) exceeds 'lds_bytes_per_unit' (65536)"),
