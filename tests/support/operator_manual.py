@@ -69,7 +69,9 @@ def _node_results():
 def _families(names):
     shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
     stem = "".join(letters[0] for letters in shared).removeprefix("test_")
-    return f"`{stem}`" if len(names) == 1 else f"`{stem}*`"
+    if len(names) > 1 and stem:
+        return f"`{stem}*`"
+    return ", ".join(f"`{name.removeprefix('test_')}`" for name in names)
 
 
 def _conditions(domain, name):

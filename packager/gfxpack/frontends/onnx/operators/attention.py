@@ -16,6 +16,7 @@ from gfxpack.frontends.onnx.operators.formulas import (
     sqrt,
     supported_type,
     tanh,
+    widen,
     widening,
     with_axis,
 )
@@ -49,10 +50,17 @@ def after(past: Tensor | None, x: Tensor) -> Tensor:
 
 def scaled_scores(q: Tensor, k: Tensor, scale: float | None) -> Tensor:
     """Without a scale, it is one over the root of the head size."""
-    factor = 1 / sqrt(as_tensor(q.shape[3], dtypes.f64)) if scale is None else scale
-    # The queries are scaled, since the bare products can overflow fp16.
-    q = q * (factor.cast(q.dtype) if isinstance(factor, Tensor) else factor)
-    return ops.matmul(q, _for_each_head(k, q.shape[1]).transpose((0, 1, 3, 2)))
+    keys, size = _for_each_head(k, q.shape[1]).transpose((0, 1, 3, 2)), q.shape[3]
+    if scale is None:
+        if not isinstance(size, int):
+            return ops.matmul(q / sqrt(as_tensor(size, dtypes.f32)).cast(q.dtype), keys)
+        scale = max(size, 1) ** -0.5
+    if dtypes.widened(q.dtype) == q.dtype:
+        return ops.matmul(q * scale, keys)
+    # The bare products can overflow fp16, so the queries take the part of the scale that is exact.
+    fraction, exponent = math.frexp(scale)
+    products = ops.matmul(q * 2.0 ** (exponent - 1), keys)
+    return products if fraction == 0.5 else (widen(products) * (2 * fraction)).cast(q.dtype)
 
 
 def weigh(weights: Tensor, v: Tensor) -> Tensor:
