@@ -21,6 +21,8 @@ CSRC = HERE / "csrc" if (HERE / "csrc").is_dir() else HERE.parent / "csrc"
 
 SHIPPED_SUFFIXES = (".so", ".dll", ".lib", ".py", ".h", ".hpp", ".cmake", ".pc")
 COMMON_FLAGS = ("-std=c11", "-O2", "-s", "-shared", "-fvisibility=hidden", "-Wall", "-Wextra")
+# A plain -Os would make zig build all of its start-up code a second time.
+SMALL_CODE_FLAGS = ("-Xclang", "-Os")
 
 
 @dataclass(frozen=True)
@@ -29,15 +31,17 @@ class Library:
     folder: str
     flags: tuple[str, ...]
     linux_flags: tuple[str, ...]
+    windows_flags: tuple[str, ...] = ()
 
 
 LIBRARIES = {
     "core": Library(
         name="gfxpack",
         folder="runtime",
-        flags=("-Os", "-DGFXPACK_BUILDING", f"-I{CSRC / 'include'}"),
+        flags=(*SMALL_CODE_FLAGS, "-DGFXPACK_BUILDING", f"-I{CSRC / 'include'}"),
         # The run path lets the core find the emulator that lies beside it.
         linux_flags=("-ldl", "-lpthread", "-Wl,-rpath,$ORIGIN"),
+        windows_flags=("-DGFXPACK_WITHOUT_COMPILER_LIBRARY", "-rtlib=none"),
     ),
     "emulator": Library(
         name="gfxpack_emulator",
@@ -80,7 +84,7 @@ def compile_library(library: Library, target: Platform, folder: Path) -> None:
     if not target.is_windows:
         command += ["-fPIC", f"-Wl,-soname,{file_name}", *library.linux_flags]
     else:
-        command += [f"-Wl,--out-implib,{folder / library.name}.lib"]
+        command += [f"-Wl,--out-implib,{folder / library.name}.lib", *library.windows_flags]
     subprocess.run([*command, "-o", str(folder / file_name)], check=True)
 
 

@@ -15,6 +15,24 @@
 
 enum { MAX_PATH_CHARACTERS = 4096 };
 
+#ifdef GFXPACK_WITHOUT_COMPILER_LIBRARY
+/* All that the core needs of that library's 70 KB: before a function takes a frame of rax bytes,
+ * this touches each of its pages in turn, which is how Windows grows a stack. */
+__asm__(".text\n"
+        ".globl ___chkstk_ms\n"
+        "___chkstk_ms:\n"
+        "    push %rcx\n"
+        "    xor %ecx, %ecx\n"
+        "1:  sub $4096, %rcx\n"
+        "    testb $0, 16(%rsp, %rcx)\n"
+        "    push %rcx\n"
+        "    add %rax, %rcx\n"
+        "    pop %rcx\n"
+        "    jg 1b\n"
+        "    pop %rcx\n"
+        "    ret\n");
+#endif
+
 static bool widen(const char *path, wchar_t *wide) {
     errno = EINVAL;
     return MultiByteToWideChar(CP_UTF8, 0, path, -1, wide, MAX_PATH_CHARACTERS) > 0;
