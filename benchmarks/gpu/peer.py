@@ -73,7 +73,11 @@ class Peer:
 
     def _network(self) -> tuple[Any, list[Any]]:
         import torch
+        import transformers
 
+        transformers.AttentionInterface.register("unmasked", _unmasked_attention)
+        if hasattr(self.function.model.config, "num_attention_heads"):
+            self.function.model.set_attn_implementation("unmasked")
         return self.function.half().to(memory_format=torch.channels_last), [
             x.half().to(memory_format=torch.channels_last) if x.is_floating_point() else x
             for x in self.inputs
@@ -135,3 +139,11 @@ class Peer:
         table = markdown_table(("kernel", "launches", "µs in all"), rows)
         (folder / f"{self.name}.pytorch.md").write_text(table, "utf-8")
         return sum(map(len, times.values()))
+
+
+def _unmasked_attention(_: Any, q: Any, k: Any, v: Any, mask: Any, **__: Any) -> tuple[Any, None]:
+    """PyTorch's fused attention. Compiled, the stock one builds a mask and falls back to fp32."""
+    import torch
+
+    assert mask is None
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v).transpose(1, 2), None
