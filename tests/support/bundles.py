@@ -72,14 +72,27 @@ def vector(name):
     return Tensor(name, "int32", (LENGTH,))
 
 
+def _for_a_cpu(source, name):
+    """There a block is one thread, which takes the block's elements in turn."""
+    return f"""struct Element {{ int ELEMENT;\n{source} }};
+        extern "C" void entry(int *const *p, int first, int end) {{
+            for (int n = first * {THREADS}; n < end * {THREADS}; n++)
+                Element{{n}}.{name}(p[0], p[1], p[2], p[3]);
+        }}"""
+
+
 @functools.cache
 def kernels(target):
-    source = (TEST_SOURCES / "kernels.h").read_text()
+    source, is_host = (TEST_SOURCES / "kernels.h").read_text(), resolve(target).is_host
     return tuple(
         Kernel(
             name,
-            compile_kernel(f"#define ONLY {number}\n{source}", name, resolve(target)).code,
-            THREADS,
+            compile_kernel(
+                f"#define ONLY {number}\n{_for_a_cpu(source, name) if is_host else source}",
+                name,
+                resolve(target),
+            ).code,
+            1 if is_host else THREADS,
             info={"matrix": False, "spills": 0},
         )
         for number, name in enumerate(["add", "look_up", "append"])

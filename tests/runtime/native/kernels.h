@@ -6,6 +6,8 @@
 #elif defined(__NVPTX__)
 #define KERNEL extern "C" __attribute__((global)) void
 #define ELEMENT (__nvvm_read_ptx_sreg_ctaid_x() * 64 + __nvvm_read_ptx_sreg_tid_x())
+#elif defined(ONLY) /* For the target "cpu", as members of a structure that has ELEMENT. */
+#define KERNEL void
 #else
 #define KERNEL static void
 static _Thread_local int ELEMENT;
