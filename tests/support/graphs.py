@@ -4,7 +4,6 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
-from gfxpack_runtime._emulator import checking
 
 import gfxpack_runtime
 from gfxpack.bundle import write_bundle
@@ -18,6 +17,7 @@ from gfxpack.ir.tensor import apply, constant, placeholder
 from gfxpack.options import Options
 from gfxpack.passes import optimise
 from gfxpack.targets import resolve
+from gfxpack_runtime._emulator import checking
 
 
 @dataclass(frozen=True)
