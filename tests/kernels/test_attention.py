@@ -71,3 +71,8 @@ def test_a_fully_masked_row_gives_what_the_graph_gives(executor, hidden, weigh):
     inputs = sample(subject)
     inputs["x3"][7] = False
     check_one_kernel(executor, subject, inputs)
+
+
+def test_attention_over_no_keys_is_zero(executor):
+    subject = graph(attention, *types(5, ix.symbol("keys", 0, 40), 32))
+    check_one_kernel(executor, subject, sample(subject, keys=0), sample(subject, keys=3))

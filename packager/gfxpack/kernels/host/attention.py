@@ -17,7 +17,6 @@ from gfxpack.ir import index as ix
 from gfxpack.ir.index import Size
 from gfxpack.ir.indexmap import unravel
 from gfxpack.ir.primitives import Attention
-from gfxpack.kernels.attention import evaluate
 from gfxpack.kernels.body import Body, lanes
 from gfxpack.kernels.body.evaluator import in_step
 from gfxpack.kernels.code.ir import Value
@@ -32,6 +31,7 @@ from gfxpack.kernels.host.matrices import (
     store,
 )
 from gfxpack.kernels.host.spans import Span, pieces
+from gfxpack.kernels.softmax import evaluate, normaliser
 from gfxpack.targets import Target
 
 _LOWEST = float(np.finfo(np.float32).min)
@@ -126,15 +126,8 @@ class _Softmax:
 
     def normaliser(self, query: Size) -> Callable[[Value], Value]:
         code, (total,) = self.body.code, self.statistics.read(_TOTALS, query)
-        inverse = code.call("math::divide", code.literal(1, dtypes.f32), total)
-        code.place(inverse)
-
-        def normalised(x: Value) -> Value:
-            x = code.infix(x, "*", inverse)
-            zero = code.literal(0, dtypes.f32)
-            return code.select(code.infix(total, ">", 0), x, zero) if self.op.zero_nan_rows else x
-
-        return normalised
+        assert self.body.group.anchor is not None
+        return normaliser(code, self.body.group.anchor, total)
 
     def _weigh(self, keys: Span, query: Size, width: int) -> None:
         body, code, statistics = self.body, self.body.code, self.statistics
