@@ -1,7 +1,7 @@
 """gfxpack as a standard `onnx.backend`: this module can be passed to `BackendTest`.
 
-The device "CPU" is the emulator and "CUDA" is this machine's first GPU. gfxpack's own names, such
-as "hip:1" and "emu:gfx942", work too.
+The device "CPU" is this machine's processor and "CUDA" its first GPU. gfxpack's own names, such as
+"hip:1" and "emu:gfx942", work too.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from gfxpack.ir.dtypes import Array
 
 __all__ = ["Backend", "prepare", "run_model", "run_node", "supports_device"]
 
-_DEVICES = {"CPU": "emu:gfx1151", "CUDA": "auto", "GPU": "auto"}
+_DEVICES = {"CPU": "cpu", "CUDA": "auto", "GPU": "auto"}
 
 
 class _Prepared(base.BackendRep):

@@ -1,5 +1,6 @@
 """Parses the command line, and turns errors into a sentence and an exit status."""
 
+import gc
 import io
 import logging
 import os
@@ -108,6 +109,9 @@ def _as_a_program() -> Iterator[None]:
         logger, notes = logging.getLogger("gfxpack"), _Notes()
         logger.addHandler(notes)
         undo.callback(logger.removeHandler, notes)
+        # Imports and graphs make many objects that stay, which frequent collections only rescan.
+        undo.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(100_000)
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
             undo.callback(signal.signal, signal.SIGTERM, before)

@@ -12,7 +12,5 @@ def find_device(request: str) -> Device:
         if not index or each.device == request:
             return each
     if request == "auto":
-        raise Error(
-            'this machine has no GPU. Ask for the device "cpu", or for the emulator: "emu:gfx1151".'
-        )
+        raise Error('this machine has no GPU. Ask for the device "cpu", or "emu" for the emulator.')
     raise Error(f"there is no device {request!r}, only {', '.join(x.device for x in offered)}.")

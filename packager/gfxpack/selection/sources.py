@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import json
 import operator
@@ -72,8 +73,13 @@ def is_cached(group: Group, target: Target, config: Config, cache: Cache | None)
     return cache is not None and _place(group, target, config, cache).exists()
 
 
+@functools.cache
+def _target_digest(target: Target) -> str:
+    return digest(target)
+
+
 def _place(group: Group, target: Target, config: Config, cache: Cache) -> Path:
-    key = digest(GENERATORS, problem_key(group), target, config)
+    key = digest(GENERATORS, problem_key(group), _target_digest(target), config)
     return cache.root / "kernels" / target.processor / "generated" / f"{key[:32]}.json"
 
 

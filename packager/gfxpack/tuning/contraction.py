@@ -76,8 +76,16 @@ def _all_configs(
         depths = [depth_unit(instruction) * n for n in (2, 4)]
     configs = [
         ContractionConfig(
-            wave_m * waves_m, wave_n * waves_n, depth * waves_k, waves_m, waves_n, waves_k, stages
+            wave_m * waves_m,
+            wave_n * waves_n,
+            depth * waves_k,
+            waves_m,
+            waves_n,
+            waves_k,
+            stages,
+            lag=lag,
         )
+        for lag in ((False, True) if instruction.is_matrix else (False,))
         for wave_m, wave_n, depth in product(rows, columns, depths)
         if wave_m * wave_n <= _MOST_RESULTS
         if wave_m // outer * (wave_n // inner) * (depth // k) <= _MOST_UNROLLED_PRODUCTS
@@ -85,6 +93,5 @@ def _all_configs(
         if waves_m * waves_n * waves_k <= _MOST_WAVES
         for stages in range(1 + target.async_copy, target.max_stages + 1)
     ]
-    configs += [replace(config, lag=True) for config in configs if instruction.is_matrix]
     table = [(*vars(config).values(), config.lds_bytes(instruction)) for config in configs]
     return configs, np.array(table, np.float64)
