@@ -1,5 +1,12 @@
+import pytest
+
 from benchmarks.scaling import TOKENS, WIDTH, deep_network
 from support.models import normal
+
+
+@pytest.fixture
+def target(first_target):
+    return first_target
 
 
 def test_fifty_thousand_nodes_build_with_the_kernels_of_fifty_and_run(runner):
