@@ -1,5 +1,6 @@
 """Parses the command line, and turns errors into a sentence and an exit status."""
 
+import atexit
 import gc
 import io
 import logging
@@ -112,6 +113,7 @@ def _as_a_program() -> Iterator[None]:
         # Imports and graphs make many objects that stay, which frequent collections only rescan.
         undo.callback(gc.set_threshold, *gc.get_threshold())
         gc.set_threshold(100_000)
+        atexit.register(gc.freeze)  # The collections at exit would take a quarter of a second.
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
             undo.callback(signal.signal, signal.SIGTERM, before)
