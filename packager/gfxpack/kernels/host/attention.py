@@ -27,11 +27,11 @@ from gfxpack.kernels.host.matrices import (
     RegisterTile,
     load,
     multiply,
-    runs_along_rows,
     store,
 )
 from gfxpack.kernels.host.spans import Span, pieces
 from gfxpack.kernels.softmax import evaluate, normaliser
+from gfxpack.kernels.tiles.supply import runs_along_rows
 from gfxpack.targets import Target
 
 _LOWEST = float(np.finfo(np.float32).min)

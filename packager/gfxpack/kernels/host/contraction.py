@@ -24,10 +24,10 @@ from gfxpack.kernels.host.matrices import (
     RegisterTile,
     load,
     multiply,
-    runs_along_rows,
     store,
 )
 from gfxpack.kernels.host.spans import Span, pieces
+from gfxpack.kernels.tiles.supply import runs_along_rows
 from gfxpack.targets import Target
 
 

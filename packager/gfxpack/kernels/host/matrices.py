@@ -15,7 +15,7 @@ from gfxpack.kernels.body.arithmetic import cast
 from gfxpack.kernels.code.ir import Value
 from gfxpack.kernels.code.thread import Thread
 from gfxpack.kernels.host.spans import Span
-from gfxpack.kernels.tiles.supply import is_contiguous
+from gfxpack.kernels.tiles.supply import runs_along_rows
 from gfxpack.targets import Target
 
 _LINE_BYTES = 64
@@ -95,12 +95,6 @@ class Matrix:
         for first in range(0, len(values), self.tile.lanes):
             vector = self.code.pack(values[first : first + self.tile.lanes])
             self.code.write(self.address(line, position + first), vector)
-
-
-def runs_along_rows(operand: Tensor, width: int) -> bool:
-    """Whether neighbours in memory lie in different rows of a `[G, rows, K]` operand."""
-    _, row_stride, k_stride = operand.mapping.strides()
-    return not is_contiguous(operand, 2, width) and 0 < row_stride < k_stride
 
 
 def load(

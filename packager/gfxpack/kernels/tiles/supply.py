@@ -40,8 +40,7 @@ class Supply:
         self.origin, self.asynchronous = origin, asynchronous
         vector = VECTOR_BYTES // tile.dtype.itemsize
         self.height, self.width, self.rows_first = 1, vector, False
-        _, row_stride, k_stride = operand.mapping.strides()
-        if not is_contiguous(operand, 2, vector) and 0 < row_stride < k_stride:
+        if runs_along_rows(operand, vector):
             # Neighbours in memory are in different rows, so threads must go along those.
             self.rows_first = True
             if is_contiguous(operand, 1, vector) and tile.rows % vector == 0:
@@ -115,6 +114,12 @@ class Supply:
 def copies_asynchronously(target: Target, stages: int) -> bool:
     """With a single stage, the next tile must wait in registers while this one is read."""
     return target.async_copy and stages > 1
+
+
+def runs_along_rows(operand: Tensor, width: int) -> bool:
+    """Whether neighbours in memory lie in different rows of a `[G, rows, K]` operand."""
+    _, row_stride, k_stride = operand.mapping.strides()
+    return not is_contiguous(operand, 2, width) and 0 < row_stride < k_stride
 
 
 def is_contiguous(operand: Tensor, axis: int, width: int) -> bool:
