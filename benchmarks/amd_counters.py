@@ -13,7 +13,7 @@ from benchmarks.amd_problems import PROBLEMS, PROCESSORS, Attention, Convolution
 from benchmarks.kernel_counts import Counts, count_ours, count_peer
 from benchmarks.measure import print_table
 from benchmarks.peer_kernels import PeerKernel, compile_iree, compile_triton
-from gfxpack.targets import Target, resolve
+from gfxpack._targets import Target, resolve
 
 # Tile sizes, and last the number of waves.
 MATMUL_CONFIGURATIONS = (

@@ -22,8 +22,8 @@ from benchmarks.gpu.cases import CASES, GROUPS, Variant
 from benchmarks.gpu.ours import Ours
 from benchmarks.gpu.peer import Peer
 from benchmarks.measure import markdown_table, positive
-from gfxpack.verify.devices import find_gpu
-from gfxpack.workers import usable_cores
+from gfxpack._verify.devices import find_gpu
+from gfxpack._workers import usable_cores
 from gfxpack_runtime._devices import Device
 
 START = time.monotonic()

@@ -14,8 +14,8 @@ import gfxpack
 import gfxpack_runtime
 from benchmarks.amd_problems import Problem
 from benchmarks.peer_kernels import PeerKernel
-from gfxpack.targets import Target
-from gfxpack.toolchain.compiled import amdgcn_resources
+from gfxpack._targets import Target
+from gfxpack._toolchain.compiled import amdgcn_resources
 from gfxpack_runtime._devices import list_devices
 from gfxpack_runtime._emulator import Launch, counting, library, workgroup_limit
 from gfxpack_runtime._summary import summarize

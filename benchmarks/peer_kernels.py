@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from gfxpack.targets import resolve
+from gfxpack._targets import resolve
 
 
 @dataclass(frozen=True)

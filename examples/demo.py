@@ -9,7 +9,7 @@ import sentence_search
 import tiny_encoder
 from huggingface_hub import hf_hub_download
 
-from gfxpack.targets import all_targets
+from gfxpack._targets import all_targets
 from gfxpack_runtime._devices import list_gpus
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"

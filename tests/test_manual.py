@@ -6,8 +6,8 @@ import re
 import pytest
 
 import gfxpack
-from gfxpack.cli.app import COMMANDS, make_app
-from gfxpack.project import read_project
+from gfxpack._cli.app import COMMANDS, make_app
+from gfxpack._project import read_project
 from support.manual import PAGES, ROOT, blocks, gfxpack_commands
 
 REFERENCE = (ROOT / "docs/cli.md").read_text("utf-8")

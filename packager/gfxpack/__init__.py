@@ -1,14 +1,14 @@
 """gfxpack: an ahead-of-time compiler for neural networks on AMD GPUs.
 
-Only the names exported here are public, with the modules `onnx_backend`, `operators` and `torch`.
+The names exported here are public, with the modules `onnx_backend`, `operators` and `torch`.
 Bundles are run by `gfxpack_runtime`.
 """
 
 import importlib
 from types import ModuleType
 
-from gfxpack.api import build
-from gfxpack.errors import Error
+from gfxpack._api import build
+from gfxpack._errors import Error
 
 __all__ = ["Error", "build"]
 

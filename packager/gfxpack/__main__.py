@@ -2,6 +2,6 @@
 
 import sys
 
-from gfxpack.cli import main
+from gfxpack._cli import main
 
 sys.exit(main())

@@ -17,12 +17,12 @@ from onnx import helper, numpy_helper
 from onnx.backend import base
 
 import gfxpack_runtime
-from gfxpack.api import build
-from gfxpack.errors import Error, UsageError
-from gfxpack.frontends.devices import find_device
-from gfxpack.frontends.onnx.binding import Binding, bind
-from gfxpack.frontends.onnx.interface import data_inputs
-from gfxpack.ir.dtypes import Array
+from gfxpack._api import build
+from gfxpack._errors import Error, UsageError
+from gfxpack._frontends.devices import find_device
+from gfxpack._frontends.onnx.binding import Binding, bind
+from gfxpack._frontends.onnx.interface import data_inputs
+from gfxpack._ir.dtypes import Array
 
 __all__ = ["Backend", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from gfxpack.errors import UsageError
-from gfxpack.frontends.onnx import registry
-from gfxpack.ir import tensor
-from gfxpack.ir.ops import concat, gather, iota, matmul, reindex, where
-from gfxpack.ir.primitives import FUNCTIONS
-from gfxpack.ir.tensor import Operand, Tensor, constant
+from gfxpack._errors import UsageError
+from gfxpack._frontends.onnx import registry
+from gfxpack._ir import tensor
+from gfxpack._ir.ops import concat, gather, iota, matmul, reindex, where
+from gfxpack._ir.primitives import FUNCTIONS
+from gfxpack._ir.tensor import Operand, Tensor, constant
 
 __all__ = [
     "Tensor",

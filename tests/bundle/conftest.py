@@ -1,6 +1,6 @@
 import pytest
 
-from gfxpack.bundle import write_bundle
+from gfxpack._bundle import write_bundle
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import gfxpack_runtime
-from gfxpack.bundle import Tensor
-from gfxpack.bundle.editing import Sample, embed_samples, merge, strip
-from gfxpack.errors import Error
+from gfxpack._bundle import Tensor
+from gfxpack._bundle.editing import Sample, embed_samples, merge, strip
+from gfxpack._errors import Error
 from gfxpack_runtime._cli import main
 from gfxpack_runtime._manifest import read_manifest
 from support.bundles import RAMP, TABLE, accumulator, appender, check_diamond, copier, diamond

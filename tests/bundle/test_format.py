@@ -4,7 +4,7 @@ import msgpack
 import numpy as np
 import pytest
 
-from gfxpack.bundle import write_bundle
+from gfxpack._bundle import write_bundle
 from support import second_reader
 from support.bundles import (
     ERRORS,

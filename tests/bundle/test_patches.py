@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gfxpack.bundle import Bundle
-from gfxpack.bundle.editing import diff
-from gfxpack.bundle.signing import keygen, sign
+from gfxpack._bundle import Bundle
+from gfxpack._bundle.editing import diff
+from gfxpack._bundle.signing import keygen, sign
 from gfxpack_runtime import Error
 from gfxpack_runtime._cli import main
 from gfxpack_runtime._patch import apply_patch

@@ -7,9 +7,9 @@ import msgpack
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
-from gfxpack import errors
-from gfxpack.bundle.editing import strip
-from gfxpack.bundle.signing import keygen, sign
+from gfxpack import _errors as errors
+from gfxpack._bundle.editing import strip
+from gfxpack._bundle.signing import keygen, sign
 from gfxpack_runtime import Error, UsageError, _signatures
 from gfxpack_runtime._cli import main
 from gfxpack_runtime._container import BundleFile, write_container

@@ -12,9 +12,9 @@ import numpy as np
 import onnx
 import pytest
 
-from gfxpack import builder
-from gfxpack.bundle.storage import Storage
-from gfxpack.cli.app import COMMANDS
+from gfxpack._building import builder
+from gfxpack._bundle.storage import Storage
+from gfxpack._cli.app import COMMANDS
 from support.command import gfxpack, succeed
 from support.models import normal, parse_model
 
@@ -137,7 +137,7 @@ def test_each_command_has_help_with_an_example(name):
 
 def test_help_loads_neither_numpy_nor_onnx():
     script = (
-        "import sys, gfxpack.cli; gfxpack.cli.main(['--help']);"
+        "import sys, gfxpack._cli; gfxpack._cli.main(['--help']);"
         "sys.exit(sorted({'numpy', 'onnx'} & set(sys.modules)) or 0)"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 import pytest
 
-from gfxpack import passes
-from gfxpack.ir.primitives import Map
-from gfxpack.ir.tensor import apply
-from gfxpack.selection import sources
+from gfxpack import _passes as passes
+from gfxpack._ir.primitives import Map
+from gfxpack._ir.tensor import apply
+from gfxpack._selection import sources
 from support.command import gfxpack, succeed
 from support.models import normal, parse_model
 

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from gfxpack.cli.flags import ModelFlags
-from gfxpack.cli.settings import parse_constants, parse_models
-from gfxpack.errors import UsageError
-from gfxpack.request import make_request
-from gfxpack.sizes import variants
+from gfxpack._building.request import make_request
+from gfxpack._cli.flags import ModelFlags
+from gfxpack._cli.settings import parse_constants, parse_models
+from gfxpack._errors import UsageError
+from gfxpack._sizes import variants
 
 
 def subject(**flags):

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import onnx
 
-from gfxpack import builder
+from gfxpack._building import builder
 from support.command import gfxpack, succeed
 from support.models import normal, parse_model
 

@@ -7,7 +7,7 @@ import struct
 import numpy as np
 import pytest
 
-from gfxpack.targets import all_targets
+from gfxpack._targets import all_targets
 from support.emulator import Gpu, HipError, Output, call, create, processors, run, three
 from support.emulator_code import assemble, assemble_body, compile_source
 

@@ -6,10 +6,10 @@ from onnx import helper
 
 import gfxpack_runtime
 from gfxpack import Error, onnx_backend
-from gfxpack.frontends.onnx import load
-from gfxpack.ir.interpreter import interpret
-from gfxpack.options import Options
-from gfxpack.passes import optimise
+from gfxpack._frontends.onnx import load
+from gfxpack._ir.interpreter import interpret
+from gfxpack._options import Options
+from gfxpack._passes import optimise
 from support.models import normal, parse_model
 from support.operator_cases import CASES
 from support.random_graphs import RandomGraph

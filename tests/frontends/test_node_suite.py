@@ -1,7 +1,7 @@
 """A sample of onnx's node tests through the interpreter. All run in tests/conformance."""
 
-from gfxpack.frontends.onnx import load
-from gfxpack.ir.interpreter import interpret
+from gfxpack._frontends.onnx import load
+from gfxpack._ir.interpreter import interpret
 from support.node_tests import node_tests
 
 

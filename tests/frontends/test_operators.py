@@ -5,10 +5,10 @@ import numpy as np
 import onnx
 import pytest
 
-from gfxpack.frontends.onnx import load
-from gfxpack.frontends.onnx.registry import NEWEST_OPSET
-from gfxpack.ir.interpreter import interpret
-from gfxpack.ir.primitives import Gather
+from gfxpack._frontends.onnx import load
+from gfxpack._frontends.onnx.registry import NEWEST_OPSET
+from gfxpack._ir.interpreter import interpret
+from gfxpack._ir.primitives import Gather
 from support import operator_manual
 from support.models import parse_model
 from support.operator_cases import CASES

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from gfxpack.errors import Error
-from gfxpack.frontends.onnx import load
-from gfxpack.ir import dtypes
-from gfxpack.ir.interpreter import interpret
-from gfxpack.ir.primitives import Concat, Contract, Input
+from gfxpack._errors import Error
+from gfxpack._frontends.onnx import load
+from gfxpack._ir import dtypes
+from gfxpack._ir.interpreter import interpret
+from gfxpack._ir.primitives import Concat, Contract, Input
 from support.models import normal, parse_model
 from support.operator_cases import CASES
 

@@ -5,10 +5,10 @@ import pytest
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from gfxpack.frontends.onnx import load, small_types
-from gfxpack.ir.graph import Graph
-from gfxpack.ir.interpreter import interpret
-from gfxpack.ir.tensor import placeholder
+from gfxpack._frontends.onnx import load, small_types
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.interpreter import interpret
+from gfxpack._ir.tensor import placeholder
 from support.models import parse_model
 
 ROUNDED = [dtype for dtype in small_types.FLOATS if dtype != small_types.E8M0]

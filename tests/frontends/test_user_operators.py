@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from gfxpack import Error
-from gfxpack.frontends.onnx import load, registry
-from gfxpack.ir.interpreter import interpret
+from gfxpack._frontends.onnx import load, registry
+from gfxpack._ir.interpreter import interpret
 from gfxpack.operators import apply, operator
 from support.models import parse_model
 

@@ -4,14 +4,14 @@ from functools import reduce
 
 import pytest
 
-from gfxpack.compile import lower
-from gfxpack.ir import dtypes, ops
-from gfxpack.ir import index as ix
-from gfxpack.ir.tensor import apply
-from gfxpack.kernels import generate, source_of
-from gfxpack.options import Options
-from gfxpack.targets import resolve
-from gfxpack.tuning import rank
+from gfxpack._building.compile import lower
+from gfxpack._ir import dtypes, ops
+from gfxpack._ir import index as ix
+from gfxpack._ir.tensor import apply
+from gfxpack._kernels import generate, source_of
+from gfxpack._options import Options
+from gfxpack._targets import resolve
+from gfxpack._tuning import rank
 from support.graphs import calls, f32, graph, i32, layer_norm, relu, softmax, weights
 from support.networks import NETWORKS, conv, decoder, dense, rms_norm
 

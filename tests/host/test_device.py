@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import gfxpack_runtime
-from gfxpack.bundle import write_bundle
-from gfxpack.compile import compile_graph
-from gfxpack.ir import ops
-from gfxpack.options import Options
-from gfxpack.targets import resolve
+from gfxpack._building.compile import compile_graph
+from gfxpack._bundle import write_bundle
+from gfxpack._ir import ops
+from gfxpack._options import Options
+from gfxpack._targets import resolve
 from gfxpack_runtime._devices import list_devices
 from support.graphs import f32, graph, relu, sample
 from support.native import MockDriver

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gfxpack.ir import dtypes, ops
-from gfxpack.ir import index as ix
-from gfxpack.ir.primitives import Attention, Contract
-from gfxpack.kernels.host.attention import HostAttentionConfig
-from gfxpack.kernels.host.contraction import HostContractionConfig
-from gfxpack.selection import choice
-from gfxpack.targets import resolve
-from gfxpack.tuning import Candidate
+from gfxpack._ir import dtypes, ops
+from gfxpack._ir import index as ix
+from gfxpack._ir.primitives import Attention, Contract
+from gfxpack._kernels.host.attention import HostAttentionConfig
+from gfxpack._kernels.host.contraction import HostContractionConfig
+from gfxpack._selection import choice
+from gfxpack._targets import resolve
+from gfxpack._tuning import Candidate
 from support.graphs import calls, f32, f64, graph, relu, sample, softmax
 from support.networks import NETWORKS, conv, dense
 

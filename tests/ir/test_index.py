@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gfxpack.ir import index as ix
+from gfxpack._ir import index as ix
 
 SEQ = ix.symbol("seq", 1, 5)
 PAST = ix.symbol("past", 0, 3)

@@ -4,11 +4,11 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gfxpack.ir import ops
-from gfxpack.ir.graph import Graph
-from gfxpack.ir.indexmap import IndexMap
-from gfxpack.ir.interpreter import interpret
-from gfxpack.ir.tensor import constant
+from gfxpack._ir import ops
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.indexmap import IndexMap
+from gfxpack._ir.interpreter import interpret
+from gfxpack._ir.tensor import constant
 
 seeded = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 

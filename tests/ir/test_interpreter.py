@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from gfxpack.errors import Error
-from gfxpack.ir import arithmetic, dtypes, ops
-from gfxpack.ir import index as ix
-from gfxpack.ir.graph import Graph
-from gfxpack.ir.interpreter import interpret
-from gfxpack.ir.primitives import FUNCTIONS, Attention, Formula
-from gfxpack.ir.tensor import Tensor, apply, placeholder
+from gfxpack._errors import Error
+from gfxpack._ir import arithmetic, dtypes, ops
+from gfxpack._ir import index as ix
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.interpreter import interpret
+from gfxpack._ir.primitives import FUNCTIONS, Attention, Formula
+from gfxpack._ir.tensor import Tensor, apply, placeholder
 
 CUBE = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from gfxpack.ir import index as ix
-from gfxpack.ir import ops
-from gfxpack.ir.tensor import apply
+from gfxpack._ir import index as ix
+from gfxpack._ir import ops
+from gfxpack._ir.tensor import apply
 from support.graphs import boolean, f32, graph, sample, softmax
 
 

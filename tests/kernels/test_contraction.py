@@ -1,7 +1,7 @@
 import pytest
 
-from gfxpack.ir import index as ix
-from gfxpack.ir import ops
+from gfxpack._ir import index as ix
+from gfxpack._ir import ops
 from support.graphs import bf16, f16, f32, f64, graph, i32, relu, sample, weights
 from support.networks import conv, dense
 

@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 import gfxpack_runtime
-from gfxpack import bundle
-from gfxpack.compile import compile_entries, lower_entries
-from gfxpack.ir import control, dtypes, ops
-from gfxpack.ir import index as ix
-from gfxpack.ir.control import Block
-from gfxpack.ir.index import Variable
-from gfxpack.ir.interpreter import interpret
-from gfxpack.ir.tensor import apply, as_tensor, constant, placeholder
-from gfxpack.options import Options
-from gfxpack.workers import no_progress
+from gfxpack import _bundle as bundle
+from gfxpack._building.compile import compile_entries, lower_entries
+from gfxpack._ir import control, dtypes, ops
+from gfxpack._ir import index as ix
+from gfxpack._ir.control import Block
+from gfxpack._ir.index import Variable
+from gfxpack._ir.interpreter import interpret
+from gfxpack._ir.tensor import apply, as_tensor, constant, placeholder
+from gfxpack._options import Options
+from gfxpack._workers import no_progress
 from support.graphs import assert_agree, boolean, f32, graph, i64, relu, sample, softmax
 from support.networks import dense
 

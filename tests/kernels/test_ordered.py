@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from gfxpack.ir import dtypes, ops
-from gfxpack.ir import index as ix
-from gfxpack.ir.ordered import argsort, scan, scatter
-from gfxpack.ir.tensor import apply
+from gfxpack._ir import dtypes, ops
+from gfxpack._ir import index as ix
+from gfxpack._ir.ordered import argsort, scan, scatter
+from gfxpack._ir.tensor import apply
 from support.graphs import f16, f32, f64, graph, i8, i32, i64, relu, sample
 
 N = ix.symbol("n", 0, 2500)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from gfxpack.ir import ops
-from gfxpack.ir.tensor import apply
+from gfxpack._ir import ops
+from gfxpack._ir.tensor import apply
 from support.graphs import f32, graph, weights
 from support.networks import conv, dense
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gfxpack.ir.interpreter import interpret
+from gfxpack._ir.interpreter import interpret
 from support.graphs import sample
 from support.random_primitives import random_graph
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import gfxpack_runtime
-from gfxpack.ir import dtypes, ops
-from gfxpack.ir import index as ix
-from gfxpack.ir.tensor import apply
+from gfxpack._ir import dtypes, ops
+from gfxpack._ir import index as ix
+from gfxpack._ir.tensor import apply
 from support.graphs import (
     boolean,
     f16,

@@ -4,15 +4,15 @@ import numpy as np
 import pytest
 
 import gfxpack_runtime
-from gfxpack.bundle import Space, write_bundle
-from gfxpack.compile import compile_entries, lower_entries
-from gfxpack.errors import UsageError
-from gfxpack.ir import index as ix
-from gfxpack.ir import ops
-from gfxpack.ir.interpreter import interpret
-from gfxpack.ir.tensor import apply
-from gfxpack.options import Options
-from gfxpack.workers import no_progress
+from gfxpack._building.compile import compile_entries, lower_entries
+from gfxpack._bundle import Space, write_bundle
+from gfxpack._errors import UsageError
+from gfxpack._ir import index as ix
+from gfxpack._ir import ops
+from gfxpack._ir.interpreter import interpret
+from gfxpack._ir.tensor import apply
+from gfxpack._options import Options
+from gfxpack._workers import no_progress
 from gfxpack_runtime._emulator import checking
 from support.graphs import assert_agree, f32, graph, sample
 from support.networks import decoder, dense

@@ -2,12 +2,12 @@
 
 import pytest
 
-from gfxpack.ir import ops
-from gfxpack.ir.interpreter import interpret
-from gfxpack.ir.primitives import Attention, Input
-from gfxpack.ir.tensor import apply
-from gfxpack.options import Options
-from gfxpack.passes import optimise
+from gfxpack._ir import ops
+from gfxpack._ir.interpreter import interpret
+from gfxpack._ir.primitives import Attention, Input
+from gfxpack._ir.tensor import apply
+from gfxpack._options import Options
+from gfxpack._passes import optimise
 from support.graphs import assert_agree, calls, f32, graph, sample, softmax
 
 TYPES = f32[2, 5, 8], f32[2, 7, 8], f32[2, 7, 4], f32[5, 7]

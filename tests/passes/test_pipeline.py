@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from gfxpack.ir.interpreter import interpret
-from gfxpack.options import Options
-from gfxpack.passes import pipeline
+from gfxpack._ir.interpreter import interpret
+from gfxpack._options import Options
+from gfxpack._passes import pipeline
 from support.graphs import assert_agree, sample
 from support.networks import NETWORKS
 from support.random_primitives import random_graph

@@ -3,19 +3,19 @@
 import numpy as np
 import pytest
 
-from gfxpack.ir import dtypes, ops
-from gfxpack.ir.primitives import Attention, Contract, Formula
-from gfxpack.ir.tensor import Tensor, apply, constant
-from gfxpack.passes.attention import recognise_attention
-from gfxpack.passes.constants import fold_constants
-from gfxpack.passes.contractions import align_contractions, order_depths, reduce_thin_contractions
-from gfxpack.passes.fast_math import relax_rounding
-from gfxpack.passes.layout import propagate_layout
-from gfxpack.passes.precision import use_half_operands
-from gfxpack.passes.reductions import split_long_reductions
-from gfxpack.passes.scales import fold_scales
-from gfxpack.passes.siblings import merge_siblings
-from gfxpack.passes.simplify import share_common_nodes, simplify
+from gfxpack._ir import dtypes, ops
+from gfxpack._ir.primitives import Attention, Contract, Formula
+from gfxpack._ir.tensor import Tensor, apply, constant
+from gfxpack._passes.attention import recognise_attention
+from gfxpack._passes.constants import fold_constants
+from gfxpack._passes.contractions import align_contractions, order_depths, reduce_thin_contractions
+from gfxpack._passes.fast_math import relax_rounding
+from gfxpack._passes.layout import propagate_layout
+from gfxpack._passes.precision import use_half_operands
+from gfxpack._passes.reductions import split_long_reductions
+from gfxpack._passes.scales import fold_scales
+from gfxpack._passes.siblings import merge_siblings
+from gfxpack._passes.simplify import share_common_nodes, simplify
 from support.graphs import f16, f32, graph, i64, relu, softmax, weights
 
 W, OTHER_W = (weights(1, 8, 16, seed=seed) for seed in (0, 1))

@@ -1,8 +1,8 @@
 import pytest
 
-from gfxpack.plan import Plan, Record, Run, Task, Wait, plan, planner
-from gfxpack.plan.checker import UnsafePlanError, check
-from gfxpack.plan.packing import Packing
+from gfxpack._plan import Plan, Record, Run, Task, Wait, plan, planner
+from gfxpack._plan.checker import UnsafePlanError, check
+from gfxpack._plan.packing import Packing
 
 # Two independent chains of two tasks, each through one temporary.
 CHAINS = [Task((0,), (1,)), Task((1,), (8,)), Task((0,), (2,)), Task((2,), (9,))]

@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 
-from gfxpack.plan.occupancy import Occupancy
+from gfxpack._plan.occupancy import Occupancy
 
 
 @pytest.mark.parametrize("seed", range(20))

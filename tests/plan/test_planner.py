@@ -3,7 +3,7 @@ from itertools import combinations
 
 import pytest
 
-from gfxpack.plan import Plan, Record, Run, Task, Wait, plan
+from gfxpack._plan import Plan, Record, Run, Task, Wait, plan
 from support.task_graphs import TaskGraph, nested_skips, random_graph, transformer, wide_concat
 
 KB = 1024

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from gfxpack.calibration.ranges import Histogram
-from gfxpack.ir import dtypes
-from gfxpack.passes.constants import value_of
-from gfxpack.passes.quantization import rounding
+from gfxpack._calibration.ranges import Histogram
+from gfxpack._ir import dtypes
+from gfxpack._passes.constants import value_of
+from gfxpack._passes.quantization import rounding
 from support.models import normal
 
 CHANNELS = np.float32([1e-4, 1, 0, 300])[:, None]

@@ -4,7 +4,7 @@ import gc
 import pytest
 
 import gfxpack_runtime
-from gfxpack.bundle import write_bundle
+from gfxpack._bundle import write_bundle
 from support.bundles import diamond
 from support.native import MockDriver
 

@@ -8,8 +8,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from gfxpack.bundle import Dimension, Tensor
-from gfxpack.ir.index import minimum, symbol
+from gfxpack._bundle import Dimension, Tensor
+from gfxpack._ir.index import minimum, symbol
 from gfxpack_runtime import Error
 from gfxpack_runtime._cli import main
 from gfxpack_runtime._files import load_npz, save_npz

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gfxpack.bundle import Assign, Bundle, Copy, Dimension, Loop, Read
-from gfxpack.ir.index import symbol
+from gfxpack._bundle import Assign, Bundle, Copy, Dimension, Loop, Read
+from gfxpack._ir.index import symbol
 from gfxpack_runtime import Error
 from gfxpack_runtime._benchmark import graph_counts
 from gfxpack_runtime._summary import summarize

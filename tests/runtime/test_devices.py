@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 import gfxpack_runtime
-from gfxpack.bundle import Bundle
+from gfxpack._bundle import Bundle
 from gfxpack_runtime import Error, UsageError
 from gfxpack_runtime._devices import Device, list_devices, list_gpus
 from gfxpack_runtime._errors import NoDeviceError

@@ -5,7 +5,7 @@ import contextlib
 import numpy as np
 import pytest
 
-from gfxpack.bundle import Bundle
+from gfxpack._bundle import Bundle
 from gfxpack_runtime import Error
 from gfxpack_runtime._benchmark import time_runs, time_steps
 from support.bundles import (

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gfxpack.bundle import Bundle, Dimension, Launch
-from gfxpack.ir.index import ceil_div
+from gfxpack._bundle import Bundle, Dimension, Launch
+from gfxpack._ir.index import ceil_div
 from gfxpack_runtime._benchmark import graph_counts, time_runs, time_steps
 from support.bundles import (
     ADD,

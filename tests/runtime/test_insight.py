@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gfxpack.bundle import Bundle, Result, write_bundle
+from gfxpack._bundle import Bundle, Result, write_bundle
 from gfxpack_runtime import Error, _perf
 from gfxpack_runtime._cli import main
 from gfxpack_runtime._doctor import diagnose

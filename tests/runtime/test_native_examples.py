@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from gfxpack.bundle.signing import keygen, sign
+from gfxpack._bundle.signing import keygen, sign
 from support.bundles import controller, diamond
 from support.native import NATIVE, ROOT
 

@@ -6,8 +6,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from gfxpack.bundle import Bundle, Dimension, EntryPoint, Program, Tensor
-from gfxpack.ir.index import maximum, minimum, symbol
+from gfxpack._bundle import Bundle, Dimension, EntryPoint, Program, Tensor
+from gfxpack._ir.index import maximum, minimum, symbol
 from gfxpack_runtime import Error, TensorInfo, UsageError, _arrays
 from gfxpack_runtime._manifest import evaluate_size, read_manifest
 from support.bundles import copier

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gfxpack.bundle import Dimension, Launch, write_bundle
-from gfxpack.bundle.tuning import Operand, Problem, Trial, tuning_bundle
+from gfxpack._bundle import Dimension, Launch, write_bundle
+from gfxpack._bundle.tuning import Operand, Problem, Trial, tuning_bundle
 from gfxpack_runtime import Error
 from gfxpack_runtime._arrays import numpy_dtype
 from gfxpack_runtime._cli import main

@@ -2,13 +2,13 @@
 
 import pytest
 
-from gfxpack.compile import distinct_calls, lower
-from gfxpack.frontends.onnx import load
-from gfxpack.options import Options
-from gfxpack.selection import sources
-from gfxpack.targets import resolve
-from gfxpack.toolchain import Cache
-from gfxpack.tuning import rank
+from gfxpack._building.compile import distinct_calls, lower
+from gfxpack._frontends.onnx import load
+from gfxpack._options import Options
+from gfxpack._selection import sources
+from gfxpack._targets import resolve
+from gfxpack._toolchain import Cache
+from gfxpack._tuning import rank
 from support.models import normal, parse_model
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import gfxpack_runtime
-from gfxpack.bundle import write_bundle
-from gfxpack.selftest.builder import build_checks
-from gfxpack.selftest.check import THREADS, Check, elementwise
-from gfxpack.targets import resolve
+from gfxpack._bundle import write_bundle
+from gfxpack._selftest.builder import build_checks
+from gfxpack._selftest.check import THREADS, Check, elementwise
+from gfxpack._targets import resolve
 from gfxpack_runtime._selftest import distance_in_ulps, run_selftest
 from support.checks import failures, run_checks
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import msgpack
 import numpy as np
 
-from gfxpack.bundle import (
+from gfxpack._bundle import (
     Assign,
     Bundle,
     Copy,
@@ -27,9 +27,9 @@ from gfxpack.bundle import (
     Tensor,
     Wait,
 )
-from gfxpack.ir.index import ceil_div, symbol
-from gfxpack.targets import resolve
-from gfxpack.toolchain import compile_kernel
+from gfxpack._ir.index import ceil_div, symbol
+from gfxpack._targets import resolve
+from gfxpack._toolchain import compile_kernel
 from support.native import TEST_SOURCES
 
 ADD, LOOK_UP, APPEND = range(3)

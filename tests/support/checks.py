@@ -2,11 +2,11 @@
 
 import pytest
 
-from gfxpack.bundle import write_bundle
-from gfxpack.kernels.prelude import prelude
-from gfxpack.selftest.builder import build_checks
-from gfxpack.targets import all_targets, resolve
-from gfxpack.toolchain import compile_kernel
+from gfxpack._bundle import write_bundle
+from gfxpack._kernels.prelude import prelude
+from gfxpack._selftest.builder import build_checks
+from gfxpack._targets import all_targets, resolve
+from gfxpack._toolchain import compile_kernel
 from gfxpack_runtime._selftest import run_selftest
 
 ONE_PER_FAMILY = list({x.family: x.name for x in all_targets() if not x.is_host}.values())

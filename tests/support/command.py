@@ -4,7 +4,7 @@ import io
 from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
 
-from gfxpack.cli import main
+from gfxpack._cli import main
 
 
 class Outcome(NamedTuple):

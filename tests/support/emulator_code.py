@@ -2,10 +2,10 @@
 
 import functools
 
-from gfxpack.kernels.prelude import prelude
-from gfxpack.targets import resolve
-from gfxpack.toolchain import compile_kernel, default_cache
-from gfxpack.toolchain.clang import _linked
+from gfxpack._kernels.prelude import prelude
+from gfxpack._targets import resolve
+from gfxpack._toolchain import compile_kernel, default_cache
+from gfxpack._toolchain.clang import _linked
 
 
 @functools.cache

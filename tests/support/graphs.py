@@ -6,17 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 import gfxpack_runtime
-from gfxpack.bundle import write_bundle
-from gfxpack.compile import compile_graph
-from gfxpack.fusion import fuse
-from gfxpack.ir import dtypes
-from gfxpack.ir import index as ix
-from gfxpack.ir.graph import Graph
-from gfxpack.ir.interpreter import interpret
-from gfxpack.ir.tensor import apply, constant, placeholder
-from gfxpack.options import Options
-from gfxpack.passes import optimise
-from gfxpack.targets import resolve
+from gfxpack._building.compile import compile_graph
+from gfxpack._bundle import write_bundle
+from gfxpack._fusion import fuse
+from gfxpack._ir import dtypes
+from gfxpack._ir import index as ix
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.interpreter import interpret
+from gfxpack._ir.tensor import apply, constant, placeholder
+from gfxpack._options import Options
+from gfxpack._passes import optimise
+from gfxpack._targets import resolve
 from gfxpack_runtime._emulator import checking
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gfxpack.targets import resolve
+from gfxpack._targets import resolve
 from gfxpack_runtime._emulator import checking
 from support.emulator import run
 from support.emulator_code import assemble_body

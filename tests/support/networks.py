@@ -1,8 +1,8 @@
 """Small networks with the structure of real ones."""
 
-from gfxpack.ir import index as ix
-from gfxpack.ir import ops
-from gfxpack.ir.tensor import apply
+from gfxpack._ir import index as ix
+from gfxpack._ir import ops
+from gfxpack._ir.tensor import apply
 from support.graphs import f32, graph, layer_norm, relu, softmax, weights
 
 

@@ -13,9 +13,9 @@ from onnx.backend.test.case.node import collect_testcases
 
 import gfxpack
 import gfxpack_runtime
-from gfxpack.frontends.onnx import small_types
-from gfxpack.frontends.onnx.binding import bind
-from gfxpack.ir import dtypes
+from gfxpack._frontends.onnx import small_types
+from gfxpack._frontends.onnx.binding import bind
+from gfxpack._ir import dtypes
 
 RESULTS = Path(__file__).parents[1] / "conformance" / "frontends" / "node_results.json"
 

@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from gfxpack.ir import index as ix
+from gfxpack._ir import index as ix
 from support.models import normal
 from support.operator_cases.case import run_onnxruntime
 

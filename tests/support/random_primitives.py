@@ -2,11 +2,11 @@
 
 from random import Random
 
-from gfxpack.ir import control, dtypes, ops, ordered
-from gfxpack.ir import index as ix
-from gfxpack.ir.graph import Graph
-from gfxpack.ir.index import Variable
-from gfxpack.ir.tensor import apply, placeholder
+from gfxpack._ir import control, dtypes, ops, ordered
+from gfxpack._ir import index as ix
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.index import Variable
+from gfxpack._ir.tensor import apply, placeholder
 from support.graphs import softmax, weights
 
 SYMBOLS = ix.symbol("m", 0, 9), ix.symbol("n", 1, 40)

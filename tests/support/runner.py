@@ -7,8 +7,8 @@ import onnx
 
 import gfxpack
 import gfxpack_runtime
-from gfxpack.verify.compare import Tolerance, compare, default_relative_l2
-from gfxpack.verify.reference import Reference, narrowest_float
+from gfxpack._verify.compare import Tolerance, compare, default_relative_l2
+from gfxpack._verify.reference import Reference, narrowest_float
 from gfxpack_runtime._emulator import checking
 from gfxpack_runtime._summary import summarize
 

@@ -2,7 +2,7 @@
 
 from random import Random
 
-from gfxpack.plan import Task
+from gfxpack._plan import Task
 
 
 class TaskGraph:

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 import gfxpack
-from gfxpack.errors import UsageError
-from gfxpack.targets import all_targets, resolve
-from gfxpack.targets.catalog import data_folder
+from gfxpack._errors import UsageError
+from gfxpack._targets import all_targets, resolve
+from gfxpack._targets.catalog import data_folder
 
 
 def test_each_file_describes_the_gpu_it_is_named_after():

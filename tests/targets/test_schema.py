@@ -2,8 +2,8 @@ import re
 
 import pytest
 
-from gfxpack.errors import UsageError
-from gfxpack.targets import Bit, resolve
+from gfxpack._errors import UsageError
+from gfxpack._targets import Bit, resolve
 from support.checks import target_file
 
 WMMA = "[matrix.v_wmma_f32_16x16x16_f16]\n"

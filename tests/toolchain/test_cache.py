@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gfxpack.toolchain import Cache, CacheUsage, CompiledKernel, clang
+from gfxpack._toolchain import Cache, CacheUsage, CompiledKernel, clang
 from support.checks import compile_body
 
 KERNEL = CompiledKernel(b"\x7fELF code", "s_endpgm\n", vgprs=7, lds_bytes=64)

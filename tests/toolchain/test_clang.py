@@ -2,9 +2,9 @@ import tempfile
 
 import pytest
 
-from gfxpack.errors import Error
-from gfxpack.targets import resolve
-from gfxpack.toolchain import compile_kernel
+from gfxpack._errors import Error
+from gfxpack._targets import resolve
+from gfxpack._toolchain import compile_kernel
 from support.checks import compile_body, target_file
 
 THROUGH_LDS = "SHARED_MEMORY(lds, 60000); lds[i] = i; barrier(); data[i] = lds[data[i]];"

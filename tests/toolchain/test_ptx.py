@@ -1,4 +1,4 @@
-from gfxpack.toolchain.ptx import mend
+from gfxpack._toolchain.ptx import mend
 
 
 def test_a_narrow_store_of_wide_registers_truncates_them_first():

@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.amd_problems import PROBLEMS, PROCESSORS
 from benchmarks.kernel_counts import count_ours
-from gfxpack.targets import resolve
+from gfxpack._targets import resolve
 
 RECORD = Path(__file__).with_name("counts.json")
 GUARDED = ("MiniLM MLP down", "ViT MLP up", "4096 cubed", "ResNet 3x3 at 56", "Whisper attention")

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy import inf, nan
 
-from gfxpack.errors import UsageError
-from gfxpack.verify.compare import Tolerance, compare
+from gfxpack._errors import UsageError
+from gfxpack._verify.compare import Tolerance, compare
 
 
 def fault(actual, expected, **tolerance):

@@ -3,9 +3,9 @@ import sys
 import numpy as np
 import pytest
 
-from gfxpack.errors import Error
-from gfxpack.verify.reference import Reference, narrowest_float
-from gfxpack.verify.samples import make_sample, size_points
+from gfxpack._errors import Error
+from gfxpack._verify.reference import Reference, narrowest_float
+from gfxpack._verify.samples import make_sample, size_points
 from support.models import parse_model
 
 

@@ -9,17 +9,17 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gfxpack.errors import UsageError
-from gfxpack.frontends.convert import require
+from gfxpack._errors import UsageError
+from gfxpack._frontends.convert import require
 
 require("torch", "gfxpack.torch", "torch", "onnxscript")
 
 import torch  # noqa: E402
 
-from gfxpack.frontends.pytorch.ranges import DEFAULT_BOUND  # noqa: E402
-from gfxpack.torch.counting import Counters, Latency  # noqa: E402
-from gfxpack.torch.programs import Settings  # noqa: E402
-from gfxpack.torch.serving import Server  # noqa: E402
+from gfxpack._frontends.pytorch.ranges import DEFAULT_BOUND  # noqa: E402
+from gfxpack.torch._counting import Counters, Latency  # noqa: E402
+from gfxpack.torch._programs import Settings  # noqa: E402
+from gfxpack.torch._serving import Server  # noqa: E402
 
 __all__ = ["Counters", "Latency", "bundled", "counters"]
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gfxpack.targets import resolve
+from gfxpack._targets import resolve
 from support.emulator import HipError, run
 from support.emulator_code import compile_source
 from support.instructions import execute, lanes_of, words

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from gfxpack.kernels.prelude import prelude
-from gfxpack.targets import resolve
+from gfxpack._kernels.prelude import prelude
+from gfxpack._targets import resolve
 from support.checks import ONE_PER_FAMILY, compile_body
 
 BRANCH = re.compile(r"s_cbranch|saveexec|v_cmpx|\bbra\b")

@@ -1,0 +1,87 @@
+"""The compiler's Python interface. It imports the compiler only when called."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    import onnx
+    import torch
+    from numpy.typing import ArrayLike
+
+    Model: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | torch.nn.Module
+    Samples = Mapping[str, ArrayLike]
+    Extent = int | tuple[int, int]
+
+
+def build(
+    model: Model | Mapping[str, Model],
+    *,
+    targets: Sequence[str | os.PathLike[str]],
+    output: str | os.PathLike[str],
+    example_inputs: Any = None,
+    dynamic_dims: Any = None,
+    precision: str | None = None,
+    calibration: str | os.PathLike[str] | Samples | Iterable[Samples] | None = None,
+    estimator: str | None = None,
+    keep_fp32: Sequence[str] = (),
+    group_size: int | None = None,
+    dims: Mapping[str, Extent | list[Extent] | str] | None = None,
+    shapes: Mapping[str, Sequence[Extent]] | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
+    max_data_size: int | None = None,
+    state: Mapping[str, str] | None = None,
+    fast_math: bool = False,
+    tuning: Sequence[str | os.PathLike[str]] = (),
+    meta: Mapping[str, str] | None = None,
+    jobs: int | None = None,
+    cache: bool = True,
+    scheduler: str | None = None,
+    compress: str = "zstd",
+) -> None:
+    """Compile a model into a bundle, which appears at `output` whole or not at all.
+
+    Args:
+        model: The path of an ONNX, TensorFlow or PyTorch export, an onnx.ModelProto or a
+            PyTorch module; or several of them, by entry point's name.
+        targets: GPU names, product names, or paths of target files.
+        output: Where to write the bundle.
+        example_inputs: For a PyTorch module, the arguments to trace it with.
+        dynamic_dims: For a PyTorch module, the axes whose sizes vary; see docs/frameworks.md.
+        precision: "fp16", "bf16", "int8", "fp8", "int4", "mxfp4", or None for the model's own.
+            Inputs and outputs keep their types. See docs/precision.md.
+        calibration: Sample inputs: an .npz file of stacked ones, a folder of such files, or
+            an iterable of dictionaries by input name.
+        estimator: How ranges follow from the samples: "mse", "minmax" or "percentile".
+        keep_fp32: Names of nodes that `precision` leaves alone, with `*` and `?` as wildcards.
+        group_size: How many int4 weights share a scale; by default 32.
+        dims: For each symbolic dimension a size, inclusive (low, high) bounds, or a sum of
+            products of other dimensions, such as "past+sequence". `[1, 128, (1, 512)]` adds
+            programs specialised for 1 and 128.
+        shapes: By input name, a size or bounds for each axis.
+        constants: Values for inputs that must be known now, such as a Reshape's shape.
+        max_data_size: The bound for sizes that only the data decides.
+        state: Inputs that stay on the device between runs, each with the output that is its
+            next value, such as `{"past_key_values.*": "present.*"}`.
+        fast_math: Allow rewrites that change rounding by more than reassociation does.
+        tuning: Records from `gfxpack-runtime tune`, whose fastest kernels are used.
+        meta: Text to keep in the bundle, which `inspect` shows.
+        jobs: How many kernels to compile at once; by default, one per core.
+        cache: Whether to reuse and keep compiled kernels.
+        scheduler: The address of a Dask scheduler, whose workers then compile the kernels.
+        compress: "zstd", or "none" to store weights and code raw and aligned.
+
+    Raises:
+        gfxpack.Error: If an argument is wrong or the model cannot be compiled.
+    """
+    keywords = dict(locals())
+    del keywords["output"]
+
+    from gfxpack._building.builder import lower_request, write_program
+    from gfxpack._building.request import check_output, make_request
+
+    request = make_request(**keywords)
+    path = check_output(output, request.inputs)
+    write_program(request, lower_request(request), path)

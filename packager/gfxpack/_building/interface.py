@@ -1,0 +1,61 @@
+"""An entry point as its caller sees it: dimensions, inputs, outputs and state."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from gfxpack import _bundle as bundle
+from gfxpack._fusion import State
+from gfxpack._ir.control import all_symbols
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.tensor import Tensor
+
+
+class Interface:
+    def __init__(self, graph: Graph, states: Sequence[State]) -> None:
+        self.graph = graph
+        self.states = tuple(map(self._state, states))
+        self.inputs = _pointers(
+            graph.inputs, bundle.Space.INPUT, [x.input for x in states], bundle.Space.STATE
+        )
+        self.outputs = _pointers(
+            graph.outputs, bundle.Space.OUTPUT, [x.output for x in states], bundle.Space.NEXT_STATE
+        )
+
+    def entry_point(
+        self, name: str, programs: Mapping[str, tuple[bundle.Program, ...]]
+    ) -> bundle.EntryPoint:
+        graph = self.graph
+        return bundle.EntryPoint(
+            name,
+            tuple(bundle.Dimension(x.name, x.low, x.high) for x in all_symbols(graph, after=True)),
+            self._ports(graph.inputs, self.inputs, bundle.Space.INPUT),
+            self._ports(graph.outputs, self.outputs, bundle.Space.OUTPUT),
+            programs,
+            self.states,
+        )
+
+    def _ports(
+        self,
+        tensors: Mapping[str, Tensor],
+        pointers: Mapping[str, bundle.Pointer],
+        space: bundle.Space,
+    ) -> tuple[bundle.Tensor, ...]:
+        return tuple(
+            bundle.Tensor(name, self.graph.encodings.get(name, x.dtype).name, x.shape)
+            for name, x in tensors.items()
+            if pointers[name].space == space
+        )
+
+    def _state(self, state: State) -> bundle.State:
+        before, after = self.graph.inputs[state.input], self.graph.outputs[state.output]
+        dtype = (state.room or before).dtype.name
+        return bundle.State(state.input, dtype, before.shape, after.shape, state.room is not None)
+
+
+def _pointers(
+    tensors: Mapping[str, Tensor], space: bundle.Space, kept: Sequence[str], kept_in: bundle.Space
+) -> dict[str, bundle.Pointer]:
+    pointers = {name: bundle.Pointer(kept_in, number) for number, name in enumerate(kept)}
+    passed = [name for name in tensors if name not in pointers]
+    return pointers | {name: bundle.Pointer(space, number) for number, name in enumerate(passed)}

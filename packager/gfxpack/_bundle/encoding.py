@@ -1,0 +1,262 @@
+"""From the manifest's dataclasses to the plain data that docs/format.md describes."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from gfxpack._bundle.manifest import (
+    Assign,
+    Bundle,
+    Copy,
+    EntryPoint,
+    If,
+    Kernel,
+    Launch,
+    Loop,
+    Pointer,
+    Program,
+    Read,
+    Record,
+    State,
+    Step,
+    Tensor,
+    Wait,
+)
+from gfxpack._bundle.storage import Storage
+from gfxpack._errors import Error
+from gfxpack._ir import index
+from gfxpack._ir.index import Size
+
+Fields = dict[str, Any]
+
+
+def encode_manifest(bundle: Bundle, storage: Storage, alignment: int) -> Fields:
+    """Puts constants and code into `storage` on the way."""
+    if len({frozenset(entry.programs) for entry in bundle.entries}) > 1:
+        raise Error("the entry points of a bundle must have the same targets.")
+    if len({entry.name for entry in bundle.entries}) < len(bundle.entries):
+        raise Error("the entry points of a bundle must have different names.")
+    states = _shared_states(bundle)
+    entries = [_EntryEncoder(entry, storage, list(states)).encode() for entry in bundle.entries]
+    # In every map the long fields come last, so that a reader finds the others sooner.
+    return {
+        "features": [],
+        "alignment": alignment,
+        "provenance": _canonical(bundle.provenance),
+        "states": list(states.values()),
+        "samples": [],
+        "blobs": [asdict(blob) for blob in storage.blobs],
+        "buffers": list(storage.buffers),
+        "entries": entries,
+    }
+
+
+def _shared_states(bundle: Bundle) -> dict[str, Fields]:
+    states: dict[str, Fields] = {}
+    for state in (state for entry in bundle.entries for state in entry.states):
+        fields: Fields = {
+            "name": _checked_name(state.name),
+            "dtype": state.dtype,
+            "max_bytes": _state_bytes(state),
+            "in_place": state.in_place,
+        }
+        shared = states.setdefault(state.name, fields)
+        shared["max_bytes"] = fields["max_bytes"] = max(shared["max_bytes"], fields["max_bytes"])
+        if shared != fields:
+            raise Error(f"the entry points disagree on the type or kind of state {state.name!r}.")
+    return states
+
+
+def _state_bytes(state: State) -> int:
+    pairs = zip(state.shape, state.next_shape, strict=True)
+    return _max_bytes(state.dtype, [max(index.high(old), index.high(new)) for old, new in pairs])
+
+
+def _max_bytes(dtype: str, shape: Iterable[Size]) -> int:
+    item_bytes = np.dtype(getattr(ml_dtypes, dtype, dtype)).itemsize
+    return item_bytes * math.prod(max(index.high(size), 0) for size in shape)
+
+
+def _checked_name(name: str) -> str:
+    if "\0" in name:
+        raise Error(f"the name {name!r} has a NUL character; rename the tensor.")
+    return name
+
+
+def _dimensions_set_by(steps: Sequence[Step]) -> Iterator[str]:
+    for step in steps:
+        match step:
+            case Read() | Assign():
+                yield step.dimension
+            case If():
+                yield from _dimensions_set_by((*step.then, *step.otherwise))
+            case Loop():
+                yield step.counter
+                yield from _dimensions_set_by(step.body)
+
+
+class _EntryEncoder:
+    def __init__(self, entry: EntryPoint, storage: Storage, state_names: Sequence[str]) -> None:
+        self.entry, self.storage = entry, storage
+        self.positions = {dimension.name: i for i, dimension in enumerate(entry.dimensions)}
+        self.state_numbers = {name: i for i, name in enumerate(state_names)}
+
+    def encode(self) -> Fields:
+        programs = [
+            (target, program)
+            for target, variants in self.entry.programs.items()
+            for program in sorted(variants, key=self.breadth)
+        ]
+        set_by_steps = {name for _, each in programs for name in _dimensions_set_by(each.steps)}
+        return {
+            "name": self.entry.name,
+            "dimensions": [
+                {**asdict(dimension), "set_by_steps": dimension.name in set_by_steps}
+                for dimension in self.entry.dimensions
+            ],
+            "inputs": [self.tensor(tensor) for tensor in self.entry.inputs],
+            "outputs": [self.tensor(tensor) for tensor in self.entry.outputs],
+            "states": [self.state(state) for state in self.entry.states],
+            "programs": [self.program(target, program) for target, program in programs],
+        }
+
+    def breadth(self, program: Program) -> int:
+        """How many combinations of sizes a program takes. A run takes the first that fits."""
+        ranges = {each.name: each for each in (*self.entry.dimensions, *program.guards)}
+        return math.prod(each.high - each.low + 1 for each in ranges.values())
+
+    def tensor(self, tensor: Tensor) -> Fields:
+        return {
+            "name": _checked_name(tensor.name),
+            "dtype": tensor.dtype,
+            "shape": self.sizes(tensor.shape),
+            "max_bytes": _max_bytes(tensor.dtype, tensor.shape),
+        }
+
+    def state(self, state: State) -> Fields:
+        return {
+            "state": self.state_numbers[state.name],
+            "shape": self.sizes(state.shape),
+            "next_shape": self.sizes(state.next_shape),
+        }
+
+    def program(self, target: str, program: Program) -> Fields:
+        return {
+            "target": target,
+            "arena_bytes": program.arena_bytes,
+            "guards": [
+                {"dimension": self.position(guard.name), "low": guard.low, "high": guard.high}
+                for guard in program.guards
+            ],
+            "errors": [message.replace("\0", "\\0") for message in program.errors],
+            "constants": [self.storage.add(constant) for constant in program.constants],
+            "kernels": [self.kernel(kernel) for kernel in program.kernels],
+            "steps": self.steps(program.steps),
+        }
+
+    def kernel(self, kernel: Kernel) -> Fields:
+        return {
+            "symbol": kernel.symbol,
+            "code": self.storage.add(kernel.code),
+            "threads": kernel.threads,
+            "dynamic_lds_bytes": kernel.dynamic_lds_bytes,
+            "info": _canonical(kernel.info),
+        }
+
+    def steps(self, steps: Sequence[Step]) -> list[Fields]:
+        return [self.step(step) for step in steps]
+
+    def step(self, step: Step) -> Fields:
+        match step:
+            case Launch():
+                return {
+                    "step": "launch",
+                    "stream": step.stream,
+                    "kernel": step.kernel,
+                    "grid": self.sizes(step.grid),
+                    "arguments": [_pointer(argument) for argument in step.arguments],
+                    "flops": self.size(step.flops),
+                    "bytes_moved": self.size(step.bytes_moved),
+                    "results": [
+                        {"argument": x.argument, "dtype": x.dtype, "shape": self.sizes(x.shape)}
+                        for x in step.results
+                    ],
+                    "nodes": step.nodes,
+                }
+            case Copy():
+                return {
+                    "step": "copy",
+                    "stream": step.stream,
+                    "destination": _pointer(step.destination),
+                    "source": _pointer(step.source),
+                    "bytes": self.size(step.size),
+                    "nodes": step.nodes,
+                }
+            case Record():
+                return {"step": "record", "stream": step.stream, "event": step.event}
+            case Wait():
+                return {"step": "wait", "stream": step.stream, "event": step.event}
+            case Read():
+                dimension = self.position(step.dimension)
+                return {"step": "read", "dimension": dimension, "source": _pointer(step.source)}
+            case Assign():
+                dimension = self.position(step.dimension)
+                return {"step": "assign", "dimension": dimension, "size": self.size(step.size)}
+            case If():
+                return {
+                    "step": "if",
+                    "condition": _pointer(step.condition),
+                    "then": self.steps(step.then),
+                    "otherwise": self.steps(step.otherwise),
+                }
+            case Loop():
+                return {
+                    "step": "loop",
+                    "counter": self.position(step.counter),
+                    "trips": None if step.trips is None else self.size(step.trips),
+                    "condition": _pointer(step.condition) if step.condition else None,
+                    "body": self.steps(step.body),
+                }
+
+    def sizes(self, sizes: Sequence[Size]) -> list[Any]:
+        return [self.size(size) for size in sizes]
+
+    def size(self, size: Size) -> Any:
+        if not isinstance(size, index.Expr):
+            return size
+        addends = []
+        for monomial, coefficient in size.terms.items():
+            scale = [] if coefficient == 1 and monomial else [coefficient]
+            addends.append(_apply("*", [*scale, *map(self.atom, monomial)]))
+        return _apply("+", addends)
+
+    def atom(self, atom: index.Atom) -> Any:
+        if isinstance(atom, index.Variable):
+            return ["dim", self.position(atom.name)]
+        return [atom.operator, self.size(atom.left), self.size(atom.right)]
+
+    def position(self, name: str) -> int:
+        if name not in self.positions:
+            raise Error(f"a size depends on {name!r}, which is not a dimension of the entry point.")
+        return self.positions[name]
+
+
+def _apply(operator: str, operands: list[Any]) -> Any:
+    return operands[0] if len(operands) == 1 else [operator, *operands]
+
+
+def _pointer(pointer: Pointer) -> list[Any]:
+    return [pointer.space.value, pointer.index, pointer.offset]
+
+
+def _canonical(value: Any) -> Any:
+    """Plain data with its maps in order of key, so that equal data gives equal bytes."""
+    if isinstance(value, Mapping):
+        return {key: _canonical(value[key]) for key in sorted(value)}
+    if isinstance(value, list | tuple):
+        return [_canonical(item) for item in value]
+    return value

@@ -1,0 +1,225 @@
+"""What a bundle holds, as the compiler hands it to `write_bundle`. See docs/format.md."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from gfxpack._ir.index import Size
+
+ALIGNMENT = 256
+"""Every input, output, constant and arena starts at a multiple of this on the device."""
+
+Data = bytes | bytearray | memoryview | np.ndarray[Any, Any]
+"""The bytes of a constant. An array is stored dense and row-major, whatever its strides."""
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """A size that varies from run to run, between bounds that are both included.
+
+    Its value comes from the shapes of the inputs and the state, unless a step sets it.
+    """
+
+    name: str
+    low: int
+    high: int
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """An input or an output. `dtype` is NumPy's or ml_dtypes' name for it, such as "float16"."""
+
+    name: str
+    dtype: str
+    shape: tuple[Size, ...]
+
+
+@dataclass(frozen=True)
+class State:
+    """A tensor that each context keeps between runs. Entry points share those of one name.
+
+    A run finds it at `shape`, and leaves it at `next_shape` if it succeeds. It starts as zeros,
+    with `low` for any dimension that no input decides. Its layout is the kernels' own affair.
+    """
+
+    name: str
+    dtype: str
+    shape: tuple[Size, ...]
+    next_shape: tuple[Size, ...]
+    in_place: bool = False
+    """`STATE` and `NEXT_STATE` are one buffer, so kernels may only append. Else they are two."""
+
+
+class Space(StrEnum):
+    """The kinds of device memory that a step can point into."""
+
+    INPUT = "input"
+    OUTPUT = "output"
+    STATE = "state"
+    NEXT_STATE = "next_state"
+    ARENA = "arena"
+    CONSTANT = "constant"
+    BLOCK = "block"
+    """Words of int32: the error word, then the entry point's dimensions in order."""
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """`offset` bytes into the `index`th buffer of a space. The arena and the block are index 0."""
+
+    space: Space
+    index: int = 0
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A function in a code object: an AMD ELF file, or PTX text."""
+
+    symbol: str
+    code: bytes
+    threads: int
+    dynamic_lds_bytes: int = 0
+    info: Mapping[str, Any] = field(default_factory=dict)
+    """Shown by `inspect` and ignored by runs: matrix, vgprs, lds_bytes, spills, chosen_by...
+
+    `perf` draws its roofline from peak_flops and peak_bytes, both per second.
+    """
+
+
+@dataclass(frozen=True)
+class Result:
+    """A dense array that is complete, at one of a launch's arguments, once that has run."""
+
+    argument: int
+    dtype: str
+    shape: tuple[Size, ...]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Runs the program's `kernel`th kernel, unless the grid (counted in blocks) is empty."""
+
+    kernel: int
+    grid: tuple[Size, Size, Size]
+    arguments: tuple[Pointer, ...]
+    stream: int = 0
+    nodes: tuple[str, ...] = ()
+    flops: Size = 0
+    bytes_moved: Size = 0
+    results: tuple[Result, ...] = ()
+    """What a trace looks at."""
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Copies exactly `size` bytes within the device."""
+
+    destination: Pointer
+    source: Pointer
+    size: Size
+    stream: int = 0
+    nodes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Record:
+    """Marks the point that `stream` has reached. A list of steps records each event once."""
+
+    event: int
+    stream: int
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Holds `stream` back until an event, recorded earlier in the same list, has been reached."""
+
+    event: int
+    stream: int
+
+
+# The host carries out the steps below. Each comes after all that is before it in its list, on
+# every stream, and before all that follows.
+
+
+@dataclass(frozen=True)
+class Read:
+    """Sets a dimension to the int64 at `source`. A value outside its bounds fails the run."""
+
+    dimension: str
+    source: Pointer
+
+
+@dataclass(frozen=True)
+class Assign:
+    """Sets a dimension to a size. A value outside its bounds fails the run."""
+
+    dimension: str
+    size: Size
+
+
+@dataclass(frozen=True)
+class If:
+    """Takes `then` if the byte at `condition` is not 0."""
+
+    condition: Pointer
+    then: tuple["Step", ...]
+    otherwise: tuple["Step", ...] = ()
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Repeats `body` until it has run `trips` times, or the byte at `condition` is 0 before a turn.
+
+    The dimension `counter` is the number of turns finished, in the body and afterwards. A turn
+    that would take it past its bound fails the run. Only a condition makes the host wait.
+    """
+
+    counter: str
+    body: tuple["Step", ...]
+    trips: Size | None = None
+    condition: Pointer | None = None
+
+
+Step = Launch | Copy | Record | Wait | Read | Assign | If | Loop
+
+
+@dataclass(frozen=True)
+class Program:
+    """One way to compute an entry point on one target.
+
+    Streams are numbered from 0, and so are the events of each list of steps. The runtime itself
+    starts every stream after the inputs have arrived, and waits for all before it reads outputs.
+    """
+
+    constants: tuple[Data, ...]
+    kernels: tuple[Kernel, ...]
+    steps: tuple[Step, ...]
+    arena_bytes: int
+    errors: tuple[str, ...] = ()
+    """A kernel fails the run with one of these by storing 1 + its index in the error word."""
+    guards: tuple[Dimension, ...] = ()
+    """Narrower ranges for some dimensions. Of the programs that fit, the narrowest runs."""
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    """A function of the model. `dimensions` includes those that steps set."""
+
+    name: str
+    dimensions: tuple[Dimension, ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    programs: Mapping[str, tuple[Program, ...]]
+    """By target, which is a processor's name as its driver reports it."""
+    states: tuple[State, ...] = ()
+
+
+@dataclass(frozen=True)
+class Bundle:
+    entries: tuple[EntryPoint, ...]
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    """Plain data about the build (the model's hash, options, versions), shown by `inspect`."""

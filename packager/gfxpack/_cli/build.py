@@ -1,0 +1,105 @@
+"""`gfxpack build`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from gfxpack._cli.flags import NO_MODEL_FLAGS, NO_WORK_FLAGS, ModelFlags, WorkFlags
+from gfxpack._cli.output import progress_bar, report_written, show
+from gfxpack._cli.project import build_project
+from gfxpack._cli.settings import assignments, parse_models, split_commas
+from gfxpack._cli.show import trace_table
+from gfxpack._errors import UsageError
+
+
+def build(
+    *model: str,
+    target: Annotated[list[str] | None, Parameter(alias="-t")] = None,
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    meta: list[str] | None = None,
+    compress: str = "zstd",
+    tuning: list[Path] | None = None,
+    tuning_bundle: Path | None = None,
+    exhaustive: bool = False,
+    project: Path | None = None,
+    trace: bool = False,
+    dump: Path | None = None,
+    flags: ModelFlags = NO_MODEL_FLAGS,
+    work: WorkFlags = NO_WORK_FLAGS,
+) -> None:
+    """Compile a model into a bundle for one or more GPUs.
+
+    Example: `gfxpack build model.onnx --target gfx1151,gfx942 --precision fp16 -o model.gfxpack`
+
+    Parameters
+    ----------
+    model
+        An ONNX, TensorFlow or `.pt2` file, or several entry points:
+        `encoder=a.onnx decoder=b.onnx`. With none, all of a project file is built.
+    target
+        GPU names, product names or target files, separated by commas. See `gfxpack targets`.
+    output
+        The bundle to write.
+    meta
+        `KEY=VALUE`, kept in the bundle and shown by `inspect`. Repeatable.
+    compress
+        `zstd`, or `none` to store weights and code raw and aligned.
+    tuning
+        A record from `gfxpack-runtime tune`, whose fastest kernels are used. Repeatable.
+    tuning_bundle
+        Write rival kernels to this file, for `gfxpack-runtime tune` to time.
+    exhaustive
+        Put every configuration in the tuning bundle, not only the most promising.
+    project
+        The project file to build when no model is given; by default `gfxpack.toml`.
+    trace
+        Print each pass's time and effect.
+    dump
+        A folder for the IR after each pass, and each kernel's source and assembly.
+    """
+    from gfxpack._building.builder import USUAL_TRIALS, lower_request, write_program, write_trials
+    from gfxpack._building.request import check_output, make_request
+    from gfxpack._report.stages import Stages
+
+    texts = assignments(meta or [], "--meta", "KEY=VALUE", in_value=True)
+    if not model:
+        given = target or output or tuning or tuning_bundle or exhaustive or trace or dump
+        if given or flags != NO_MODEL_FLAGS or compress != "zstd":
+            raise UsageError("no model was given; a project file takes its options from itself.")
+        build_project(project, texts, work)
+        return
+    if project:
+        raise UsageError("give either a model or --project, not both.")
+    for flag, value in (("--target", target), ("--output", output or tuning_bundle)):
+        if not value:
+            raise UsageError(f"{flag} is missing.\n  See `gfxpack build --help`.")
+    if exhaustive and not tuning_bundle:
+        raise UsageError("--exhaustive needs --tuning-bundle FILE.")
+    if output and tuning_bundle and output.resolve() == tuning_bundle.resolve():
+        raise UsageError("--output and --tuning-bundle name the same file.")
+    request = make_request(
+        parse_models(model),
+        split_commas(target or []),
+        meta=texts,
+        compress=compress,
+        tuning=tuning or [],
+        **flags.keywords(),
+        **work.keywords(),
+    )
+    files = [check_output(path, request.inputs) for path in (output, tuning_bundle) if path]
+    stages = Stages(dump)
+    with progress_bar("Optimising the graph") as stage:
+        entries = lower_request(request, stages.watch if trace or dump else None)
+        stages.finish("fusion")
+        if output:
+            write_program(request, entries, output, stage("Compiling kernels"))
+            stages.finish("kernels, plan and bundle")
+        if tuning_bundle:
+            count = None if exhaustive else USUAL_TRIALS
+            write_trials(request, entries, tuning_bundle, count, stage("Compiling candidates"))
+        stages.dump_kernels(request, entries)
+    if trace:
+        show(trace_table(stages.rows))
+    for path in files:
+        report_written(path, (each.name for each in request.targets))

@@ -1,0 +1,77 @@
+"""The flags that every command which compiles a model shares."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from gfxpack._cli.settings import assignments, parse_constants
+from gfxpack._sizes import DIM_FORM, SHAPE_FORM
+
+
+@Parameter(name="*", group="The model")
+@dataclass(frozen=True, kw_only=True)
+class ModelFlags:
+    precision: str | None = None
+    """`fp16`, `bf16`, `int8`, `fp8`, `int4` or `mxfp4`; by default, the model's own.
+    Inputs and outputs keep their types."""
+    calibration: Path | None = None
+    """Sample inputs: an `.npz` file of stacked ones, or a folder of such files."""
+    estimator: str | None = None
+    """How ranges follow from the samples: `mse`, `minmax` or `percentile`."""
+    keep_fp32: Annotated[list[str] | None, Parameter(name="--keep-fp32")] = None
+    """Nodes that `--precision` leaves alone, by name or glob: `'/head/*'`. Repeatable."""
+    group_size: int | None = None
+    """How many int4 weights share a scale; by default 32."""
+    dim: list[str] | None = None
+    """Pin, bound or tie a dimension: `NAME=8`, `NAME=1..512` or `NAME=a+b`.
+    `NAME=1,128,1..512` adds programs specialised for 1 and 128. Repeatable."""
+    shape: list[str] | None = None
+    """The same by input: `INPUT=1x3x224x224`, where a size may be a range. Repeatable."""
+    constant: list[str] | None = None
+    """Fix the values of an input, such as a shape: `INPUT=2,3,4`. Repeatable."""
+    max_data_size: int | None = None
+    """The bound for sizes that only the data decides."""
+    state: list[str] | None = None
+    """Keep inputs on the device, with outputs as their next values: `'past.*=present.*'`."""
+    fast_math: bool = False
+    """Allow rewrites that change rounding by more than reassociation does."""
+    disable_pass: list[str] | None = None
+    """Leave out one of `gfxpack passes`. Repeatable."""
+
+    def keywords(self) -> dict[str, object]:
+        """As `make_request` takes them."""
+        return {
+            "precision": self.precision,
+            "calibration": self.calibration,
+            "estimator": self.estimator,
+            "keep_fp32": self.keep_fp32 or [],
+            "group_size": self.group_size,
+            "dims": assignments(self.dim or [], "--dim", DIM_FORM),
+            "shapes": assignments(self.shape or [], "--shape", SHAPE_FORM),
+            "constants": parse_constants(self.constant or []),
+            "max_data_size": self.max_data_size,
+            "state": assignments(self.state or [], "--state", "INPUT=OUTPUT"),
+            "fast_math": self.fast_math,
+            "disabled_passes": self.disable_pass or [],
+        }
+
+
+@Parameter(name="*", group="The work")
+@dataclass(frozen=True, kw_only=True)
+class WorkFlags:
+    jobs: Annotated[int | None, Parameter(alias="-j")] = None
+    """How many kernels to compile at once; by default, one per core."""
+    no_cache: bool = False
+    """Neither read nor write the cache of compiled kernels."""
+    scheduler: str | None = None
+    """The address of a Dask scheduler, whose workers then compile the kernels."""
+
+    def keywords(self) -> dict[str, object]:
+        return {"jobs": self.jobs, "cache": not self.no_cache, "scheduler": self.scheduler}
+
+
+NO_MODEL_FLAGS, NO_WORK_FLAGS = ModelFlags(), WorkFlags()

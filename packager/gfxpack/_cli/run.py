@@ -1,0 +1,53 @@
+"""`gfxpack run`."""
+
+from pathlib import Path
+
+from gfxpack._formatting import format_tensor
+
+
+def run(
+    bundle: Path,
+    /,
+    *,
+    inputs: Path | None = None,
+    outputs: Path | None = None,
+    device: str = "auto",
+    entry: str | None = None,
+    trace: Path | None = None,
+) -> None:
+    """Run a bundle on the arrays of a .npz file.
+
+    Example: `gfxpack run model.gfxpack --device emu --inputs in.npz --outputs out.npz`
+
+    Parameters
+    ----------
+    bundle
+        A file made by `gfxpack build`.
+    inputs
+        Arrays under the model's own input names, as `numpy.savez` writes them.
+    outputs
+        Where to write the results, under the model's own output names.
+    device
+        `auto`, `hip[:N]`, `cuda[:N]`, `cpu[:THREADS]` or `emu[:gfx1151]`. `auto` never emulates.
+    entry
+        The entry point; by default the first.
+    trace
+        Run step by step, look for NaNs, and write this file for Perfetto.
+    """
+    import gfxpack_runtime
+    from gfxpack_runtime import _trace
+    from gfxpack_runtime._files import load_npz, save_npz
+
+    arrays = load_npz(inputs) if inputs else {}
+    with gfxpack_runtime.load(bundle, device) as model:
+        if trace:
+            results, steps, first_nan = _trace.trace(model, arrays, trace, entry=entry)
+            finding = f"the first NaN comes from {first_nan}" if first_nan else "none gave a NaN"
+            print(f"Traced {steps} steps; {finding}.")
+        else:
+            results = model.run(arrays, entry=entry)
+    if outputs:
+        save_npz(outputs, results)
+    print(f"Ran on {model.device}.")
+    for name, array in results.items():
+        print(f"  {format_tensor(name, array.dtype.name, array.shape)}")

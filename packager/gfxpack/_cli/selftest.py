@@ -1,0 +1,65 @@
+"""`gfxpack selftest`."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from gfxpack._cli.output import print_json
+from gfxpack._errors import UsageError
+from gfxpack._formatting import format_count
+
+
+def selftest(
+    *,
+    target: str,
+    device: str | None = None,
+    output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    json: bool = False,
+    no_cache: bool = False,
+) -> int:
+    """Test a GPU's arithmetic, matrix instructions, lanes, memory and atomics.
+
+    Example: `gfxpack selftest --target gfx1151`
+
+    Parameters
+    ----------
+    target
+        One GPU, by its name, its product's name or the path of a target file.
+    device
+        Where to run: auto, hip[:N], cuda[:N] or emu. By default a matching GPU, else the emulator.
+    output
+        Write the test as a bundle for `gfxpack-runtime selftest`, and run it only with --device.
+    json
+        Print the results as JSON.
+    no_cache
+        Compile every kernel afresh.
+    """
+    from gfxpack._bundle import write_bundle
+    from gfxpack._selftest import build_selftest
+    from gfxpack._targets import resolve
+    from gfxpack._toolchain import default_cache
+    from gfxpack_runtime._selftest import run_selftest
+
+    gpu = resolve(target)
+    if gpu.is_host:
+        raise UsageError(f"selftest is for GPUs; `gfxpack verify` checks a bundle on {gpu.name}.")
+    bundle = build_selftest(gpu, None if no_cache else default_cache())
+    with tempfile.TemporaryDirectory(prefix="gfxpack-") as folder:
+        path = output or Path(folder, "selftest.gfxpack")
+        write_bundle(path, bundle)
+        if device is not None or output is None:
+            report = run_selftest(path, device or "auto")
+            print(report.as_json() if json else report.as_text())
+            return 0 if report.passed else 1
+
+    lines = bundle.provenance["selftest"]["checks"]
+    failures = [line for line in lines if line.get("status") == "FAIL"]
+    if json:
+        print_json({"target": gpu.name, "output": str(path), "failures": failures})
+    else:
+        for failure in failures:
+            print(f"FAIL  {failure['name']}: {failure['detail']}")
+        print(f"Wrote {path}: {format_count(len(bundle.entries), 'check')} for {gpu.name}.")
+    return 1 if failures else 0

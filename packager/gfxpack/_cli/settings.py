@@ -1,0 +1,57 @@
+"""The spelling of NAME=VALUE on the command line."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from gfxpack._errors import UsageError
+
+_CONSTANT_FORM = "NAME=3, NAME=1,2,3 or NAME=[[1,2],[3,4]]"
+
+
+def assignments(
+    settings: Iterable[str], flag: str, form: str, *, in_value: bool = False
+) -> dict[str, str]:
+    """A further "=" belongs to the name, which a model chose, or else `in_value`."""
+    seen: dict[str, str] = {}
+    for setting in settings:
+        name, equals, text = setting.partition("=") if in_value else setting.rpartition("=")
+        if not name or not equals:
+            raise UsageError(f"cannot read '{flag} {setting}'; write {form}.")
+        if seen.setdefault(name, text) != text:
+            raise UsageError(f"{flag} gives {name!r} twice, as {seen[name]} and as {text}.")
+    return seen
+
+
+def parse_constants(settings: Iterable[str]) -> dict[str, object]:
+    constants = {}
+    for name, text in assignments(settings, "--constant", _CONSTANT_FORM).items():
+        try:
+            values = json.loads(f"[{text}]")
+        except (ValueError, RecursionError):
+            message = f"cannot read '--constant {name}={text}'; write {_CONSTANT_FORM}."
+            raise UsageError(message) from None
+        constants[name] = values[0] if len(values) == 1 else values
+    return constants
+
+
+def parse_models(words: Sequence[str]) -> dict[str, Path]:
+    """By entry point, from one path or from several of NAME=PATH."""
+    from gfxpack._building.request import ENTRY_NAME, ONLY_ENTRY
+
+    def is_named(word: str) -> bool:
+        name, equals, _ = word.partition("=")
+        return bool(equals and ENTRY_NAME.fullmatch(name)) and not Path(word).exists()
+
+    if len(words) == 1 and not is_named(words[0]):
+        return {ONLY_ENTRY: Path(words[0])}
+    if not words:
+        raise UsageError("no model was given.")
+    if not all(map(is_named, words)):
+        raise UsageError("name each of several models: encoder=a.onnx decoder=b.onnx.")
+    named = assignments(words, "the list of models", "NAME=FILE", in_value=True)
+    return {name: Path(path) for name, path in named.items()}
+
+
+def split_commas(values: Iterable[str]) -> list[str]:
+    return [name.strip() for names in values for name in names.split(",") if name.strip()]

@@ -1,0 +1,70 @@
+"""`gfxpack tune`."""
+
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from gfxpack._cli.flags import NO_MODEL_FLAGS, NO_WORK_FLAGS, ModelFlags, WorkFlags
+from gfxpack._cli.output import progress_bar, report_written
+from gfxpack._cli.settings import parse_models
+from gfxpack._errors import UsageError
+
+
+def tune(
+    *model: str,
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    record: Path = Path("tuning.sqlite"),
+    device: str = "auto",
+    target: Annotated[str | None, Parameter(alias="-t")] = None,
+    exhaustive: bool = False,
+    flags: ModelFlags = NO_MODEL_FLAGS,
+    work: WorkFlags = NO_WORK_FLAGS,
+) -> None:
+    """Time rival kernels on this machine's GPU, and build a bundle of the fastest.
+
+    Example: `gfxpack tune model.onnx --precision fp16 -o model.gfxpack`
+
+    Parameters
+    ----------
+    model
+        As for `gfxpack build`.
+    output
+        The bundle to write. Without it, only the record is written.
+    record
+        Where the measurements are kept. Those already there are not repeated.
+    device
+        `auto`, `hip[:N]` or `cuda[:N]`.
+    target
+        A target file, for a GPU that `gfxpack targets` does not list.
+    exhaustive
+        Try every configuration, not only the most promising.
+    """
+    from dataclasses import replace
+
+    from gfxpack._building.builder import USUAL_TRIALS, lower_request, write_program, write_trials
+    from gfxpack._building.request import check_output, make_request
+    from gfxpack._verify.devices import find_gpu
+    from gfxpack_runtime import _tuner
+
+    if device.startswith(("emu", "cpu")):
+        raise UsageError("tuning needs a real GPU; a CPU's or the emulator's time will not do.")
+    gpu = find_gpu(device)
+    request = make_request(
+        parse_models(model), target or gpu.target, **flags.keywords(), **work.keywords()
+    )
+    check_output(record, request.inputs)
+    if output:
+        check_output(output, [*request.inputs, record])
+    with tempfile.TemporaryDirectory() as folder, progress_bar("Optimising the graph") as stage:
+        entries, trials = lower_request(request), Path(folder, "trials.gfxpack")
+        count = None if exhaustive else USUAL_TRIALS
+        write_trials(request, entries, trials, count, stage("Compiling candidates"))
+        outcome = _tuner.tune(trials, record, gpu.device, stage(f"Timing on {gpu.name}"))
+        if output:
+            tuned = replace(request, options=replace(request.options, tuning=(record,)))
+            write_program(tuned, entries, output, stage("Compiling kernels"))
+    print(outcome.as_text())
+    for path in filter(None, (record, output)):
+        report_written(path, [gpu.target])

@@ -1,0 +1,54 @@
+"""The ONNX front end."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import onnx
+from numpy.typing import ArrayLike
+
+from gfxpack._frontends.onnx import operators as operators  # Importing them registers them.
+from gfxpack._frontends.onnx.files import read_model
+from gfxpack._frontends.onnx.importer import Importer
+from gfxpack._frontends.onnx.interface import Extent, bind_constants, check_outputs, declare_inputs
+from gfxpack._frontends.onnx.limits import FloorsTooLowError
+from gfxpack._frontends.onnx.run_time import SizeTable
+from gfxpack._frontends.onnx.small_types import SMALL, to_bytes
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.tensor import Tensor
+
+__all__ = ["load"]
+
+
+def load(
+    model: str | os.PathLike[str] | onnx.ModelProto,
+    dims: Mapping[str, Extent | str] | None = None,
+    shapes: Mapping[str, Sequence[Extent]] | None = None,
+    constants: Mapping[str, ArrayLike] | None = None,
+    max_data_size: int | None = None,
+) -> Graph:
+    """The graph of a model.
+
+    `dims` pins a named dimension, bounds it, or ties it to others ("past+sequence"). `shapes` pins
+    or bounds by input. The inputs in `constants` take those values and are inputs no longer.
+    `max_data_size` bounds the sizes that are read from data.
+    """
+    proto, path = (model, None) if isinstance(model, onnx.ModelProto) else read_model(Path(model))
+    bound = bind_constants(proto.graph, constants or {})
+    inputs = declare_inputs(proto.graph, dims or {}, shapes or {}, bound)
+    floors: dict[str, int] = {}
+    while True:
+        table = SizeTable(max_data_size, floors)
+        try:
+            outputs = check_outputs(Importer(proto, path, table).run({**inputs, **bound}))
+        except FloorsTooLowError as error:
+            floors |= error.floors
+            continue
+        encodings = {name: x.dtype for name, x in (inputs | outputs).items() if x.dtype in SMALL}
+        return Graph(_as_bytes(inputs), _as_bytes(outputs), tuple(table.nodes), encodings)
+
+
+def _as_bytes(ports: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: to_bytes(x) if x.dtype in SMALL else x for name, x in ports.items()}

@@ -1,0 +1,233 @@
+"""The walk over a model's nodes, through subgraphs and functions, that calls the operators."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from gfxpack._errors import Error
+from gfxpack._frontends.onnx import files, functions, known, registry, small_types, specification
+from gfxpack._frontends.onnx.fitting import aligned
+from gfxpack._frontends.onnx.functions import domain_of
+from gfxpack._frontends.onnx.limits import check_shape
+from gfxpack._frontends.onnx.ordering import needed_nodes, node_name, reads, subgraphs
+from gfxpack._frontends.onnx.refusals import AlreadyRefusedError, Refusals
+from gfxpack._frontends.onnx.registry import Call, Operator, UnsupportedError, Value
+from gfxpack._frontends.onnx.run_time import RunTime, SizeTable
+from gfxpack._ir import dtypes
+from gfxpack._ir.graph import attribute
+from gfxpack._ir.tensor import Tensor, constant
+
+OLDEST_OPSET = 7
+MOST_NESTING = 32
+MOST_SUBGRAPHS = 16384
+
+# What Python raises when an operator meets lists of the wrong length, or values of the wrong kind.
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+@dataclass(frozen=True)
+class _Scope:
+    values: ChainMap[str, Value]
+    opsets: Mapping[str, int]
+    owner: str = ""
+    """The node whose subgraph or function this is."""
+    depth: int = 0
+    is_opaque: bool = False
+    """Inside the specification's definition of an operator, whose nodes the user never saw."""
+
+    def name(self, node: onnx.NodeProto, position: int) -> str:
+        if self.is_opaque:
+            return self.owner
+        return "/".join(filter(None, (self.owner, node_name(node, position))))
+
+
+class Importer:
+    def __init__(self, model: onnx.ModelProto, path: Path | None, table: SizeTable) -> None:
+        self._model, self._path = _in_supported_opset(model), path
+        self._functions = functions.local_functions(self._model)
+        self._refusals = Refusals()
+        self._subgraphs_run = 0
+        self._table = table
+
+    def run(self, inputs: Mapping[str, Value]) -> dict[str, Value]:
+        graph = self._model.graph
+        values = ChainMap({**self._weights(graph), **inputs})
+        names = [output.name for output in graph.output]
+        try:
+            outputs = self._walk(graph.node, names, _Scope(values, _opsets(self._model)))
+        except AlreadyRefusedError:
+            error = self._refusals.summary()
+            raise error from error.__cause__
+        return dict(zip(names, outputs, strict=True))
+
+    def _weights(self, graph: onnx.GraphProto) -> dict[str, Value]:
+        arrays = {each.name: files.read_tensor(each, self._path) for each in graph.initializer}
+        for sparse in graph.sparse_initializer:
+            arrays[sparse.values.name] = files.read_sparse_tensor(sparse, self._path)
+        return {name: constant(array) for name, array in arrays.items()}
+
+    def _walk(
+        self, nodes: Iterable[onnx.NodeProto], outputs: Sequence[str], scope: _Scope
+    ) -> tuple[Value, ...]:
+        """A refused node leaves its outputs undefined, and the walk goes on to find the others."""
+        if scope.depth > MOST_NESTING:
+            raise Error(f"subgraphs and functions are nested more than {MOST_NESTING} deep")
+        listed = list(nodes)
+        for position in needed_nodes(listed, outputs, scope.values):
+            node = listed[position]
+            name = scope.name(node, position)
+            if not all(each in scope.values for each in reads(node)):
+                self._note_unknown_operators(node, name, scope)
+                continue
+            try:
+                scope.values.update(self._import_node(node, name, scope))
+            except AlreadyRefusedError:
+                pass
+            except (Error, *_MALFORMED) as error:
+                if scope.is_opaque:
+                    raise
+                self._refusals.note(node, name, error)
+        if not all(name in scope.values for name in outputs):
+            raise AlreadyRefusedError
+        return tuple(scope.values[name] for name in outputs)
+
+    def _note_unknown_operators(self, skipped: onnx.NodeProto, name: str, scope: _Scope) -> None:
+        """Of a node that lacks its inputs, only the operators can be judged."""
+        pending, seen = [skipped], set()
+        while pending:
+            for node in functions.all_nodes([pending.pop()]):
+                domain, kind, _ = key = functions.callee(node)
+                opset = scope.opsets.get(domain, 1)
+                if key in self._functions:
+                    pending += [] if key in seen else self._functions[key].node
+                    seen.add(key)
+                elif not registry.find(domain, kind, opset) and not specification.has_body(
+                    specification.schema(domain, kind, opset)
+                ):
+                    inner = name if node is skipped else f"{name}/{node.name or kind}"
+                    self._refusals.note(node, inner, UnsupportedError(""))
+
+    def _import_node(self, node: onnx.NodeProto, name: str, scope: _Scope) -> dict[str, Value]:
+        inputs = [scope.values[each] if each else None for each in node.input]
+        results = self._apply(node, name, inputs, scope)
+        if any(node.output[len(results) :]):
+            raise UnsupportedError(f"with more than {len(results)} output(s)")
+        outputs = {key: result for key, result in zip(node.output, results, strict=False) if key}
+        for result in _tensors(outputs.values()):
+            check_shape(result, self._table)
+        if all(map(known.is_settled, inputs)) and not any(True for _ in subgraphs(node)):
+            outputs = {key: known.settle(result) for key, result in outputs.items()}
+        attribute(_tensors(outputs.values()), (name,))
+        return outputs
+
+    def _apply(
+        self, node: onnx.NodeProto, name: str, inputs: Sequence[Value], scope: _Scope
+    ) -> Sequence[Value]:
+        domain, kind, _ = key = functions.callee(node)
+        opset = scope.opsets.get(domain, 1)
+        if key in self._functions:
+            return self._expand(self._functions[key], node, name, inputs, scope, is_opaque=False)
+        if not domain:
+            specification.check_types(node, opset, inputs)
+        if operator := registry.find(domain, kind, opset):
+            _check_element_types(operator, inputs)
+            attributes = {each.name: self._attribute(each) for each in node.attribute}
+            run_time = RunTime(self._table, name)
+            outer = _tensors(scope.values[each] for each in reads(node))
+            run = partial(self._run_subgraph, name, scope)
+            call = Call(name, len(node.output), run, run_time, outer)
+            if operator.broadcasts and len(outer) == len(inputs):
+                inputs = aligned(run_time, outer)
+            results = operator(inputs, attributes, call)
+            _check_element_types(operator, results)
+            return results
+        definition = specification.schema(domain, kind, opset)
+        if definition and specification.has_body(definition):
+            body = specification.body(definition, node, opset, inputs)
+            return self._expand(body, node, name, inputs, scope, is_opaque=True)
+        raise UnsupportedError(f"its definition needs {kind}" if scope.is_opaque else "")
+
+    def _expand(
+        self,
+        function: onnx.FunctionProto,
+        caller: onnx.NodeProto,
+        name: str,
+        inputs: Sequence[Value],
+        outer: _Scope,
+        is_opaque: bool,
+    ) -> Sequence[Value]:
+        values: dict[str, Value] = dict.fromkeys(function.input)
+        values.update(zip(function.input, inputs, strict=False))
+        opsets = {**outer.opsets, **_opsets(function)}
+        scope = _Scope(ChainMap(values), opsets, name, outer.depth + 1, is_opaque)
+        wanted = {
+            inner: bool(key) for inner, key in zip(function.output, caller.output, strict=False)
+        }
+        outputs = [inner for inner, is_wanted in wanted.items() if is_wanted]
+        self._walk(functions.instantiate(function, caller), outputs, scope)
+        return [values.get(inner) for inner in wanted]
+
+    def _run_subgraph(
+        self, name: str, outer: _Scope, graph: onnx.GraphProto, inputs: Sequence[Value]
+    ) -> tuple[Value, ...]:
+        self._subgraphs_run += 1
+        if self._subgraphs_run > MOST_SUBGRAPHS:
+            raise UnsupportedError(f"past {MOST_SUBGRAPHS} branches and steps in the whole model")
+        given = dict(zip((info.name for info in graph.input), inputs, strict=True))
+        values = outer.values.new_child({**self._weights(graph), **given})
+        scope = _Scope(values, outer.opsets, name, outer.depth + 1, outer.is_opaque)
+        return self._walk(graph.node, [output.name for output in graph.output], scope)
+
+    def _attribute(self, proto: onnx.AttributeProto) -> Any:
+        value = onnx.helper.get_attribute_value(proto)
+        match proto.type:
+            case onnx.AttributeProto.STRING:
+                return value.decode()
+            case onnx.AttributeProto.STRINGS:
+                return [text.decode() for text in value]
+            case onnx.AttributeProto.TENSOR:
+                return files.read_tensor(value, self._path)
+            case onnx.AttributeProto.SPARSE_TENSOR:
+                return files.read_sparse_tensor(value, self._path)
+        return value
+
+
+def _opsets(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {domain_of(entry): entry.version for entry in owner.opset_import}
+
+
+def _in_supported_opset(model: onnx.ModelProto) -> onnx.ModelProto:
+    opset = _opsets(model).get("")
+    newest = min(registry.NEWEST_OPSET, onnx.defs.onnx_opset_version())
+    if opset is None:
+        if any(not domain_of(node) for node in model.graph.node):
+            raise Error("the model does not say which ONNX opset it uses; it may be cut short")
+    elif opset > newest:
+        raise Error(f"the model uses ONNX opset {opset}; the newest supported is {newest}")
+    elif opset < OLDEST_OPSET:
+        try:
+            return onnx.version_converter.convert_version(model, OLDEST_OPSET)
+        except (onnx.version_converter.ConvertError, RuntimeError) as error:
+            raise Error(f"cannot convert the model from ONNX opset {opset}: {error}") from error
+    return model
+
+
+def _tensors(values: Iterable[Value]) -> list[Tensor]:
+    groups = ([value] if isinstance(value, Tensor) else value or [] for value in values)
+    return [tensor for group in groups for tensor in group]
+
+
+def _check_element_types(operator: Operator, values: Iterable[Value]) -> None:
+    for value in values:
+        if isinstance(value, Tensor) and value.dtype not in dtypes.SUPPORTED:
+            if value.dtype.kind == "O":
+                raise UnsupportedError("on strings")
+            if not operator.small_types or value.dtype not in small_types.SMALL:
+                raise UnsupportedError(f"on {value.dtype.name}")

@@ -1,0 +1,177 @@
+"""Branches and loops that run from the schedule, on values whose shapes may differ or change.
+
+The primitives need one shape. So such a value travels padded to its bounds, beside its sizes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from gfxpack._frontends.onnx.known import RunTimeValueError
+from gfxpack._frontends.onnx.registry import UnsupportedError
+from gfxpack._frontends.onnx.run_time import RunTime
+from gfxpack._ir import control, dtypes, ops
+from gfxpack._ir import index as ix
+from gfxpack._ir.index import Size, Variable
+from gfxpack._ir.indexmap import Shape
+from gfxpack._ir.primitives import ReadSize
+from gfxpack._ir.tensor import Tensor, as_tensor, placeholder
+
+MOST_UNROLLED = 16
+"""A loop with at most this many steps, known at build time, is written out."""
+_MOST_STEPS_EXTRAPOLATED = 2**16
+
+Step = Callable[[Size, Sequence[Tensor]], Sequence[Tensor]]
+"""From a step's number and the carried values to the next of those, and then rows to stack."""
+
+
+class DissimilarError(UnsupportedError):
+    """No padding gives two values one shape."""
+
+
+@dataclass(frozen=True)
+class _Room:
+    """The shape in which a value travels, and the axes that it may not fill."""
+
+    shape: Shape
+    loose: tuple[int, ...] = ()
+
+    def pack(self, x: Tensor) -> list[Tensor]:
+        padded = ops.reindex(x, self.shape, lambda at: at, 0) if self.loose else x
+        return [padded, *(as_tensor(x.shape[axis], dtypes.i64) for axis in self.loose)]
+
+    def unpack(self, run_time: RunTime, padded: Tensor, sizes: Sequence[Tensor]) -> Tensor:
+        for axis, size in zip(self.loose, sizes, strict=True):
+            axis -= len(self.shape)  # Counted from the end, as stacked rows have one more.
+            padded = ops.narrow(padded, axis, 0, run_time.within(size, self.shape[axis]))
+        return padded
+
+
+def choose(
+    run_time: RunTime,
+    condition: Tensor,
+    branches: Sequence[Callable[[], Sequence[Tensor]]],
+    outer: Iterable[Tensor],
+) -> list[Tensor]:
+    """The results of the first branch if `condition` holds, and else of the second."""
+    results, reads = [], []
+    for branch in branches:
+        with run_time.table.nested() as nodes:
+            results.append(branch())
+        reads.append(nodes)
+    local = _defined([*reads[0], *reads[1]])
+    rooms = [_room_for(pair, local) for pair in zip(*results, strict=True)]
+    then, otherwise = (
+        control.Block(_packed(rooms, outputs), nodes)
+        for outputs, nodes in zip(results, reads, strict=True)
+    )
+    return _unpacked(run_time, rooms, control.branch(condition, then, otherwise, list(outer)))
+
+
+def repeat_steps(
+    run_time: RunTime, step: Step, initial: Sequence[Tensor], count: Size, outer: Iterable[Tensor]
+) -> list[Tensor]:
+    """`iterate`, or the same written out if there are few steps."""
+    if not isinstance(count, int) or not 0 < count <= MOST_UNROLLED:
+        return iterate(run_time, step, initial, count, outer)
+    state, rows = initial, []
+    for number in range(count):
+        results = step(number, state)
+        state = results[: len(state)]
+        rows.append([x.reshape((1, *x.shape)) for x in results[len(state) :]])
+    return [*state, *(ops.concat(column, 0) for column in zip(*rows, strict=True))]
+
+
+def iterate(
+    run_time: RunTime,
+    step: Step,
+    initial: Sequence[Tensor],
+    limit: Size,
+    outer: Iterable[Tensor],
+    conditional: bool = False,
+) -> list[Tensor]:
+    """The last carried values and the stacked rows, as the `Loop` primitive defines them."""
+    table, count = run_time.table, len(initial)
+    counter = Variable(table.new_name(f"{run_time.node}:step"), 0, max(ix.high(limit) - 1, 0))
+    rooms = [_Room(x.shape) for x in initial]
+    while True:  # Each round finds more axes that change, or is the last.
+        first = _packed(rooms, initial)
+        slots = [
+            placeholder(table.new_name(f"{run_time.node}:carried"), x.shape, x.dtype) for x in first
+        ]
+        with table.nested() as nodes:
+            state = _unpacked(run_time, rooms, slots)
+            results = step(ix.symbol(counter.name, 0, counter.high), state)
+            wider = [
+                _widened(run_time, limit, *each)
+                for each in zip(rooms, initial, results, strict=False)
+            ]
+        if wider == rooms:
+            break
+        rooms = wider
+
+    local = {counter, *_defined(nodes)}
+    row_rooms = [_room_for([row], local) for row in results[count:]]
+    body = control.Block(_packed([*rooms, *row_rooms], results), nodes)
+    carried = dict(zip(slots, first, strict=True))
+    ends = control.loop(carried, body, counter, limit, [*outer, *initial], conditional)
+    last, stacks = _unpacked(run_time, rooms, ends[: len(slots)]), ends[len(slots) :]
+    for room in row_rooms:
+        stack, *sizes = (stacks.pop(0) for _ in range(1 + len(room.loose)))
+        if sizes and conditional:
+            raise UnsupportedError("that may end early, with rows whose shape the data decides")
+        firsts = [ops.reindex(size, (), lambda _: [0], 0) for size in sizes]
+        last.append(room.unpack(run_time, stack, firsts))
+    return last
+
+
+def _widened(
+    run_time: RunTime, limit: Size, room: _Room, first: Tensor, following: Tensor
+) -> _Room:
+    """Room for a carried value, now that a step is known to give it the shape of `following`."""
+    if first.rank != following.rank:
+        raise DissimilarError(f"with a value that turns from {first} into {following}")
+    loose = [
+        a for a in range(first.rank) if a in room.loose or following.shape[a] != first.shape[a]
+    ]
+    shape = list(first.shape)
+    for axis in loose:
+        start, given = ix.high(first.shape[axis]), run_time.table.max_data_size
+        if axis in room.loose:
+            shape[axis] = room.shape[axis]
+        elif given is not None:
+            shape[axis] = max(given, start)
+        elif ix.high(limit) <= _MOST_STEPS_EXTRAPOLATED:  # As much more at every step.
+            growth = max(ix.high(following.shape[axis] - first.shape[axis]), 0)
+            shape[axis] = start + growth * ix.high(limit)
+        else:
+            advice = "Bound its size with --max-data-size N."
+            raise RunTimeValueError(f"a step turns {first} into {following}. {advice}", [], True)
+    return _Room(tuple(shape), tuple(loose))
+
+
+def _room_for(alternatives: Sequence[Tensor], local: Collection[Variable]) -> _Room:
+    if len({x.rank for x in alternatives}) > 1:
+        raise DissimilarError(f"with branches that give {' and '.join(map(str, alternatives))}")
+    shape, loose = [], []
+    for axis, sizes in enumerate(zip(*(x.shape for x in alternatives), strict=True)):
+        visible = [
+            size if ix.variables(size).isdisjoint(local) else ix.high(size) for size in sizes
+        ]
+        shape.append(ix.maximum(visible[0], visible[-1]))
+        loose += [axis] if any(size != shape[-1] for size in sizes) else []
+    return _Room(tuple(shape), tuple(loose))
+
+
+def _defined(nodes: Iterable[Tensor]) -> set[Variable]:
+    return {node.op.symbol for node in nodes if isinstance(node.op, ReadSize)}
+
+
+def _packed(rooms: Sequence[_Room], values: Sequence[Tensor]) -> list[Tensor]:
+    return [part for room, x in zip(rooms, values, strict=True) for part in room.pack(x)]
+
+
+def _unpacked(run_time: RunTime, rooms: Sequence[_Room], parts: Sequence[Tensor]) -> list[Tensor]:
+    left = iter(parts)
+    return [room.unpack(run_time, next(left), [next(left) for _ in room.loose]) for room in rooms]

@@ -1,0 +1,189 @@
+"""Arithmetic, comparisons, logic and casts."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+
+from gfxpack._errors import Error
+from gfxpack._frontends.onnx.operators.formulas import (
+    absolute,
+    as_float,
+    differ,
+    equal,
+    exp,
+    is_nan,
+    log,
+    maximum,
+    minimum,
+    remainder,
+    supported_type,
+    tanh,
+    widening,
+)
+from gfxpack._frontends.onnx.registry import check_choice, operator
+from gfxpack._frontends.onnx.small_types import SMALL, decode, encode
+from gfxpack._ir import dtypes, ops
+from gfxpack._ir.dtypes import DType
+from gfxpack._ir.ops import where
+from gfxpack._ir.primitives import Constant
+from gfxpack._ir.tensor import Tensor, apply, as_tensor, broadcast_shape
+
+_SAME_NAME = "Abs Neg Not Sqrt Exp Log Sigmoid Floor Ceil Round"
+_CIRCULAR = "Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh"
+_UNARY = {name: name.lower() for name in f"{_SAME_NAME} {_CIRCULAR}".split()} | {
+    "BitwiseNot": "not"
+}
+_BINARY = {
+    **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor")},
+    **{f"Bitwise{name}": name.lower() for name in ("And", "Or", "Xor")},
+    "Equal": "eq",
+    "Less": "lt",
+    "LessOrEqual": "le",
+}
+_VARIADIC = {"Sum": "add", "Min": "min", "Max": "max"}
+
+
+def _register_primitives() -> None:
+    def unary(name: str, function: str) -> None:
+        operator(name)(lambda x: apply(function, x))
+
+    def binary(name: str, function: str) -> None:
+        operator(name, broadcasts=True)(lambda a, b: apply(function, a, b))
+
+    def variadic(name: str, function: str) -> None:
+        operator(name, broadcasts=True)(
+            lambda first, *rest: reduce(lambda a, b: apply(function, a, b), rest, first)
+        )
+
+    for register, table in ((unary, _UNARY), (binary, _BINARY), (variadic, _VARIADIC)):
+        for name, function in table.items():
+            register(name, function)
+
+
+_register_primitives()
+
+
+@operator("Greater", broadcasts=True)
+def greater(a: Tensor, b: Tensor) -> Tensor:
+    return a > b
+
+
+@operator("GreaterOrEqual", broadcasts=True)
+def greater_or_equal(a: Tensor, b: Tensor) -> Tensor:
+    return a >= b
+
+
+@operator("Where", broadcasts=True)
+def where_(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return where(condition, x, y)
+
+
+@operator("Mean", broadcasts=True)
+@widening
+def mean(first: Tensor, *rest: Tensor) -> Tensor:
+    return sum(rest, first) / (1 + len(rest))
+
+
+@operator("Reciprocal")
+def reciprocal(x: Tensor) -> Tensor:
+    return 1 / x
+
+
+@operator("Erf")
+def erf(x: Tensor) -> Tensor:
+    return apply("erf", as_float(x)).cast(x.dtype)
+
+
+@operator("Sign")
+def sign(x: Tensor) -> Tensor:
+    return where(x > 0, 1, x if x.dtype.kind == "u" else where(x < 0, -1, x))
+
+
+@operator("Pow", broadcasts=True)
+def power(base: Tensor, exponent: Tensor) -> Tensor:
+    if isinstance(exponent.op, Constant) and exponent.size == 1:
+        times = exponent.op.array.item()
+        if times in (1, 2, 3):
+            base = base.broadcast(broadcast_shape(base.shape, exponent.shape))
+            return reduce(Tensor.__mul__, [base] * int(times))
+    if dtypes.is_float(base.dtype):
+        common = base.dtype if exponent.dtype == base.dtype else dtypes.widened(base.dtype)
+    else:
+        common = dtypes.f64 if dtypes.is_float(exponent.dtype) else base.dtype
+    return apply("pow", base.cast(common), exponent.cast(common)).cast(base.dtype)
+
+
+@operator("Mod", broadcasts=True)
+def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
+    rest = remainder(a, b)
+    if fmod or a.dtype.kind == "u":
+        return rest
+    floored = where(differ(rest, 0) & differ(rest < 0, b < 0), rest + b, rest)
+    if not dtypes.is_float(a.dtype):
+        return floored
+    return where(equal(rest, 0), where(b < 0, as_tensor(-0.0, a.dtype), 0), floored)
+
+
+@operator("BitShift", broadcasts=True)
+def bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
+    check_choice("direction", direction, ("LEFT", "RIGHT"))
+    return apply("shl" if direction == "LEFT" else "shr", x, amount)
+
+
+@operator("Clip")
+def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
+    x = x if min is None else maximum(x, min)
+    return x if max is None else minimum(x, max)
+
+
+@operator("Log1p")
+@widening
+def log1p(x: Tensor) -> Tensor:
+    # The quotient makes up for what the sum has rounded away.
+    total = 1 + x
+    corrected = where(x > 1, log(total), log(total) * (x / (total - 1)))
+    return where(equal(total, 1), x, corrected)
+
+
+@operator("Expm1")
+@widening
+def expm1(x: Tensor) -> Tensor:
+    half = tanh(x / 2)
+    return where(absolute(x) < 2**-60, x, where(absolute(x) < 1, 2 * half / (1 - half), exp(x) - 1))
+
+
+@operator("IsNaN")
+def is_nan_(x: Tensor) -> Tensor:
+    return is_nan(x)
+
+
+@operator("IsInf")
+def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
+    negative = equal(x, -math.inf) & bool(detect_negative)
+    return negative | (equal(x, math.inf) & bool(detect_positive))
+
+
+def convert(x: Tensor, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    """A cast, from and to small types as well."""
+    if x.dtype == dtype or dtype not in SMALL:
+        return x if x.dtype == dtype else decode(x).cast(dtype)
+    return encode(decode(x), dtype, bool(saturate), round_mode)
+
+
+@operator("Cast", small_types=True)
+def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return convert(x, supported_type(to, SMALL), saturate, round_mode)
+
+
+@operator("CastLike", small_types=True)
+def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
+    return convert(x, like.dtype, saturate, round_mode)
+
+
+@operator("BitCast")
+def bit_cast(x: Tensor, *, to: int) -> Tensor:
+    dtype = supported_type(to)
+    if dtype.itemsize != x.dtype.itemsize:
+        raise Error(f"{x.dtype.name} and {dtype.name} differ in size")
+    return x.cast(dtype) if dtypes.boolean in (x.dtype, dtype) else ops.bitcast(x, dtype)

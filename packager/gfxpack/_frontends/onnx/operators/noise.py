@@ -1,0 +1,107 @@
+"""Random operators. Each element is a hash of its position and the seed, the same in every run."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+
+from gfxpack._frontends.onnx.operators.formulas import (
+    cos,
+    log,
+    sqrt,
+    supported_type,
+    widen,
+    with_axis,
+)
+from gfxpack._frontends.onnx.registry import Call, operator
+from gfxpack._ir import dtypes, ops
+from gfxpack._ir.index import Size
+from gfxpack._ir.indexmap import ravel
+from gfxpack._ir.tensor import Tensor, apply
+
+_REPEATS = "Every run draws the same numbers, from the seed or else the node's name."
+_FLOAT = onnx.TensorProto.FLOAT
+
+
+def _mix(bits: Tensor) -> Tensor:
+    """MurmurHash3's finaliser."""
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        bits = apply("xor", bits, apply("shr", bits, shift)) * factor
+    return apply("xor", bits, apply("shr", bits, 16))
+
+
+def _uniform(shape: Sequence[Size], seed: float | None, call: Call, stream: int = 0) -> Tensor:
+    """Strictly between 0 and 1."""
+    digest = hashlib.sha256(repr((call.name if seed is None else seed, stream)).encode()).digest()
+    bits = ops.iota(shape, lambda at: ravel(at, shape)).cast(dtypes.u32)
+    for key in (digest[:4], digest[4:8]):
+        bits = _mix(bits + int.from_bytes(key, "little"))
+    return (apply("shr", bits, 9).cast(dtypes.f32) + 0.5) * 2.0**-23
+
+
+@operator("RandomUniform", limits=_REPEATS)
+def random_uniform(
+    *,
+    shape: Sequence[Size],
+    dtype: int = _FLOAT,
+    low: float = 0.0,
+    high: float = 1.0,
+    seed: float | None = None,
+    call: Call,
+) -> Tensor:
+    return (_uniform(shape, seed, call) * (high - low) + low).cast(supported_type(dtype))
+
+
+@operator("RandomNormal", limits=_REPEATS)
+def random_normal(
+    *,
+    shape: Sequence[Size],
+    dtype: int = _FLOAT,
+    mean: float = 0.0,
+    scale: float = 1.0,
+    seed: float | None = None,
+    call: Call,
+) -> Tensor:
+    radius, turn = (_uniform(shape, seed, call, stream) for stream in range(2))
+    normal = sqrt(-2 * log(radius)) * cos(2 * math.pi * turn)
+    return (normal * scale + mean).cast(supported_type(dtype))
+
+
+def _like(x: Tensor, attributes: dict[str, Any]) -> dict[str, Any]:
+    return {"shape": x.shape, "dtype": onnx.helper.np_dtype_to_tensor_dtype(x.dtype), **attributes}
+
+
+@operator("RandomUniformLike", limits=_REPEATS)
+def random_uniform_like(x: Tensor, *, call: Call, **attributes: Any) -> Tensor:
+    return random_uniform(call=call, **_like(x, attributes))
+
+
+@operator("RandomNormalLike", limits=_REPEATS)
+def random_normal_like(x: Tensor, *, call: Call, **attributes: Any) -> Tensor:
+    return random_normal(call=call, **_like(x, attributes))
+
+
+@operator("Bernoulli", limits=_REPEATS)
+def bernoulli(x: Tensor, *, dtype: int = 0, seed: float | None = None, call: Call) -> Tensor:
+    chance = widen(x)
+    hits = _uniform(x.shape, seed, call).cast(chance.dtype) < chance
+    return hits.cast(supported_type(dtype) if dtype else x.dtype)
+
+
+@operator("Multinomial", limits=_REPEATS)
+def multinomial(
+    logits: Tensor,
+    *,
+    dtype: int = onnx.TensorProto.INT32,
+    sample_size: int = 1,
+    seed: float | None = None,
+    call: Call,
+) -> Tensor:
+    """The largest logit after adding Gumbel noise is a fair draw."""
+    (batch, classes), scores = logits.shape, with_axis(widen(logits), 1)
+    noise = -log(-log(_uniform((batch, sample_size, classes), seed, call)))
+    return (scores + noise.cast(scores.dtype)).reduce("argmax", -1).cast(supported_type(dtype))

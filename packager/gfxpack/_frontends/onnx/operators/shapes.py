@@ -1,0 +1,289 @@
+"""Operators that only move elements, in ways that are known at build time: views and concats."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+from gfxpack._errors import Error
+from gfxpack._frontends.onnx import known
+from gfxpack._frontends.onnx.fitting import common_shape, fit, fit_axis, reshaped, simplest, toward
+from gfxpack._frontends.onnx.known import Ints
+from gfxpack._frontends.onnx.operators.formulas import (
+    clamp,
+    distinct_axes,
+    equal,
+    full,
+    maximum,
+    pieces,
+    replaced,
+    with_axis,
+)
+from gfxpack._frontends.onnx.registry import Call, UnsupportedError, Value, check_choice, operator
+from gfxpack._frontends.onnx.run_time import Elements, Extents, RunTime
+from gfxpack._frontends.onnx.symbolic import is_less
+from gfxpack._ir import dtypes, ops
+from gfxpack._ir import index as ix
+from gfxpack._ir.index import Size
+from gfxpack._ir.primitives import Constant
+from gfxpack._ir.tensor import Tensor, as_tensor
+
+
+@operator("Identity", small_types=True)
+def identity(x: Value = None) -> Value:
+    return x
+
+
+@operator("Dropout", limits="Not in training mode.")
+def dropout(
+    x: Tensor,
+    ratio: Tensor | float = 0.5,
+    training_mode: Tensor | None = None,
+    *,
+    seed: int = 0,
+    call: Call,
+) -> tuple[Tensor, Tensor]:
+    if training_mode and known.maybe_array(training_mode) != 0:
+        is_idle = equal(as_tensor(ratio, dtypes.f32), 0) | ~training_mode
+        call.run_time.require(is_idle, "training mode is not supported")
+    return x, full(x.shape, True, dtypes.boolean)
+
+
+@operator("Shape", small_types=True)
+def shape_of(x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return known.from_sizes(x.shape[start:end])
+
+
+@operator("Size", small_types=True)
+def size_of(x: Tensor) -> Tensor:
+    return known.from_sizes([x.size]).reshape(())
+
+
+@operator("Reshape", small_types=True)
+def reshape(x: Tensor, shape: Elements, *, allowzero: int = 0, call: Call) -> Tensor:
+    if list(shape).count(-1) > 1 or (not allowzero and 0 in shape[x.rank :]):
+        raise Error(f"cannot reshape {list(x.shape)} to {list(shape)}")
+    wanted = list(shape)
+    for axis, size in enumerate(shape[: 0 if allowzero else x.rank]):
+        if isinstance(size, Tensor) and call.run_time.interval(size)[0] <= 0:
+            wanted[axis] = ops.where(equal(size, 0), x.shape[axis], size)
+        elif size == 0:
+            wanted[axis] = x.shape[axis]
+    return reshaped(call.run_time, x, _read_shape(call.run_time, wanted, x.size))
+
+
+def _read_shape(run_time: RunTime, wanted: Sequence[Size | Tensor], total: Size) -> list[Size]:
+    """Any of the scalars may turn out to be -1. A lone one follows from the total."""
+    sizes = [size for size in wanted if not isinstance(size, Tensor)]
+    scalars = [size for size in wanted if isinstance(size, Tensor)]
+    given = ix.product(sizes)
+    if len(scalars) == 1 and -1 not in sizes and ix.low(given) > 0:
+        fits = equal(scalars[0], -1) | equal(scalars[0], total // given)
+        run_time.require(fits, "its shape does not fit its input")
+        return [-1 if isinstance(size, Tensor) else size for size in wanted]
+
+    def read(size: Tensor) -> Size:
+        if -1 not in sizes and run_time.interval(size)[0] < 0:
+            rest = total / maximum(-reduce(Tensor.__mul__, scalars) * given, 1)
+            size = ops.where(equal(size, -1), rest, size)
+        return run_time.read(size, total if ix.low(total) > 0 else None)
+
+    return [read(size) if isinstance(size, Tensor) else size for size in wanted]
+
+
+@operator("Flatten", small_types=True)
+def flatten(x: Tensor, *, axis: int = 1) -> Tensor:
+    axis = axis if axis == x.rank else x.axis(axis)
+    return x.reshape((ix.product(x.shape[:axis]), ix.product(x.shape[axis:])))
+
+
+@operator("Squeeze", small_types=True)
+def squeeze(x: Tensor, axes: Ints | None = None, *, call: Call) -> Tensor:
+    if not axes:
+        if any(ix.low(size) <= 1 < ix.high(size) for size in x.shape):
+            raise UnsupportedError(
+                f"without axes on {x}, whose sizes may be 1; pin them with --dim"
+            )
+        axes = [axis for axis, size in enumerate(x.shape) if size == 1]
+    dropped = distinct_axes(axes, x.rank)
+    if not all(ix.low(x.shape[axis]) <= 1 <= ix.high(x.shape[axis]) for axis in dropped):
+        raise Error(f"axes {list(axes)} of {list(x.shape)} are not all of size 1")
+    x = fit(call.run_time, x, [1 if axis in dropped else size for axis, size in enumerate(x.shape)])
+    return x.reshape([size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+@operator("Unsqueeze", small_types=True)
+def unsqueeze(x: Tensor, axes: Ints) -> Tensor:
+    for axis in sorted(distinct_axes(axes, x.rank + len(axes))):
+        x = with_axis(x, axis)
+    return x
+
+
+@operator("Transpose", small_types=True)
+def transpose(x: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
+    return x.transpose(range(x.rank)[::-1] if perm is None else perm)
+
+
+@operator("Expand")
+def expand(x: Tensor, shape: Extents, *, call: Call) -> Tensor:
+    common = common_shape(x.shape, shape)
+    toward(call.run_time, full(shape, 0, x.dtype), common)  # For its checks.
+    return toward(call.run_time, x, common).broadcast(common)
+
+
+@operator("Tile")
+def tile(x: Tensor, repeats: Extents) -> Tensor:
+    shape = [size * times for size, times in zip(x.shape, repeats, strict=True)]
+    if 0 in shape:
+        return full(shape, 0, x.dtype)
+    return ops.reindex(x, shape, lambda at: [i % n for i, n in zip(at, x.shape, strict=True)])
+
+
+@operator("Concat")
+def concat(first: Tensor, *rest: Tensor, axis: int, call: Call) -> Tensor:
+    parts, axis = [first, *rest], first.axis(axis)
+    if all(x.rank == first.rank for x in rest):
+        shape = [simplest(sizes) for sizes in zip(*(x.shape for x in parts), strict=True)]
+        parts = [fit(call.run_time, x, replaced(shape, axis, x.shape[axis])) for x in parts]
+    return ops.concat(parts, axis)
+
+
+@operator("Split")
+def split(
+    x: Tensor, split: Extents = (), *, axis: int = 0, num_outputs: int = 0, call: Call
+) -> tuple[Tensor, ...]:
+    if not split:
+        length, count = x.shape[x.axis(axis)], call.output_count
+        each = ix.ceil_div(length, count)
+        split = [ix.minimum(each, ix.maximum(length - each * n, 0)) for n in range(count - 1)]
+        split.append(length - ix.total(split))
+    return tuple(pieces(fit_axis(call.run_time, x, axis, ix.total(split)), axis, split))
+
+
+@operator("Slice")
+def slice_(
+    x: Tensor, starts: Elements, ends: Elements, axes: Ints = (), steps: Ints = (), *, call: Call
+) -> Tensor:
+    axes = distinct_axes(axes or range(len(starts)), x.rank)
+    for start, end, axis, step in zip(starts, ends, axes, steps or [1] * len(axes), strict=True):
+        size = x.shape[axis]
+        if step == 0:
+            raise Error("a step is 0")
+        # A step that is longer than the axis is never taken, and need not widen the index.
+        step = min(abs(step), max(ix.high(size), 1)) * (1 if step > 0 else -1)
+        start, end = _position(start, size, step, 0), _position(end, size, step, -1)
+        if isinstance(start, Tensor) or isinstance(end, Tensor):
+            span = (as_tensor(end, dtypes.i64) - start) * (1 if step > 0 else -1)
+            count = (maximum(span, 0) + abs(step) - 1) / abs(step)
+            length = call.run_time.within(count, ix.ceil_div(size, abs(step)))
+            start = call.run_time.within(maximum(as_tensor(start, dtypes.i64), 0), size)
+        else:
+            length = ix.ceil_div(ix.maximum(end - start if step > 0 else start - end, 0), abs(step))
+        x = ops.narrow(x, axis, start, length, step)
+    return x
+
+
+def _position(given: Size | Tensor, size: Size, step: int, least_backwards: int) -> Size | Tensor:
+    """Counted from the front, and clamped."""
+    low, high = (0, size) if step > 0 else (least_backwards, size - 1)
+    if isinstance(given, Tensor):
+        return clamp(ops.where(given < 0, given + size, given), low, high)
+    return _clamp(given + size * is_less(given, 0), low, high)
+
+
+def _clamp(position: Size, low: Size, high: Size) -> Size:
+    return ix.minimum(ix.maximum(position, low), high)
+
+
+def _reflect(position: Size, size: Size) -> Size:
+    period = ix.maximum(2 * size - 2, 1)
+    return ix.minimum(position % period, period - position % period)
+
+
+_BORDERS: dict[str, Callable[[Size, Size], Size]] = {
+    "edge": lambda position, size: _clamp(position, 0, size - 1),
+    "wrap": lambda position, size: position % size,
+    "reflect": _reflect,
+}
+
+
+@operator("Pad")
+def pad(
+    x: Tensor,
+    pads: Elements,
+    value: Tensor | float = 0,
+    axes: Ints | None = None,
+    *,
+    mode: str = "constant",
+    call: Call,
+) -> Tensor:
+    check_choice("mode", mode, ("constant", *_BORDERS))
+    axes = range(x.rank) if axes is None else distinct_axes(axes, x.rank)
+    if len(pads) != 2 * len(axes):
+        raise Error(f"it has {len(pads)} pads for {len(axes)} axes")
+    given = {
+        axis: _widths(call.run_time, x.shape[axis], pads[n], pads[len(axes) + n])
+        for n, axis in enumerate(axes)
+    }
+    widths = [given.get(axis, (0, 0)) for axis in range(x.rank)]
+    if mode != "constant":
+        return _pad_from_inside(x, widths, _BORDERS[mode])
+    if not isinstance(value, Tensor):
+        return ops.pad(x, widths, value)
+    if isinstance(value.op, Constant):
+        return ops.pad(x, widths, value.op.array.item() if value.size else 0)
+    is_inside = ops.pad(full(x.shape, True, dtypes.boolean), widths, False)
+    return ops.where(is_inside, ops.pad(x, widths), value.reshape(()))
+
+
+def _widths(
+    run_time: RunTime, size: Size, before: Size | Tensor, after: Size | Tensor
+) -> tuple[Size, Size]:
+    if not isinstance(before, Tensor) and not isinstance(after, Tensor):
+        return before, after
+    length = run_time.read(as_tensor(before, dtypes.i64) + after + size)
+    if isinstance(before, Tensor):
+        before = run_time.read(before, length + size, least=-ix.high(size))
+    return before, length - size - before
+
+
+def _pad_from_inside(
+    x: Tensor, widths: Sequence[tuple[Size, Size]], border: Callable[[Size, Size], Size]
+) -> Tensor:
+    """Negative widths crop first, and the border is that of what is left."""
+    x = ops.pad(x, [(ix.minimum(before, 0), ix.minimum(after, 0)) for before, after in widths])
+    added = [(ix.maximum(before, 0), ix.maximum(after, 0)) for before, after in widths]
+    shape = [size + before + after for size, (before, after) in zip(x.shape, added, strict=True)]
+    if x.size == 0 and 0 not in shape:
+        raise Error("an empty tensor has no border to pad with")
+    return ops.reindex(
+        x,
+        shape,
+        lambda at: [
+            i if width == (0, 0) else border(i - width[0], size)
+            for i, width, size in zip(at, added, x.shape, strict=True)
+        ],
+    )
+
+
+@operator("DepthToSpace")
+def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    check_choice("mode", mode, ("DCR", "CRD"))
+    batch, channels, height, width = x.shape
+    depth, block = channels // blocksize**2, (blocksize, blocksize)
+    if mode == "DCR":
+        x = x.reshape((batch, *block, depth, height, width)).transpose((0, 3, 4, 1, 5, 2))
+    else:
+        x = x.reshape((batch, depth, *block, height, width)).transpose((0, 1, 4, 2, 5, 3))
+    return x.reshape((batch, depth, height * blocksize, width * blocksize))
+
+
+@operator("SpaceToDepth")
+def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR", call: Call) -> Tensor:
+    check_choice("mode", mode, ("DCR", "CRD"))
+    batch, channels, height, width = x.shape
+    rows, columns = height // blocksize, width // blocksize
+    x = fit(call.run_time, x, (batch, channels, rows * blocksize, columns * blocksize))
+    x = x.reshape((batch, channels, rows, blocksize, columns, blocksize))
+    x = x.transpose((0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
+    return x.reshape((batch, channels * blocksize**2, rows, columns))

@@ -1,0 +1,104 @@
+"""Fourier transforms, as products with the transform's matrix, and the mel scale."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from gfxpack._errors import Error
+from gfxpack._frontends.onnx import known
+from gfxpack._frontends.onnx.known import Int
+from gfxpack._frontends.onnx.operators.formulas import (
+    along,
+    arange,
+    equal,
+    exp,
+    floor,
+    log,
+    move_axis,
+    supported_type,
+    widen,
+)
+from gfxpack._frontends.onnx.registry import Call, UnsupportedError, operator
+from gfxpack._ir import dtypes, ops
+from gfxpack._ir.tensor import Tensor, constant
+
+_LONGEST = 4096
+_DENSE = f"A dense matrix product, for a fixed length of at most {_LONGEST}."
+
+
+@operator("DFT", since=20, limits=_DENSE)
+def dft(
+    x: Tensor, length: Int | None = None, axis: Int = -2, *, inverse: int = 0, onesided: int = 0
+) -> Tensor:
+    """The last axis holds real parts, or real and imaginary ones."""
+    axis = x.axis(axis)
+    given, parts = known.fixed(x.shape[axis], x.shape[-1])
+    if parts not in (1, 2) or axis == x.rank - 1:
+        raise Error(f"{list(x.shape)} is not a real or complex signal along axis {axis}")
+    to_real = inverse and onesided
+    length = length if length is not None else 2 * (given - 1) if to_real else given
+    if not 0 < length <= _LONGEST:
+        raise UnsupportedError(f"of length {length}, where 1 to {_LONGEST} are possible")
+    half = length // 2 + 1
+    used = min(given, half if to_real else length)
+
+    inputs, outputs = np.arange(used), np.arange(half if onesided and not inverse else length)
+    turns = np.outer(inputs, outputs) % length / length
+    matrix = np.exp(2j * math.pi * turns) / length if inverse else np.exp(-2j * math.pi * turns)
+    if to_real:  # Each frequency but the first and the middle one stands for its mirror image too.
+        matrix *= np.where((inputs == 0) | (2 * inputs == length), 1, 2)[:, None]
+    matrix = np.stack([matrix, 1j * matrix][:parts], axis=1)
+    real = np.stack([matrix.real] if to_real else [matrix.real, matrix.imag], axis=-1)
+
+    signal = move_axis(ops.narrow(widen(x), axis, 0, used), axis, -2)
+    rows = signal.reshape((*signal.shape[:-2], used * parts))
+    result = ops.matmul(rows, constant(real.reshape(used * parts, -1), signal.dtype))
+    return move_axis(result.reshape((*rows.shape[:-1], *real.shape[2:])), -2, axis).cast(x.dtype)
+
+
+@operator("DFT")
+def dft_along_axis_1(
+    x: Tensor, length: Int | None = None, *, axis: int = 1, inverse: int = 0, onesided: int = 0
+) -> Tensor:
+    return dft(x, length, axis, inverse=inverse, onesided=onesided)
+
+
+@operator("STFT", limits=_DENSE)
+def stft(
+    signal: Tensor,
+    step: Int,
+    window: Tensor | None = None,
+    length: Int | None = None,
+    *,
+    onesided: int = 1,
+) -> Tensor:
+    if step < 1:
+        raise Error(f"its frame_step is {step}")
+    span = length if length is not None else window.shape[0] if window else signal.shape[1]
+    frames = move_axis(ops.windows(move_axis(signal, 1, 2), [span], [step], [1], [(0, 0)]), 1, 3)
+    return dft(frames * along(window, 2, 4) if window else frames, onesided=onesided)
+
+
+@operator("MelWeightMatrix")
+def mel_weight_matrix(
+    bands: Tensor,
+    length: Tensor,
+    rate: Tensor,
+    lowest: Tensor,
+    highest: Tensor,
+    *,
+    output_datatype: int = 1,
+    call: Call,
+) -> Tensor:
+    """Triangles whose corners are evenly spaced in mels."""
+    count, bins = call.run_time.read(bands), call.run_time.read(length / 2 + 1)
+    low, high = (log(1 + x.cast(dtypes.f64) / 700) for x in (lowest, highest))
+    hertz = 700 * (exp(low + arange(count + 2).cast(dtypes.f64) * (high - low) / (count + 2)) - 1)
+    corners = floor((length.cast(dtypes.f64) + 1) * hertz / rate.cast(dtypes.f64))
+    left, peak, right = (ops.narrow(corners, 0, n, count) for n in range(3))
+    at = along(arange(bins), 0, 2).cast(dtypes.f64)
+    slope = ops.where(at < peak, (at - left) / (peak - left), (right - at) / (right - peak))
+    weights = ops.where(equal(at, peak), 1, ops.where((at > left) & (at < right), slope, 0))
+    return weights.cast(supported_type(output_datatype))

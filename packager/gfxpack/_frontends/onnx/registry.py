@@ -1,0 +1,169 @@
+"""The table of operators, and how a node's inputs and attributes become a function's arguments.
+
+Inputs fill the positional parameters, and attributes go by name. An attribute may also fill a
+positional parameter, since many became inputs in later opsets. A parameter whose annotation is one
+of `known`'s or `run_time`'s receives the tensor's value, and one named `call` receives the `Call`.
+"""
+
+from __future__ import annotations
+
+import inspect
+import typing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import onnx
+
+from gfxpack._errors import Error
+from gfxpack._ir.tensor import Tensor
+
+if TYPE_CHECKING:
+    from gfxpack._frontends.onnx.run_time import RunTime
+
+MICROSOFT = "com.microsoft"
+NEWEST_OPSET = 29
+"""The operators follow the specification up to this version of the default domain."""
+
+Value: TypeAlias = Tensor | list[Tensor] | None
+"""A tensor, a sequence, or an optional that is empty. A tuple of them is several outputs."""
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Call:
+    """What an operator may need to know beyond its inputs and attributes."""
+
+    name: str
+    output_count: int
+    run: Callable[[onnx.GraphProto, Sequence[Value]], tuple[Value, ...]]
+    """Imports a subgraph on the given inputs, in the scope of the node."""
+    run_time: RunTime
+    outer: Sequence[Tensor]
+    """The node's inputs, and what its subgraphs take from outside."""
+
+
+class UnsupportedError(Error):
+    """A valid use of an operator that the primitives cannot express."""
+
+
+@dataclass(frozen=True)
+class Operator:
+    function: Callable[..., Value | tuple[Value, ...]]
+    since: int
+    limits: str
+    """What it refuses, or does in a way of its own, for the manual."""
+    small_types: bool
+    """Whether it takes or gives the types of `small_types`."""
+    broadcasts: bool
+    """Whether its inputs broadcast together, so that their varying sizes must be made to agree."""
+
+    def __call__(
+        self, inputs: Sequence[Value], attributes: Mapping[str, Any], call: Call
+    ) -> tuple[Value, ...]:
+        unknown = attributes.keys() - self._parameters.keys()
+        if unknown and not self._has(inspect.Parameter.VAR_KEYWORD):
+            raise UnsupportedError(f"its attribute '{min(unknown)}' is not known")
+        named = {**attributes, "call": call} if "call" in self._parameters else dict(attributes)
+        arguments = [
+            self._argument(parameter, inputs[n] if n < len(inputs) else None, named, call)
+            for n, parameter in enumerate(self._positional)
+        ]
+        rest = inputs[len(arguments) :]
+        if not self._has(inspect.Parameter.VAR_POSITIONAL):
+            if any(value is not None for value in rest):
+                raise Error(f"it has {len(inputs)} inputs, but takes at most {len(arguments)}")
+            rest = ()
+        if missing := self._required_attributes - named.keys():
+            raise Error(f"its attribute '{min(missing)}' is missing")
+        results = self.function(*arguments, *rest, **named)
+        results = results if isinstance(results, tuple) else (results,)
+        if others := [x for x in results if not isinstance(x, Tensor | list | None)]:
+            raise Error(f"its function must give tensors, not {type(others[0]).__name__}")
+        return results
+
+    @cached_property
+    def readers(self) -> dict[str, Callable[..., Any]]:
+        """For each input that arrives as its value, what gives that."""
+        hints = inspect.get_annotations(self.function, eval_str=True)
+        return {
+            name: option.__metadata__[0]
+            for name, hint in hints.items()
+            for option in (hint, *typing.get_args(hint))
+            if typing.get_origin(option) is typing.Annotated
+        }
+
+    def _argument(
+        self, parameter: inspect.Parameter, value: Value, named: dict[str, Any], call: Call
+    ) -> Any:
+        if value is None:
+            value = named.pop(parameter.name, parameter.default)
+            if value is not parameter.empty:
+                return value
+            if str(parameter.annotation).endswith("| None"):
+                return None
+            raise Error(f"its input '{parameter.name}' is missing")
+        if parameter.name not in self.readers or not isinstance(value, Tensor):
+            return value
+        reader = self.readers[parameter.name]
+        return reader(value) if parameter.name in self.build_time else reader(value, call.run_time)
+
+    @cached_property
+    def build_time(self) -> list[str]:
+        """The inputs whose readers take no `RunTime`, and so need the value at build time."""
+        takes = {
+            name: inspect.signature(reader).parameters for name, reader in self.readers.items()
+        }
+        return [name for name, parameters in takes.items() if len(parameters) == 1]
+
+    @cached_property
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.function).parameters
+
+    @cached_property
+    def _positional(self) -> list[inspect.Parameter]:
+        return [p for p in self._parameters.values() if p.kind == p.POSITIONAL_OR_KEYWORD]
+
+    def _has(self, kind: object) -> bool:
+        return any(parameter.kind == kind for parameter in self._parameters.values())
+
+    @cached_property
+    def _required_attributes(self) -> set[str]:
+        keywords = (p for p in self._parameters.values() if p.kind == p.KEYWORD_ONLY)
+        return {p.name for p in keywords if p.default is p.empty}
+
+
+OPERATORS: dict[tuple[str, str], list[Operator]] = {}
+"""By domain and name, the newest version first."""
+
+
+def operator(
+    name: str,
+    *,
+    since: int = 1,
+    domain: str = "",
+    limits: str = "",
+    small_types: bool = False,
+    broadcasts: bool = False,
+) -> Callable[[_Function], _Function]:
+    """Register a function as the operator `name`, from opset `since` up to the next version."""
+
+    def register(function: _Function) -> _Function:
+        versions = OPERATORS.setdefault((domain, name), [])
+        versions.insert(0, Operator(function, since, limits, small_types, broadcasts))
+        versions.sort(key=lambda version: -version.since)
+        return function
+
+    return register
+
+
+def find(domain: str, name: str, opset: int) -> Operator | None:
+    return next((each for each in OPERATORS.get((domain, name), ()) if each.since <= opset), None)
+
+
+def check_choice(attribute: str, value: object, choices: Iterable[object]) -> None:
+    """Refuse a mode that the operator does not know, rather than take it for another."""
+    if value not in (listed := list(choices)):
+        raise UnsupportedError(f"its {attribute} is {value!r}, not one of {listed}")

@@ -1,0 +1,32 @@
+"""PyTorch's modules and exported programs, through its ONNX exporter."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gfxpack._errors import UsageError
+from gfxpack._frontends.pytorch.arguments import Arguments
+from gfxpack._frontends.pytorch.exporting import export_call, export_program, load_program
+from gfxpack._frontends.pytorch.ranges import Exported
+
+__all__ = ["export_model"]
+
+
+def export_model(model: Any, example_inputs: Any, dynamic_dims: Any) -> Exported:
+    """`model` is a module, an exported program, or the path of one."""
+    if not isinstance(model, torch.nn.Module):
+        if example_inputs is not None or dynamic_dims is not None:
+            raise UsageError("an exported program has its own example inputs and dynamic dims.")
+        return export_program(load_program(model) if isinstance(model, Path) else model)
+    if example_inputs is None:
+        raise UsageError("a PyTorch module needs example_inputs: the arguments of one call.")
+    if isinstance(example_inputs, Mapping):
+        arguments = Arguments.of(model.forward, (), example_inputs)
+    else:
+        listed = example_inputs if isinstance(example_inputs, tuple | list) else [example_inputs]
+        arguments = Arguments.of(model.forward, listed, {})
+    return export_call(model, model, arguments, arguments.dynamic_axes(dynamic_dims))[0]

@@ -1,0 +1,141 @@
+"""The sizes for which a trace holds: the module's code may have branched on them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+import sympy
+import torch
+
+from gfxpack._errors import Error
+
+DEFAULT_BOUND = 64
+_MOST_SIZES_TRIED = 2**14
+
+
+@dataclass(frozen=True)
+class _Dimension:
+    name: str
+    size: Any
+    """A SymPy expression, most often a symbol."""
+    example: int
+    low: int
+    high: int | None
+
+
+@dataclass(frozen=True)
+class Exported:
+    """An ONNX model whose free dimensions are named after their first place, as in `x.0`."""
+
+    model: onnx.ModelProto
+    shapes: Mapping[str, Sequence[int | _Dimension]]
+    conditions: Sequence[Any]
+    """SymPy's relations between sizes, which the trace took for granted."""
+
+    @staticmethod
+    def of(program: torch.export.ExportedProgram, model: onnx.ModelProto) -> Exported:
+        own = program.graph_signature.user_inputs
+        values = [node.meta["val"] for node in program.graph.nodes if node.name in own]
+        examples = [x for x in values if isinstance(x, torch.Tensor)]
+        if len(examples) != len(model.graph.input):
+            raise Error("the program has inputs that are not tensors")
+        found: dict[Any, _Dimension] = {}
+        shapes: dict[str, list[int | _Dimension]] = {}
+        assumed = []
+        for info, example in zip(model.graph.input, examples, strict=True):
+            shape = shapes[info.name] = []
+            for axis, size in enumerate(example.shape):
+                dim = info.type.tensor_type.shape.dim[axis]
+                if isinstance(size, int) or not size.node.expr.free_symbols:
+                    dim.dim_value = int(size)
+                    shape.append(int(size))
+                    continue
+                own_name = _dimension(f"{info.name}.{axis}", size, program)
+                shape.append(dimension := found.setdefault(size.node.expr, own_name))
+                dim.dim_param = dimension.name
+                assumed = _assumptions(size.node.shape_env)
+        symbols = {size for size in found if size.is_Symbol}
+        return Exported(model, shapes, [c for c in assumed if c.free_symbols <= symbols])
+
+    @property
+    def dimensions(self) -> dict[str, _Dimension]:
+        sizes = (size for shape in self.shapes.values() for size in shape)
+        return {size.name: size for size in sizes if isinstance(size, _Dimension)}
+
+    def bounds(self, bound: int = DEFAULT_BOUND) -> dict[str, tuple[int, int]]:
+        """`bound` ends the ranges that the trace leaves open, unless the example is larger."""
+        return {
+            name: (each.low, min(each.high or 2**62, max(bound, each.example)))
+            for name, each in self.dimensions.items()
+        }
+
+    def accepts(
+        self, shapes: Sequence[Sequence[int]], bounds: Mapping[str, tuple[int, int]]
+    ) -> bool:
+        sizes: dict[Any, int] = {}
+        for declared, given in zip(self.shapes.values(), shapes, strict=True):
+            for each, size in zip(declared, given, strict=True):
+                low, high = (each, each) if isinstance(each, int) else bounds[each.name]
+                if not low <= size <= high:
+                    return False
+                if isinstance(each, _Dimension) and sizes.setdefault(each.size, size) != size:
+                    return False
+        derived = (sympy.Eq(x, size) for x, size in sizes.items() if not x.is_Symbol)
+        return all(each.xreplace(sizes) for each in (*self.conditions, *derived))
+
+    def settle(self, dims: Mapping[str, Any], shapes: Mapping[str, Any]) -> dict[str, Any]:
+        """The user's `dims` with defaults added, once it is clear that the trace holds for them."""
+        by_shape = {
+            each.name: extent
+            for name, extents in shapes.items()
+            for each, extent in zip(self.shapes.get(name, ()), extents, strict=False)
+            if isinstance(each, _Dimension)
+        }
+        closed = {name: (x.low, x.high) for name, x in self.dimensions.items() if x.high}
+        settled = self.bounds() | closed | by_shape | dict(dims)
+        ranges = {}
+        for name, each in self.dimensions.items():
+            extent = settled[name][-1] if isinstance(settled[name], list) else settled[name]
+            if not isinstance(extent, str):
+                low, high = (extent, extent) if isinstance(extent, int) else extent
+                if high > (each.high or high) or max(low, 1) < each.low:
+                    traced = f"{each.low}..{each.high or ''}"
+                    raise Error(f"the module's trace holds only while '{name}' is in {traced}")
+                ranges[each.size] = range(low, high + 1)
+        for condition in self.conditions:
+            self._check(condition, ranges)
+        return settled
+
+    def _check(self, condition: Any, ranges: Mapping[Any, range]) -> None:
+        symbols = sorted(condition.free_symbols, key=str)
+        if not set(symbols) <= ranges.keys() or not symbols:
+            return
+        most = round(_MOST_SIZES_TRIED ** (1 / len(symbols))) // 2
+        samples = ({*ranges[symbol][:most], *ranges[symbol][-most:]} for symbol in symbols)
+        for sizes in itertools.product(*samples):
+            if not condition.xreplace(dict(zip(symbols, sizes, strict=True))):
+                names = {x.size: sympy.Symbol(name) for name, x in self.dimensions.items()}
+                raise Error(
+                    f"the module's trace holds only while {condition.xreplace(names)}. "
+                    "Pin or tie that dimension in dims."
+                )
+
+
+def _dimension(name: str, size: torch.SymInt, program: torch.export.ExportedProgram) -> _Dimension:
+    expression = size.node.expr
+    limits = program.range_constraints.get(expression) or size.node.shape_env.bound_sympy(
+        expression
+    )
+    high = int(limits.upper) if isinstance(limits.upper, sympy.Integer) else None
+    low = max(int(limits.lower), 1)
+    example = low if size.node.hint is None else int(size.node.hint)
+    return _Dimension(name, expression, example, min(low, example), high)
+
+
+def _assumptions(environment: Any) -> list[Any]:
+    deferred = (each for some in environment.deferred_runtime_asserts.values() for each in some)
+    return [environment.replace(each.expr) for each in (*environment.guards, *deferred)]

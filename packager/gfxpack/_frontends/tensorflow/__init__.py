@@ -1,0 +1,49 @@
+"""TensorFlow's frozen graphs and SavedModels, through tf2onnx.
+
+That runs in a process of its own, since TensorFlow prints at will and changes global state.
+"""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import onnx
+
+from gfxpack._errors import Error
+
+_SAVED_MODEL = "saved_model.pb"
+# An ONNX model starts with a number, its IR version. A GraphDef starts with its first node.
+_FIRST_BYTE_OF_A_GRAPH = b"\x0a"
+
+
+def recognises(path: Path) -> bool:
+    try:
+        if path.name == _SAVED_MODEL or path.is_dir():
+            return (path / _SAVED_MODEL if path.is_dir() else path).is_file()
+        with path.open("rb") as file:
+            return path.suffix == ".pb" and file.read(1) == _FIRST_BYTE_OF_A_GRAPH
+    except OSError:
+        return False
+
+
+def convert(path: Path) -> onnx.ModelProto:
+    source = path.parent if path.name == _SAVED_MODEL else path
+    with tempfile.TemporaryDirectory(prefix="gfxpack-") as folder:
+        result, complaint = Path(folder) / "model.onnx", Path(folder) / "complaint"
+        command: list[str | Path] = [
+            sys.executable,
+            "-P",
+            "-m",
+            f"{__name__}.worker",
+            source.absolute(),
+            result,
+            complaint,
+        ]
+        finished = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL)
+        if finished.returncode == 0:
+            return onnx.load(result)
+        cause = complaint.read_text("utf-8") if complaint.exists() else "the converter crashed"
+    raise Error(f"cannot convert the TensorFlow model '{path}': {cause}")

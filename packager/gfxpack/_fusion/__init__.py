@@ -1,0 +1,31 @@
+"""Fusion: a graph becomes a list of calls, each of one kernel on some buffers.
+
+`control` cuts the graph into phases where the host takes part. In each, `regions` walks forwards
+and attaches consumers to anchors, `storage` walks backwards and decides what is kept in memory,
+and `extract` cuts each region out as a group.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gfxpack._fusion.control import schedule
+from gfxpack._fusion.group import Buffer, Call, Group, Slot, Store
+from gfxpack._fusion.phase import Fuser
+from gfxpack._fusion.ports import State, lay_out_states, port_places
+from gfxpack._fusion.steps import Fusion
+from gfxpack._ir.control import all_symbols
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.index import Variable
+from gfxpack._options import Options
+
+__all__ = ["Buffer", "Call", "Fusion", "Group", "Slot", "State", "Store", "fuse", "lay_out_states"]
+
+
+def fuse(
+    graph: Graph, options: Options, states: Sequence[State] = (), symbols: Sequence[Variable] = ()
+) -> Fusion:
+    """`symbols` is the order in which the device holds the sizes, if not the graph's own."""
+    fuser = Fuser(symbols or all_symbols(graph), options)
+    steps = schedule(graph, *port_places(graph, states), fuser)
+    return Fusion(steps, tuple(fuser.errors))

@@ -1,0 +1,154 @@
+"""What fusion produces: self-contained groups, and the calls that apply them to buffers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from gfxpack._ir import index as ix
+from gfxpack._ir.dtypes import Array, DType, bits
+from gfxpack._ir.graph import ancestors
+from gfxpack._ir.index import Size, Variable
+from gfxpack._ir.indexmap import IndexMap, Shape
+from gfxpack._ir.primitives import Attention, Contract, Input
+from gfxpack._ir.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A row-major array that a kernel takes as a parameter."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def bytes(self) -> Size:
+        return ix.ceil_div(ix.product(self.shape) * bits(self.dtype), 8)
+
+    @property
+    def max_bytes(self) -> int:
+        return math.prod(map(ix.high, self.shape)) * self.dtype.itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Device memory: a named input or output, a constant, or else a piece of the arena."""
+
+    slot: Slot
+    input: str | None = None
+    output: str | None = None
+    values: Array | None = None
+    extends: Buffer | None = None
+    """An input that is the same memory. Only what that does not hold yet is written."""
+
+    @property
+    def in_arena(self) -> bool:
+        return self.input is None and self.output is None and self.values is None
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a tensor's elements go in a buffer."""
+
+    buffer: Buffer
+    mapping: IndexMap
+
+    @staticmethod
+    def new(x: Tensor, input: str | None = None, output: str | None = None) -> Place:
+        """The whole of a new buffer."""
+        return Place(Buffer(Slot(x.shape, x.dtype), input, output), IndexMap.identity(x.shape))
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    """At each point of the group's space where the masks hold, write one element of `value`."""
+
+    value: Tensor
+    position: IndexMap
+    """From the space to the element of `value`."""
+    slot: int
+    destination: IndexMap
+    """From the space to the element of the slot."""
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The work of one kernel. It names no buffer, so equal layers give equal groups.
+
+    `space` is the anchor's shape if there is one. Otherwise its last `depth` axes are those that
+    the group's reductions combine. An `Input` reads the slot whose number is its name.
+    """
+
+    space: Shape
+    depth: int
+    anchor: Tensor | None
+    stores: tuple[Store, ...]
+    slots: tuple[Slot, ...]
+    symbols: tuple[Variable, ...]
+    """All of the program's, in the order in which the device holds their values."""
+    error_codes: Mapping[Tensor, int]
+    """What each gather or size writes to the error word when a value is out of range."""
+    paired: bool = False
+    """Whether a store may need the anchor at both of the columns 2n and 2n + 1."""
+
+    @cached_property
+    def nodes(self) -> list[Tensor]:
+        return ancestors(store.value for store in self.stores)
+
+    @cached_property
+    def signature(self) -> tuple[object, ...]:
+        """Equal for groups that one kernel can serve."""
+        number = {node: n for n, node in enumerate(self.nodes)}
+        return (
+            self.space,
+            self.depth,
+            self.paired,
+            self.slots,
+            *((x.op, x.shape, x.dtype, *map(number.get, x.inputs)) for x in self.nodes),
+            *((number[s.value], s.position, s.slot, s.destination) for s in self.stores),
+            *self.error_codes.values(),
+        )
+
+    @property
+    def flops(self) -> Size:
+        """Twice the multiply-adds of a matrix anchor, or else one for each point of the space."""
+        if self.anchor is None or not isinstance(self.anchor.op, Attention | Contract):
+            return ix.product(self.space)
+        groups, m, k = self.anchor.inputs[0].shape
+        n = self.anchor.inputs[1].shape[1]
+        depth = k + self.space[2] if isinstance(self.anchor.op, Attention) else k
+        return 2 * groups * m * n * depth
+
+    @cached_property
+    def bytes_moved(self) -> Size:
+        """Each slot once, but no more of a table than the space has points."""
+        points = self.flops
+        return ix.total(
+            min(slot.bytes, points * slot.dtype.itemsize, key=ix.high) for slot in self.slots
+        )
+
+    def slot_of(self, node: Tensor) -> int:
+        assert isinstance(node.op, Input)
+        return int(node.op.name)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A group on the buffers that fill its slots."""
+
+    group: Group
+    buffers: tuple[Buffer, ...]
+    sources: tuple[str, ...]
+    overwrites: tuple[tuple[Buffer, Buffer], ...]
+    """Pairs (written, read) that may share memory: each element is read where it is written."""
+
+    @property
+    def writes(self) -> tuple[Buffer, ...]:
+        return tuple(dict.fromkeys(self.buffers[store.slot] for store in self.group.stores))
+
+    @property
+    def reads(self) -> tuple[Buffer, ...]:
+        written = self.writes
+        return tuple(buffer for buffer in self.buffers if buffer not in written)

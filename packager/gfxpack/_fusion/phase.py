@@ -1,0 +1,49 @@
+"""Fusing work that is for kernels alone."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from gfxpack._fusion.extract import extract
+from gfxpack._fusion.group import Call, Place
+from gfxpack._fusion.ranges import Halving
+from gfxpack._fusion.regions import form_regions
+from gfxpack._fusion.storage import assign_storage
+from gfxpack._ir.graph import Graph, ancestors
+from gfxpack._ir.index import Variable
+from gfxpack._ir.tensor import Tensor, placeholder
+from gfxpack._options import Options
+
+
+@dataclass(frozen=True)
+class Fuser:
+    """What the phases of one program share."""
+
+    symbols: Sequence[Variable]
+    options: Options
+    errors: dict[str, int] = field(default_factory=dict)
+
+    def calls(
+        self,
+        homes: Mapping[Tensor, Place],
+        wanted: Sequence[tuple[Tensor, Place]],
+        halving: Halving | None,
+    ) -> list[Call]:
+        """From the tensors that have `homes` to those `wanted`."""
+        roots = [x for x, _ in wanted]
+        nodes = ancestors(roots, homes)
+        needed = dict.fromkeys([*roots, *(x for node in nodes for x in node.inputs)])
+        own = {x: placeholder("", x.shape, x.dtype) for x in needed if x in homes}
+        leaves = {leaf: homes[x] for x, leaf in own.items()}
+        for node in nodes:
+            own[node] = node.with_inputs([own[x] for x in node.inputs])
+        graph = Graph({}, {str(number): own[x] for number, x in enumerate(roots)})
+        storage = assign_storage(
+            graph,
+            form_regions(graph),
+            leaves,
+            [(own[x], place) for x, place in wanted],
+            halving and halving.carried_over({x: own[x] for x in nodes}),
+        )
+        return [extract(region, storage, self.symbols, self.errors) for region in storage.regions]

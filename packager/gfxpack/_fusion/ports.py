@@ -1,0 +1,55 @@
+"""Where a graph's inputs and outputs lie, those that stay on the device between runs included."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from gfxpack._fusion.group import Buffer, Place, Slot
+from gfxpack._fusion.ranges import halving_for
+from gfxpack._ir import index as ix
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.indexmap import IndexMap
+from gfxpack._ir.primitives import Concat
+from gfxpack._ir.tensor import Tensor
+from gfxpack._options import Options
+
+
+@dataclass(frozen=True)
+class State:
+    """An output that is an input of the next run."""
+
+    input: str
+    output: str
+    room: Slot | None = None
+    """If the output only appends to the input: one array for both, sized for their bounds."""
+
+
+def lay_out_states(graph: Graph, pairs: Mapping[str, str], options: Options) -> tuple[State, ...]:
+    """`pairs` gives the output that follows each input."""
+    halving = halving_for(graph, options) if pairs else None
+
+    def room(past: Tensor, present: Tensor) -> Slot | None:
+        if not isinstance(present.op, Concat) or present.inputs[0] is not past:
+            return None
+        dtype = halving.stored_type(present) if halving else present.dtype
+        return Slot(tuple(map(ix.high, present.shape)), dtype)
+
+    return tuple(State(a, b, room(graph.inputs[a], graph.outputs[b])) for a, b in pairs.items())
+
+
+def port_places(graph: Graph, states: Sequence[State]) -> tuple[list[Place], list[Place]]:
+    """Those of the inputs, and those of the outputs."""
+    inputs = {name: Place.new(x, input=name) for name, x in graph.inputs.items()}
+    outputs = {name: Place.new(x, output=name) for name, x in graph.outputs.items()}
+    for state in states:
+        if state.room:
+            past = Buffer(state.room, input=state.input)
+            present = Buffer(state.room, output=state.output, extends=past)
+            inputs[state.input] = _corner(past, graph.inputs[state.input])
+            outputs[state.output] = _corner(present, graph.outputs[state.output])
+    return list(inputs.values()), list(outputs.values())
+
+
+def _corner(buffer: Buffer, x: Tensor) -> Place:
+    return Place(buffer, IndexMap.of(x.shape, buffer.slot.shape, lambda at: at))

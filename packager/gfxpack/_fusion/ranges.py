@@ -1,0 +1,125 @@
+"""In which type a tensor is stored: which fp32 ones may hold values that fp16 cannot."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from gfxpack._ir import dtypes
+from gfxpack._ir.dtypes import DType
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.primitives import (
+    Concat,
+    Constant,
+    Contract,
+    Gather,
+    Map,
+    Reduce,
+    Scan,
+    Scatter,
+    Sort,
+    View,
+)
+from gfxpack._ir.tensor import Tensor
+from gfxpack._options import Options
+from gfxpack._passes.precision import half_type, is_pinned
+
+_LARGEST_HALF = 65504.0
+_BOUNDING = frozenset(["min", "max", "exp", "tanh", "sigmoid", "erf", "sin", "cos"])
+_LONGEST_EXPANSION = 4  # A cast, a zero point, a scale and a last cast.
+_SMALL_SIZE = 1024  # Statistics and scalars. Halving them would save next to nothing.
+
+
+@dataclass(frozen=True)
+class Halving:
+    """Which fp32 tensors are stored in 16 bits."""
+
+    dtype: DType
+    needing_range: set[Tensor]
+    pinned: set[Tensor]
+
+    def stored_type(self, node: Tensor, feeds_matrix: bool = False) -> DType:
+        """What a matrix kernel reads is rounded in any case, unless that kernel is pinned."""
+        is_wide = node in self.pinned or (node in self.needing_range and not feeds_matrix)
+        return node.dtype if is_wide or node.dtype != dtypes.f32 else self.dtype
+
+    def carried_over(self, copies: Mapping[Tensor, Tensor]) -> Halving:
+        needing_range, pinned = (
+            {copy for node, copy in copies.items() if node in nodes}
+            for nodes in (self.needing_range, self.pinned)
+        )
+        return Halving(self.dtype, needing_range, pinned)
+
+
+def halving_for(graph: Graph, options: Options) -> Halving | None:
+    """A pinned node has its operands in fp32 too."""
+    if options.precision is None:
+        return None
+    named = [node for node in graph.nodes if is_pinned(node, options)]
+    pinned = {*named, *(y for node in named for x in node.inputs for y in (x, x.base))}
+    return Halving(half_type(options), needing_range(graph), pinned)
+
+
+def is_expansion(node: Tensor) -> bool:
+    """Whether a node shifts and scales narrow codes, which are cheaper to load than it would be."""
+    for _ in range(_LONGEST_EXPANSION):
+        if not isinstance(node.op, Map) or node.op.function not in ("add", "sub", "mul", "cast"):
+            return False
+        node, *others = sorted((x.base for x in node.inputs), key=lambda x: -x.max_size)
+        if any(x.stage > 0 and x.max_size > 1 for x in others):
+            return False
+        if dtypes.is_narrow(node.dtype):
+            return not others
+    return False
+
+
+def holding_masks(graph: Graph) -> set[Tensor]:
+    """Huge constants, and whatever they flow into."""
+    masked: set[Tensor] = set()
+    for node in graph.nodes:
+        if _is_huge(node) or (_passes_values_on(node) and not masked.isdisjoint(node.inputs)):
+            masked.add(node)
+    return masked
+
+
+def needing_range(graph: Graph) -> set[Tensor]:
+    """Masks, sums, powers, unscaled products of codes, and arithmetic on the inputs themselves."""
+    masked = holding_masks(graph)
+    # Rounding would make ties among the keys of a sort.
+    masked.update(node.inputs[0].base for node in graph.nodes if isinstance(node.op, Sort))
+    return masked | {
+        node
+        for node in graph.nodes
+        if node.stage == 0 or node.max_size <= _SMALL_SIZE or _grows(node)
+    }
+
+
+def _is_huge(node: Tensor) -> bool:
+    if isinstance(node.op, View):
+        return _LARGEST_HALF < abs(node.op.fill) < np.inf
+    if not isinstance(node.op, Constant) or node.dtype != dtypes.f32:
+        return False
+    magnitudes = np.abs(node.op.array)
+    return bool(np.any((magnitudes > _LARGEST_HALF) & (magnitudes < np.inf)))
+
+
+def _passes_values_on(node: Tensor) -> bool:
+    if isinstance(node.op, Map):
+        return dtypes.is_float(node.dtype) and node.op.function not in _BOUNDING
+    return isinstance(node.op, View | Concat | Scatter) or (
+        isinstance(node.op, Gather) and dtypes.is_float(node.dtype)
+    )
+
+
+def _grows(node: Tensor) -> bool:
+    if isinstance(node.op, Reduce | Scan | Scatter):
+        return node.op.kind in ("sum", "prod")
+    if isinstance(node.op, Contract):
+        operands = (x.base.inputs[0] if x.base.op == Map("cast") else x for x in node.inputs)
+        return any(dtypes.is_narrow(x.dtype) for x in operands)
+    if node.op == Map("cast"):
+        return node.inputs[0].dtype == dtypes.i32
+    is_square = node.op == Map("mul") and node.inputs[0] is node.inputs[1]
+    return is_square or node.op in (Map("exp"), Map("pow"))

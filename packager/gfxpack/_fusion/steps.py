@@ -1,0 +1,74 @@
+"""What fusion produces for a whole graph: calls of kernels, and the host's steps between them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+from gfxpack._fusion.group import Buffer, Call
+from gfxpack._ir.index import Size, Variable
+
+
+@dataclass(frozen=True, eq=False)
+class HostStep:
+    """Comes after all that is before it in its list, and before all that follows.
+
+    Buffers of the arena that it lists belong to that list. Any others in its blocks are their own.
+    Since nothing runs beside it, it may change what it reads: a loop's carried values.
+    """
+
+    reads: tuple[Buffer, ...]
+    writes: tuple[Buffer, ...]
+    blocks: tuple[Block, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Measure(HostStep):
+    """Sets a symbol to the int64 in the buffer that it reads."""
+
+    symbol: Variable
+
+
+@dataclass(frozen=True, eq=False)
+class Branch(HostStep):
+    """Runs the first of two blocks if the condition holds, and else the second."""
+
+    condition: Buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat(HostStep):
+    """Runs its block `limit` times, or until the condition fails."""
+
+    counter: Variable
+    limit: Size
+    condition: Buffer | None
+    copies: tuple[tuple[Buffer, Buffer], ...]
+    """Pairs (destination, source), copied at the end of each turn."""
+
+
+Block: TypeAlias = Sequence[Call | HostStep]
+"""In an order in which they can run."""
+
+
+@dataclass(frozen=True)
+class Fusion:
+    steps: Block
+    errors: tuple[str, ...]
+    """The message of error code `n` is at `n - 1`."""
+
+    @cached_property
+    def calls(self) -> list[Call]:
+        """All of them, those in branches and loops too."""
+        return list(_calls(self.steps))
+
+
+def _calls(block: Block) -> Iterator[Call]:
+    for step in block:
+        if isinstance(step, Call):
+            yield step
+        else:
+            for inner in step.blocks:
+                yield from _calls(inner)

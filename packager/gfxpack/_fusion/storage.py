@@ -1,0 +1,286 @@
+"""The backward walk of fusion: which tensors are kept in memory, where, and who writes them.
+
+By the time the walk reaches a node it knows every read of it, and every place in an output or a
+concatenation that wants its values. Whatever is not stored is computed by those who read it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from gfxpack._fusion import costs
+from gfxpack._fusion.group import Buffer, Place, Slot
+from gfxpack._fusion.ranges import Halving, is_expansion
+from gfxpack._fusion.reads import Read, operand_reads
+from gfxpack._fusion.regions import MAX_REGION_NODES, Region, Regions
+from gfxpack._ir import index as ix
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.indexmap import IndexMap, Shape
+from gfxpack._ir.primitives import Concat, Constant, Input, View
+from gfxpack._ir.tensor import Tensor
+
+_MAX_SELECTED_PARTS = 8  # Of a concatenation that readers select among.
+_MAX_PLACES = 32
+
+
+@dataclass(frozen=True)
+class Write:
+    node: Tensor
+    position: IndexMap
+    place: Place
+
+
+@dataclass
+class Storage:
+    regions: list[Region] = field(default_factory=list)
+    """Those that write something, in an order in which they can run."""
+    writes: dict[Region, list[Write]] = field(default_factory=lambda: defaultdict(list))
+    homes: dict[Tensor, Place] = field(default_factory=dict)
+    """Where other regions than its writer load a tensor from."""
+    writers: dict[Tensor, Region] = field(default_factory=dict)
+    reads: dict[Tensor, dict[Read, None]] = field(default_factory=lambda: defaultdict(dict))
+
+
+def assign_storage(
+    graph: Graph,
+    regions: Regions,
+    inputs: Mapping[Tensor, Place],
+    outputs: Iterable[tuple[Tensor, Place]],
+    halving: Halving | None,
+) -> Storage:
+    walk = _Walk(graph, regions, halving)
+    walk.storage.homes.update(inputs)
+    for output, place in outputs:
+        walk.want(output, place)
+    for node in reversed(graph.nodes):
+        walk.visit(node)
+    walk.storage.regions = sorted(walk.storage.writes, key=walk.turns.__getitem__)
+    return walk.storage
+
+
+class _Walk:
+    def __init__(self, graph: Graph, regions: Regions, halving: Halving | None) -> None:
+        self.graph, self.regions, self.halving = graph, regions, halving
+        self.storage = Storage()
+        self.wanted: dict[Tensor, list[Place]] = defaultdict(list)
+        self.turns = {region: (region.number, 0, 0) for region in regions.started}
+        self.deadlines: dict[Buffer, tuple[int, int, int]] = {}
+        """The turn of each buffer's first reader."""
+        self.elementwise: dict[tuple[int, Shape], Region] = {}
+        """By the number of an anchored region and a space, an elementwise one to run after it."""
+        self.reducers = {x: each for each in regions.started if each.depth for x in each.contents}
+        """The last region of reductions that computes or loads each node."""
+
+    def want(self, node: Tensor, place: Place) -> None:
+        if node.max_size and not self._lies_at(node, place):
+            self.wanted[node].append(place)
+
+    def visit(self, node: Tensor) -> None:
+        reads, places = list(self.storage.reads[node]), self.wanted.pop(node, [])
+        if node in self.regions.never_loaded and not isinstance(node.op, View):
+            self._compute(node, reads)
+            reads = []
+        if isinstance(node.op, Input | Constant):
+            self._visit_leaf(node, places)
+        elif node in self.regions.home:
+            self._visit_member(node, self.regions.home[node], reads, places)
+        elif isinstance(node.op, View) and node not in self.regions.too_large:
+            self._visit_view(node, reads, places)
+        elif isinstance(node.op, Concat) and self._is_written_in_place(node, reads, places):
+            self._place_parts(node, node.op.axis, self._with_home(node, reads, places))
+        else:
+            self._visit_loose(node, reads, places)
+
+    def _visit_leaf(self, node: Tensor, places: list[Place]) -> None:
+        whole = IndexMap.identity(node.shape)
+        if isinstance(node.op, Constant):
+            buffer = Buffer(Slot(node.shape, node.dtype), values=node.op.array)
+            self.storage.homes[node] = Place(buffer, whole)
+        if places:
+            region = self._elementwise_region(node, [], places)
+            self.storage.writes[region] += [Write(node, whole, place) for place in places]
+
+    def _visit_member(
+        self, node: Tensor, region: Region, reads: list[Read], places: list[Place]
+    ) -> None:
+        outside = [read for read in reads if read.region is not region]
+        stays_narrow = is_expansion(node) and not _feeds_matrix(outside)
+        outside = [] if stays_narrow and not places else outside
+        if places or (outside and not costs.is_cheap_to_repeat(self.graph, node, region, outside)):
+            self._write(node, region, region.members[node], outside, places)
+        else:
+            self._compute(node, reads)
+
+    def _visit_view(self, node: Tensor, reads: list[Read], places: list[Place]) -> None:
+        region = self.regions.home.get(node.base)
+        back = node.mapping.inverse() if places else None
+        has_room = len(self.wanted[node.base]) + len(places) <= _MAX_PLACES
+        if back and has_room and not isinstance(node.base.op, Input | Constant):
+            self.wanted[node.base] += [Place(p.buffer, back.then(p.mapping)) for p in places]
+            places = []
+        # A slice of a member is written on its own if an output wants it, or if the rest of that
+        # member goes through other work and so need not be stored.
+        outside = [read for read in reads if read.region is not region]
+        if region and (places or (outside and _is_divided(region))):
+            part = node.mapping.partial_inverse()
+            if part and part.mask and len(self.storage.writes.get(region, ())) < _MAX_PLACES:
+                self._write(node, region, region.members[node.base].then(part), outside, places)
+                return
+        if places:
+            whole = IndexMap.identity(node.shape)
+            self._write(node, self._elementwise_region(node, [], places), whole, [], places)
+            self.storage.writers.pop(node)
+        self._compute(node, reads)
+
+    def _visit_loose(self, node: Tensor, reads: list[Read], places: list[Place]) -> None:
+        if not reads and not places:
+            return
+        first = min(reads, key=lambda read: self.turns[read.region], default=None)
+        shared = (
+            len({read.region for read in reads}) > 1 and costs.repeat_cost(self.regions, node) > 0
+        )
+        forced = node in self.regions.too_large or costs.is_read_in_many_ways(reads)
+        adoptable = first and _covers_once(first) and self._is_in_time(first.region, places)
+        if is_expansion(node) and not places and not forced:
+            self._compute(node, reads)
+        elif first and adoptable and (places or shared) and not forced:
+            # Its first reader computes every element anyway, so storing them takes no launch.
+            outside = [read for read in reads if read.region is not first.region]
+            self._write(node, first.region, first.mapping, outside, places)
+        elif not reads and not forced and (host := self._sibling_reduction(node, places)):
+            self._write(node, host, host.frames[node.shape], [], places)
+        elif places or forced or costs.is_worth_a_launch(self.regions, node, reads):
+            region = self._elementwise_region(node, reads, places, alone=forced)
+            outside = [read for read in reads if read.region is not region]
+            self._write(node, region, IndexMap.identity(node.shape), outside, places)
+        else:
+            self._compute(node, reads)
+
+    def _write(
+        self,
+        node: Tensor,
+        region: Region,
+        position: IndexMap,
+        outside: list[Read],
+        places: list[Place],
+    ) -> None:
+        self.storage.writers[node] = region
+        places = self._with_home(node, outside, places)
+        self.storage.writes[region] += [Write(node, position, place) for place in places]
+        inside = [read for read in self.storage.reads[node] if read.region is region]
+        self._compute(node, [Read.at(region, position, node), *inside])
+
+    def _compute(self, node: Tensor, reads: Iterable[Read]) -> None:
+        for read in reads:
+            for operand, caused in operand_reads(node, read):
+                self.storage.reads[operand][caused] = None
+
+    def _with_home(self, node: Tensor, reads: list[Read], places: list[Place]) -> list[Place]:
+        """`places`, and one more if none of them suits those who will load the node."""
+        if not reads:
+            return places
+        dtype = self.halving.stored_type(node, _feeds_matrix(reads)) if self.halving else node.dtype
+        slot = Slot(node.shape, dtype)
+        suitable = (
+            place
+            for place in places
+            if (place.mapping.is_reshape and place.buffer.slot.dtype == slot.dtype)
+            or self._appends(node, place)
+        )
+        home = next(suitable, None) or Place(Buffer(slot), IndexMap.identity(node.shape))
+        self.storage.homes[node] = home
+        turns = [self.turns[read.region] for read in reads]
+        self.deadlines[home.buffer] = min(*turns, self.deadlines.get(home.buffer, turns[0]))
+        return places if home in places else [*places, home]
+
+    def _elementwise_region(
+        self, node: Tensor, reads: list[Read], places: list[Place], alone: bool = False
+    ) -> Region:
+        """A region for a loose node, shared with the next such node if the two have one shape."""
+        after = self.regions.latest[node]
+        region = self.elementwise.get((after, node.shape))
+        needs = self.regions.loose.get(node, {node})
+        if (
+            alone
+            or region is None
+            or any(self.turns[read.region] < self.turns[region] for read in reads)
+            or not self._is_in_time(region, places)
+            or len(region.contents) + len(needs) > MAX_REGION_NODES
+            or any(read.region is region and not read.mapping.is_identity for read in reads)
+        ):
+            region = self.elementwise[after, node.shape] = Region(after, node.shape)
+            self.turns[region] = (after, 1, -len(self.turns))
+        region.contents |= needs
+        return region
+
+    def _sibling_reduction(self, node: Tensor, places: list[Place]) -> Region | None:
+        """One that reads an operand of a loose node anyway, and can write the node on its way."""
+        needs = self.regions.loose[node]
+        hosts = {self.reducers[x] for x in needs if x in self.reducers and x.size == node.size}
+        for host in sorted(hosts, key=lambda region: region.number):
+            if (
+                host.number > self.regions.latest[node]
+                and node.shape in host.frames
+                and host.frames[node.shape].inverse()
+                and self._is_in_time(host, places)
+                and len(host.contents) + len(needs) <= MAX_REGION_NODES
+            ):
+                host.contents |= needs
+                return host
+        return None
+
+    def _is_in_time(self, writer: Region, places: list[Place]) -> bool:
+        deadlines = (self.deadlines.get(place.buffer) for place in places)
+        return all(turn is None or self.turns[writer] < turn for turn in deadlines)
+
+    def _is_written_in_place(self, node: Tensor, reads: list[Read], places: list[Place]) -> bool:
+        """Whether the parts of a concatenation are better written into it by their producers."""
+        if (not reads and not places) or len(places) > _MAX_PLACES:
+            return False
+        if len(node.inputs) > _MAX_SELECTED_PARTS or any(self._appends(node, x) for x in places):
+            return True
+        copies = sum(not self._has_a_producer(part) for part in node.inputs)
+        repeated = [read for read in reads if read.count > node.max_size]
+        must_be_stored = bool(places) or _feeds_matrix(repeated)
+        return copies < len(node.inputs) and copies <= must_be_stored
+
+    def _appends(self, node: Tensor, place: Place) -> bool:
+        if place.buffer.extends is None or not isinstance(node.op, Concat):
+            return False
+        first = IndexMap.of(node.inputs[0].shape, node.shape, lambda at: at)
+        return self._lies_at(node.inputs[0], Place(place.buffer, first.then(place.mapping)))
+
+    def _lies_at(self, node: Tensor, place: Place) -> bool:
+        """Whether the node is the part of a growing state that earlier runs have written."""
+        home = self.storage.homes.get(node.base)
+        if home is None or home.buffer is not place.buffer.extends or node.mapping.mask:
+            return False
+        return node.mapping.then(home.mapping).position == place.mapping.position
+
+    def _has_a_producer(self, part: Tensor) -> bool:
+        produced = part.base in self.regions.home or isinstance(part.base.op, Concat)
+        return produced and part.mapping.partial_inverse() is not None
+
+    def _place_parts(self, node: Tensor, axis: int, places: list[Place]) -> None:
+        start: ix.Size = 0
+        for part in node.inputs:
+            index = list(IndexMap.identity(part.shape).index)
+            index[axis] += start
+            shift = IndexMap(part.shape, node.shape, tuple(index))
+            for place in places:
+                self.want(part, Place(place.buffer, shift.then(place.mapping)))
+            start += part.shape[axis]
+
+
+def _feeds_matrix(reads: list[Read]) -> bool:
+    return any(read.manner == "matrix" for read in reads)
+
+
+def _is_divided(region: Region) -> bool:
+    return any(position.mask for position in region.members.values())
+
+
+def _covers_once(read: Read) -> bool:
+    return read.manner == "pointwise" and read.mapping.inverse() is not None

@@ -1,0 +1,121 @@
+"""What the host takes part in: sizes read from data, branches and loops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from gfxpack._errors import Error
+from gfxpack._ir import dtypes
+from gfxpack._ir import index as ix
+from gfxpack._ir.graph import Graph, ancestors
+from gfxpack._ir.index import Size, Variable
+from gfxpack._ir.primitives import Constant, If, Input, Iota, Loop, ReadSize, Result, View
+from gfxpack._ir.tensor import Tensor, placeholder
+
+
+@dataclass(frozen=True)
+class Block:
+    """A nested graph in the making: it still refers to the tensors around it."""
+
+    outputs: Sequence[Tensor]
+    sizes: Sequence[Tensor] = ()
+    """Its own `ReadSize` nodes, in order."""
+
+
+def read_size(value: Tensor, symbol: Variable, message: str) -> Tensor:
+    """A node for `Graph.sizes`."""
+    return Tensor(ReadSize(symbol, message), [value.cast(dtypes.i64).reshape(())], (), dtypes.i64)
+
+
+def branch(
+    condition: Tensor, then: Block, otherwise: Block, outer: Iterable[Tensor]
+) -> list[Tensor]:
+    """The outputs of one block or the other. Tensors in `outer` are computed beforehand."""
+    if [(x.shape, x.dtype) for x in then.outputs] != [
+        (x.shape, x.dtype) for x in otherwise.outputs
+    ]:
+        raise Error(f"its branches give {list(then.outputs)} and {list(otherwise.outputs)}")
+    captured = _captured([then, otherwise], outer)
+    graphs = (_closed(block, captured) for block in (then, otherwise))
+    node = Tensor(If(*graphs), [condition.reshape(()), *captured], (), dtypes.boolean)
+    return [Tensor(Result(n), [node], x.shape, x.dtype) for n, x in enumerate(then.outputs)]
+
+
+def loop(
+    carried: Mapping[Tensor, Tensor],
+    body: Block,
+    step: Variable,
+    limit: Size,
+    outer: Iterable[Tensor],
+    conditional: bool = False,
+) -> list[Tensor]:
+    """The last carried values, then stacked rows. `carried` maps placeholders to first values."""
+    for first, following in zip(carried.values(), body.outputs, strict=False):
+        if (first.shape, first.dtype) != (following.shape, following.dtype):
+            raise Error(f"a step of its loop turns {first} into {following}")
+    captured = [x for x in _captured([body], outer) if x not in carried]
+    op = Loop(_closed(body, [*carried, *captured]), step, limit, len(carried), conditional)
+    node = Tensor(op, [*carried.values(), *captured], (), dtypes.boolean)
+    return [
+        Tensor(Result(n), [node], x.shape if n < len(carried) else (limit, *x.shape), x.dtype)
+        for n, x in enumerate(body.outputs)
+    ]
+
+
+def nested_graphs(node: Tensor) -> tuple[Graph, ...]:
+    if isinstance(node.op, If):
+        return node.op.then, node.op.otherwise
+    return (node.op.body,) if isinstance(node.op, Loop) else ()
+
+
+def all_symbols(graph: Graph, after: bool = False) -> list[Variable]:
+    """Those of the inputs, then those that the host sets, in nested graphs too.
+
+    With `after`, a loop's counter also has the value that it ends with.
+    """
+    found = dict.fromkeys(graph.symbols)
+    for node in graph.nodes:
+        if isinstance(node.op, ReadSize) and node.op.symbol.low < node.op.symbol.high:
+            found[node.op.symbol] = None
+        elif isinstance(node.op, Loop):
+            found[Variable(node.op.step.name, 0, node.op.step.high + after)] = None
+        for inner in nested_graphs(node):
+            found |= dict.fromkeys(x for x in all_symbols(inner, after) if x not in inner.symbols)
+    return list(found)
+
+
+def mentioned_symbols(node: Tensor) -> set[Variable]:
+    """The symbols that must have values before `node` can be computed."""
+    expressions = list(node.shape)
+    match node.op:
+        case Iota(value):
+            expressions.append(value)
+        case View(mapping):
+            expressions += mapping.index + mapping.mask
+        case Loop(limit=limit):
+            expressions.append(limit)
+    found = {each for x in expressions for each in ix.variables(x) if each.extent is None}
+    for graph in nested_graphs(node):
+        inside = {each for inner in graph.nodes for each in mentioned_symbols(inner)}
+        found |= inside - {x.op.symbol for x in graph.sizes if isinstance(x.op, ReadSize)}
+    return found - {node.op.step} if isinstance(node.op, Loop) else found
+
+
+def _captured(blocks: Sequence[Block], outer: Iterable[Tensor]) -> list[Tensor]:
+    """Views and constants move inside, where they can be fused and folded."""
+    stops = {
+        x for x in ancestors(outer) if not isinstance(x.op, View | Iota | Constant | If | Loop)
+    }
+    roots = [x for block in blocks for x in (*block.sizes, *block.outputs)]
+    reached = [*(x for node in ancestors(roots, stops) for x in node.inputs), *roots]
+    return [x for x in dict.fromkeys(reached) if x in stops or isinstance(x.op, Input)]
+
+
+def _closed(block: Block, inputs: Sequence[Tensor]) -> Graph:
+    rebuilt = {x: placeholder(str(n), x.shape, x.dtype) for n, x in enumerate(inputs)}
+    placeholders = {str(n): rebuilt[x] for n, x in enumerate(inputs)}
+    for node in ancestors([*block.sizes, *block.outputs], rebuilt):
+        rebuilt[node] = node.with_inputs([rebuilt[operand] for operand in node.inputs])
+    outputs = {str(n): rebuilt[x] for n, x in enumerate(block.outputs)}
+    return Graph(placeholders, outputs, tuple(rebuilt[x] for x in block.sizes))

@@ -1,0 +1,105 @@
+"""Values and statements: structured code for one thread."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from gfxpack._ir.dtypes import DType, Number
+
+Operator: TypeAlias = Literal[
+    "name",  # A parameter, a loop counter or a variable; `detail` spells it.
+    "literal",
+    "infix",  # `detail` is the C operator.
+    "prefix",
+    "call",  # `detail` names a function of the prelude.
+    "convert",
+    "bitcast",
+    "select",
+    "extract",  # Element `detail` of a vector.
+    "pack",
+    "address",  # A base, offsets in bytes, and the constant displacement `detail`.
+    "load",
+    "load_if",  # A condition, a base, the lane's offset and the wave's. Zero unless it holds.
+    "copy",  # What a variable holds now.
+]
+
+
+@dataclass(eq=False, slots=True)
+class Value:
+    """A scalar or, with `lanes`, a short vector. Addresses have no dtype."""
+
+    operator: Operator
+    dtype: DType | None
+    operands: tuple[Value, ...] = ()
+    detail: str | Number = ""
+    lanes: int = 1
+
+    @property
+    def type(self) -> DType:
+        assert self.dtype is not None
+        return self.dtype
+
+    @property
+    def is_inline(self) -> bool:
+        """Whether it is spelt out where it is used, rather than defined by a statement."""
+        return self.operator in ("name", "literal", "address", "extract")
+
+
+@dataclass(frozen=True)
+class Define:
+    value: Value
+
+
+@dataclass(frozen=True)
+class Declare:
+    variable: Value
+    initial: Value
+
+
+@dataclass(frozen=True)
+class Assign:
+    variable: Value
+    value: Value
+
+
+@dataclass(frozen=True)
+class Write:
+    address: Value
+    value: Value
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A call of a prelude function that returns nothing."""
+
+    function: str
+    operands: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Value
+    body: list[Statement] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Loop:
+    counter: Value
+    count: Value
+    body: list[Statement] = field(default_factory=list)
+
+
+Statement: TypeAlias = Define | Declare | Assign | Write | Effect | If | Loop
+
+
+@dataclass(frozen=True)
+class Function:
+    """A whole kernel. Each parameter is an address."""
+
+    parameters: tuple[Value, ...]
+    body: list[Statement]
+    threads: int
+    lds_bytes: int
+    definitions: tuple[str, ...]
+    """Source of the functions it calls that the prelude lacks: the target's matrix instruction."""

@@ -1,0 +1,92 @@
+"""The graph rewrites. Each is a pure, deterministic and idempotent function of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import wraps
+
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.primitives import Constant, If, Loop
+from gfxpack._ir.tensor import Tensor
+from gfxpack._options import QUANTISED, Options
+from gfxpack._passes.attention import recognise_attention, scale_scores
+from gfxpack._passes.constants import fold_constants
+from gfxpack._passes.contractions import align_contractions, order_depths, reduce_thin_contractions
+from gfxpack._passes.fast_math import relax_rounding
+from gfxpack._passes.layout import propagate_layout
+from gfxpack._passes.ordered import sort_scatters, split_long_scans, split_long_sorts
+from gfxpack._passes.pairs import pair_columns
+from gfxpack._passes.precision import use_half_operands
+from gfxpack._passes.quantization import multiply_codes, quantise, sign_codes
+from gfxpack._passes.reductions import split_long_reductions
+from gfxpack._passes.scales import fold_scales
+from gfxpack._passes.siblings import merge_siblings
+from gfxpack._passes.simplify import share_common_nodes, simplify
+from gfxpack._passes.vectors import reduce_slices_apart, repeat_statistics
+
+Pass = Callable[[Graph], Graph]
+Watch = Callable[[str, Graph], None]
+
+
+def pipeline(options: Options) -> list[Pass]:
+    return [
+        simplify,
+        sort_scatters,
+        sign_codes,
+        multiply_codes,
+        fold_constants,
+        simplify,
+        propagate_layout,
+        share_common_nodes,
+        recognise_attention,
+        fold_scales,
+        scale_scores,
+        merge_siblings,
+        pair_columns,
+        *([_with(quantise, options)] if options.precision in QUANTISED else []),
+        *([relax_rounding] if options.fast_math else []),
+        *([_with(use_half_operands, options)] if options.precision else []),
+        reduce_thin_contractions,
+        order_depths,
+        align_contractions,
+        split_long_reductions,
+        split_long_scans,
+        split_long_sorts,
+        propagate_layout,
+        fold_constants,
+        share_common_nodes,
+        reduce_slices_apart,
+        repeat_statistics,
+    ]
+
+
+def _with(rewrite: Callable[[Graph, Options], Graph], options: Options) -> Pass:
+    return wraps(rewrite)(lambda graph: rewrite(graph, options))
+
+
+def optimise(graph: Graph, options: Options, watch: Watch | None = None) -> Graph:
+    """Run the pipeline, and then again in each branch and loop. `watch` sees each outer step."""
+    for rewrite in pipeline(options):
+        if rewrite.__name__ not in options.disabled_passes:
+            graph = rewrite(graph)
+            if watch:
+                watch(rewrite.__name__, graph)
+    return graph.rewrite(lambda node, _: _optimised_inside(node, options))
+
+
+def _optimised_inside(node: Tensor, options: Options) -> Tensor | None:
+    def inside(graph: Graph, operands: Sequence[Tensor]) -> Graph:
+        """The graph's last inputs are `operands`. Those that are constants by now move in."""
+        pairs = zip(reversed(list(graph.inputs.values())), reversed(operands), strict=False)
+        known = {own: x for own, x in pairs if isinstance(x.base.op, Constant)}
+        return optimise(graph.rewrite(lambda x, _: known.get(x)), options)
+
+    op: If | Loop
+    if isinstance(node.op, If):
+        op = If(*(inside(x, node.inputs[1:]) for x in (node.op.then, node.op.otherwise)))
+    elif isinstance(node.op, Loop):
+        op = replace(node.op, body=inside(node.op.body, node.inputs[node.op.carried :]))
+    else:
+        return None
+    return Tensor(op, node.inputs, node.shape, node.dtype)

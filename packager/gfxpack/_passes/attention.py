@@ -1,0 +1,191 @@
+"""Recognising attention, however it was spelt.
+
+By now views have moved out of the way, so every spelling is the same chain in the shape of the
+scores: a contraction, any elementwise function, a softmax, and a second contraction.
+Either contraction may have its operands the other way round.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gfxpack._ir import dtypes
+from gfxpack._ir import index as ix
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.indexmap import IndexMap, axes, unravel
+from gfxpack._ir.primitives import Attention, Contract, Formula, Map, Reduce, View
+from gfxpack._ir.tensor import Tensor, constant
+from gfxpack._passes.patterns import (
+    Captures,
+    Matcher,
+    both,
+    call,
+    either,
+    match,
+    maybe_cast,
+    number,
+    primitive,
+    scalar_value,
+    such_that,
+)
+
+MAX_HEAD_SIZE = 256
+_MAX_FORMULA_SIZE = 32
+_SWAP = (0, 2, 1)
+_LEAST_SCALE = 1 / 256  # A smaller one may be what keeps an operand in range.
+
+
+def _over_keys(kind: str, name: str, axis: int, inverted: bool = False) -> Matcher:
+    """The reduction of the captured tensor over an axis, or its inverse, broadcast back."""
+
+    def matcher(node: Tensor, captures: Captures) -> Iterator[Captures]:
+        reduced, x = node.base, captures[name]
+        if inverted:
+            reduced = (match(call("div", number(1), "total"), reduced) or {}).get("total", x)
+        if not isinstance(reduced.op, Reduce) or reduced.op.kind != kind or node.mapping.mask:
+            return
+        (operand,) = reduced.inputs
+        columns = operand.shape[reduced.rank :]
+        if operand.base is x and ix.product(columns) == x.shape[axis] and not operand.mapping.mask:
+            at = axes(x.shape)
+            if operand.mapping((*node.mapping.index, *unravel(at[axis], columns))) == at:
+                yield captures
+
+    return matcher
+
+
+def _powers(axis: int) -> Matcher:
+    return both(call("exp", call("sub", "scores", _over_keys("max", "scores", axis))), "powers")
+
+
+def _weights(axis: int) -> Matcher:
+    divided = either(
+        call("div", _powers(axis), _over_keys("sum", "powers", axis)),
+        call("mul", _powers(axis), _over_keys("sum", "powers", axis, inverted=True)),
+    )
+    softmax = both(maybe_cast(divided), "softmax")
+    return maybe_cast(
+        either(both(call("select", "is_nan", number(0), softmax), "guarded"), softmax)
+    )
+
+
+def _is_transpose(x: Tensor) -> bool:
+    return x.base.rank == 3 and x.mapping == IndexMap.transpose(x.base.shape, _SWAP)
+
+
+_KEYS_FIRST = both(such_that(_is_transpose), primitive(View, _weights(1)), "keys_first")
+_WEIGHTS = both(either(_weights(2), _KEYS_FIRST), "weights")
+_DIVIDED_LAST = both(primitive(Contract, both(_powers(2), "weights"), "v"), "mixed")
+_ATTENTION = either(
+    both(primitive(Contract, _WEIGHTS, "v"), "mixed"),
+    both(primitive(Contract, "v", _WEIGHTS), "mixed", "values_first"),
+    call("div", _DIVIDED_LAST, _over_keys("sum", "powers", 2)),
+)
+_SCALAR = both(such_that(lambda x: scalar_value(x) is not None), "by")
+_SCALED = either(call("mul", "x", _SCALAR), call("div", "x", _SCALAR))
+
+
+def recognise_attention(graph: Graph) -> Graph:
+    """Weights that something else needs too are left in memory."""
+    shared: set[Tensor] = set()
+
+    def rule(node: Tensor, original: Tensor) -> Tensor | None:
+        found = match(_ATTENTION, node) if isinstance(node.op, Contract | Map) else None
+        private = found and found["weights" if found["mixed"] is node else "mixed"]
+        result = _attention(node, found) if found and private not in shared else None
+        if len(graph.users[original]) > 1:
+            shared.add(result or node)
+        return result
+
+    return graph.rewrite(rule)
+
+
+def _attention(node: Tensor, found: Captures) -> Tensor | None:
+    if "guarded" in found and not _tests_for_nan(found["is_nan"], found["softmax"]):
+        return None
+    chain = _score_chain(found["scores"])
+    if chain is None or not dtypes.is_float(node.dtype) or node.dtype == dtypes.f64:
+        return None
+    q, k = chain[0].inputs
+    if ix.high(q.shape[2]) > MAX_HEAD_SIZE or q.dtype != node.dtype:
+        return None
+    arguments = [chain[0]]
+    score = _formula(found["scores"], set(chain[1:]), arguments)
+    extras, v = arguments[1:], found["v"]
+    if "keys_first" in found:
+        q, k, extras = k, q, [x.transpose(_SWAP) for x in extras]
+    op = Attention(node.dtype, score, zero_nan_rows="guarded" in found)
+    result = Tensor(op, [q, k, v, *extras], (*q.shape[:2], v.shape[1]), node.dtype)
+    parts = [*chain, found["powers"], found["mixed"], node]
+    result.sources = tuple(dict.fromkeys(name for part in parts for name in part.sources))
+    return result.transpose(_SWAP) if "values_first" in found else result
+
+
+def scale_scores(graph: Graph) -> Graph:
+    """A scale of the queries or keys that no weights absorbed moves to the scores.
+
+    The operands can then be loaded as they are, straight from a cache.
+    """
+
+    def rule(node: Tensor, _: Tensor) -> Tensor | None:
+        if not isinstance(node.op, Attention):
+            return None
+        operands, factor = list(node.inputs), 1.0
+        for side, x in enumerate(node.inputs[:2]):
+            while not x.mapping.mask and (found := match(_SCALED, x.base)):
+                by = float(scalar_value(found["by"]) or 0)
+                if not _LEAST_SCALE < abs(by) < 1 / _LEAST_SCALE:
+                    break
+                factor *= by if x.base.op == Map("mul") else 1 / by
+                x = operands[side] = found["x"].view(x.mapping)
+        if operands == list(node.inputs):
+            return None
+        scale = constant(factor, dtypes.f32).broadcast([*node.shape[:2], operands[1].shape[1]])
+        scaled = Formula("mul", (0, len(operands) - 2), dtypes.f32)
+        op = replace(node.op, score=_on_products(node.op.score, scaled))
+        return Tensor(op, [*operands, scale], node.shape, node.dtype)
+
+    return graph.rewrite(rule)
+
+
+def _on_products(formula: Formula | int, products: Formula) -> Formula | int:
+    if isinstance(formula, int):
+        return formula or products
+    return replace(formula, operands=tuple(_on_products(x, products) for x in formula.operands))
+
+
+def _tests_for_nan(test: Tensor, x: Tensor) -> bool:
+    found = match(call("ne", "x", "x"), test)
+    return found is not None and found["x"] is x
+
+
+def _score_chain(scores: Tensor) -> list[Tensor] | None:
+    """The nearest contraction behind `scores`, then the maps that lead from it to them."""
+    reached, levels = {scores: None}, [scores]
+    for node in levels:
+        if isinstance(node.op, Map) and len(levels) < _MAX_FORMULA_SIZE:
+            levels += [x for x in dict.fromkeys(node.inputs) if x not in reached]
+            reached |= dict.fromkeys(node.inputs)
+    chain = [node for node in levels if isinstance(node.op, Contract)][:1]
+    for link in chain:
+        chain += [
+            node
+            for node in levels
+            if isinstance(node.op, Map) and link in node.inputs and node not in chain
+        ]
+    # A formula is a tree, so a value that is used twice counts twice.
+    spelt = [scores]
+    for node in spelt:
+        if node in chain[1:] and len(spelt) <= _MAX_FORMULA_SIZE:
+            spelt += node.inputs
+    return chain if scores in chain and len(spelt) <= _MAX_FORMULA_SIZE else None
+
+
+def _formula(node: Tensor, inner: set[Tensor], arguments: list[Tensor]) -> Formula | int:
+    if node in inner and isinstance(node.op, Map):
+        operands = tuple(_formula(operand, inner, arguments) for operand in node.inputs)
+        return Formula(node.op.function, operands, node.dtype)
+    if node not in arguments:
+        arguments.append(node)
+    return arguments.index(node)

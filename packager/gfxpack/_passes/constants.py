@@ -1,0 +1,96 @@
+"""Computing at build time what does not depend on the inputs."""
+
+from __future__ import annotations
+
+from gfxpack._ir import dtypes
+from gfxpack._ir import index as ix
+from gfxpack._ir.dtypes import Array
+from gfxpack._ir.graph import Graph, ancestors
+from gfxpack._ir.interpreter import evaluate
+from gfxpack._ir.primitives import (
+    Constant,
+    Contract,
+    If,
+    Input,
+    Iota,
+    Loop,
+    Map,
+    ReadSize,
+    Reduce,
+    View,
+)
+from gfxpack._ir.tensor import Tensor, constant
+
+_ALWAYS_FOLDED_SIZE = 4096
+_MAX_GROWTH = 2
+_MOST_EXPANDED_CODES = 64
+
+
+def fold_constants(graph: Graph) -> Graph:
+    """Replace each largest constant subgraph by its value, unless that is much larger."""
+    data_sizes: dict[Tensor, int] = {}
+    for node in graph.nodes:
+        if is_static(node) and not _expands(node) and all(x in data_sizes for x in node.inputs):
+            own = node.max_size if isinstance(node.op, Constant | Contract | Reduce) else 0
+            data_sizes[node] = max(own, sum(data_sizes[operand] for operand in node.inputs))
+    needed, folded = {*graph.outputs.values(), *graph.sizes}, set()
+    for node in reversed(graph.nodes):
+        if node not in needed:
+            continue
+        if node in data_sizes and _is_worth_storing(node, data_sizes[node]):
+            folded.add(node)
+        else:
+            needed.update(node.inputs)
+    values: dict[Tensor, Array] = {}
+    return graph.rewrite(
+        lambda _, original: constant(value_of(original, values)) if original in folded else None
+    )
+
+
+def value_of(tensor: Tensor, known: dict[Tensor, Array] | None = None) -> Array:
+    """The value of a tensor that depends on no input. `known` keeps values between calls."""
+    values = {} if known is None else known
+    for node in ancestors([tensor], values):
+        values[node] = evaluate(node, [values[operand] for operand in node.inputs])
+    return values[tensor]
+
+
+def _expands(node: Tensor) -> bool:
+    """Quantised weights stay so: kernels expand them as they load."""
+    if node.op != Map("cast") or not dtypes.is_float(node.dtype):
+        return False
+    codes = node.inputs[0].base
+    return dtypes.is_narrow(codes.dtype) and codes.max_size > _MOST_EXPANDED_CODES
+
+
+def is_static(node: Tensor) -> bool:
+    """Whether its value is known now, provided that its operands' are."""
+    match node.op:
+        case Input() | ReadSize() | If() | Loop():
+            return False
+        case Iota(value):
+            expressions = (value, *node.shape)
+        case View(mapping):
+            expressions = mapping.index + mapping.mask + node.shape
+        case _:
+            expressions = node.shape
+    return all(found.extent is not None for x in expressions for found in ix.variables(x))
+
+
+def _is_worth_storing(node: Tensor, data_size: int) -> bool:
+    match node.op:
+        case Constant() | Iota():
+            return False
+        case View(mapping):
+            if node.base.max_size == 1 or isinstance(node.base.op, Iota):
+                return False
+            limit = node.base.max_size * (_MAX_GROWTH if mapping.mask else 1)
+            return node.max_size <= limit and _is_compact(node.base, data_size)
+    return _is_compact(node, data_size)
+
+
+def _is_compact(node: Tensor, data_size: int) -> bool:
+    # Half-precision weights stay so: kernels widen them as they load.
+    if node.op == Map("cast") and node.dtype.itemsize > node.inputs[0].dtype.itemsize:
+        return node.max_size == 1 or node.inputs[0].dtype.itemsize != 2
+    return node.max_size <= max(_ALWAYS_FOLDED_SIZE, _MAX_GROWTH * data_size)

@@ -1,0 +1,76 @@
+"""Putting the columns of a contraction that are later combined next to each other.
+
+One thread then holds both, so a gate or a rotary embedding can ride in the epilogue.
+"""
+
+from __future__ import annotations
+
+from itertools import combinations
+
+from gfxpack._ir import index as ix
+from gfxpack._ir import ops
+from gfxpack._ir.dtypes import Array
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.primitives import Concat, Contract, Map, View
+from gfxpack._ir.tensor import Tensor, constant
+from gfxpack._passes.constants import value_of
+from gfxpack._passes.patterns import either, match
+from gfxpack._passes.weights import BIASED, WEIGHTED, column_values, plus
+
+_MOST_SLICES = 16
+_MOST_FOLLOWERS = 12
+
+
+def pair_columns(graph: Graph) -> Graph:
+    def rule(node: Tensor, original: Tensor) -> Tensor | None:
+        if not isinstance(node.op, Contract | Map) or not (distance := _distance(graph, original)):
+            return None
+        found = match(either(WEIGHTED, BIASED), node)
+        if found is None or any(len(graph.users[x]) > 1 for x in original.inputs if _is_product(x)):
+            return None
+        weights = _interleaved(value_of(found["weights"]), 1, distance)
+        result = product = ops.contract(found["x"], constant(weights))
+        product.sources = found["product"].sources
+        if "bias" in found:
+            result = plus(product, _interleaved(column_values(found["bias"]), 2, distance))
+        spelt = result.reshape([*node.shape[:2], node.shape[2] // (2 * distance), distance, 2])
+        return spelt.transpose([0, 1, 2, 4, 3]).reshape(node.shape)
+
+    return graph.rewrite(rule)
+
+
+def _is_product(x: Tensor) -> bool:
+    return isinstance(x.op, Contract)
+
+
+def _distance(graph: Graph, node: Tensor) -> int | None:
+    """How many columns apart two slices of `node` lie that meet in an elementwise function."""
+    users = graph.users[node]
+    slices = [x for x in users if x and isinstance(x.op, View) and not x.mapping.mask]
+    if node.rank != 3 or not len(slices) == len(users) <= _MOST_SLICES:
+        return None
+    for a, b in combinations(slices, 2):
+        first, second = a.mapping.index, b.mapping.index
+        if a.shape != b.shape or first[:2] != second[:2]:
+            continue
+        gap = second[2] - first[2]
+        if not isinstance(gap, int) or abs(gap) < 2 or node.shape[2] % (2 * abs(gap)) != 0:
+            continue
+        is_aligned = ix.minimum(first[2], second[2]) // abs(gap) % 2 == 0
+        met = _followers(graph, a) & _followers(graph, b)
+        if is_aligned and any(isinstance(x.op, Map) for x in met):
+            return abs(gap)
+    return None
+
+
+def _followers(graph: Graph, node: Tensor) -> set[Tensor]:
+    found = [node]
+    for each in found:
+        if len(found) < _MOST_FOLLOWERS:
+            found += [x for x in graph.users[each] if x and isinstance(x.op, Map | View | Concat)]
+    return set(found)
+
+
+def _interleaved(values: Array, axis: int, distance: int) -> Array:
+    spelt = values.reshape((*values.shape[:axis], -1, 2, distance, *values.shape[axis + 1 :]))
+    return spelt.swapaxes(axis + 1, axis + 2).reshape(values.shape)

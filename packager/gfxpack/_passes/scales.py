@@ -1,0 +1,55 @@
+"""Folding constant scales and shifts after a contraction into its weights and one bias."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gfxpack._ir import ops
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.primitives import Map
+from gfxpack._ir.tensor import Tensor, constant
+from gfxpack._passes.constants import value_of
+from gfxpack._passes.patterns import both, call, either, match
+from gfxpack._passes.weights import BIASED, WEIGHTED, column_values, per_column, plus
+
+_LINEAR = both(either(WEIGHTED, BIASED), "linear")
+_SCALED = either(*(call(function, _LINEAR, per_column("by")) for function in ("mul", "div")))
+_SHIFTED = either(
+    call("add", both(BIASED, "linear"), per_column("by")), call("sub", _LINEAR, per_column("by"))
+)
+
+
+def fold_scales(graph: Graph) -> Graph:
+    """Batch norm is the usual case. A product that something else reads is left alone."""
+    shared: set[Tensor] = set()
+
+    def rule(node: Tensor, original: Tensor) -> Tensor | None:
+        result = _folded(node, shared) if isinstance(node.op, Map) else None
+        if len(graph.users[original]) > 1:
+            shared.add(result or node)
+        return result
+
+    return graph.rewrite(rule)
+
+
+def _folded(node: Tensor, shared: set[Tensor]) -> Tensor | None:
+    scaled = match(_SCALED, node)
+    found = scaled or match(_SHIFTED, node)
+    if found is None or {found["linear"], found["product"]} & shared:
+        return None
+    product, by = found["product"], column_values(found["by"])
+    bias = column_values(found["bias"]) if "bias" in found else None
+    if scaled:
+        with np.errstate(all="ignore"):
+            factor = by if node.op == Map("mul") else 1 / by
+        if not np.isfinite(factor).all():
+            return None
+        weights = value_of(found["weights"]) * factor.transpose(0, 2, 1)
+        product = ops.contract(found["x"], constant(weights, node.dtype))
+        bias = None if bias is None else bias * factor
+    else:
+        bias = (by if node.op == Map("add") else -by) + (0 if bias is None else bias)
+    result = product if bias is None else plus(product, bias)
+    product.sources = product.sources or found["product"].sources
+    result.sources = tuple(dict.fromkeys(found["linear"].sources + node.sources))
+    return result

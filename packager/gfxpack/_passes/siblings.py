@@ -1,0 +1,75 @@
+"""Merging contractions of one tensor with different weights, such as Q, K and V."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from gfxpack._ir import index as ix
+from gfxpack._ir import ops
+from gfxpack._ir.dtypes import Array
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.primitives import Contract
+from gfxpack._ir.tensor import Tensor, constant
+from gfxpack._passes.constants import value_of
+from gfxpack._passes.patterns import match
+from gfxpack._passes.weights import BIASED, WEIGHTED, column_values, plus
+
+_ALIGNMENT = 8  # Columns. A part that starts elsewhere could not be read or written in vectors.
+_MAX_FAMILY = 8  # Each sibling may bring its own epilogue into the one kernel.
+
+
+def merge_siblings(graph: Graph) -> Graph:
+    """Each sibling, with its bias if it has one, becomes a slice of one wider contraction."""
+    families: dict[Tensor, list[Tensor]] = defaultdict(list)
+    for node in graph.nodes:
+        weighted = isinstance(node.op, Contract) and match(WEIGHTED, node)
+        if weighted and node.shape[0] == 1 and isinstance(node.shape[2], int):
+            families[node.inputs[0]].append(node)
+    family_of = {
+        node: family
+        for family in families.values()
+        if 1 < len(family) <= _MAX_FAMILY
+        for node in family
+    }
+    slices: dict[Tensor, Tensor] = {}
+
+    def rule(node: Tensor, original: Tensor) -> Tensor | None:
+        if original in family_of and family_of[original][0] is original:
+            slices.update(_merged(graph, node.inputs[0], family_of[original]))
+        return slices.get(original)
+
+    return graph.rewrite(rule)
+
+
+def _merged(graph: Graph, x: Tensor, family: list[Tensor]) -> dict[Tensor, Tensor]:
+    weights = _side_by_side([value_of(node.inputs[1]) for node in family], 1)
+    ends, biases = zip(*(_with_bias(graph, node) for node in family), strict=True)
+    merged = product = ops.contract(x, constant(weights))
+    product.sources = tuple(name for node in family for name in node.sources)
+    if any(end is not node for end, node in zip(ends, family, strict=True)):
+        merged = plus(product, _side_by_side(biases, 2))
+        merged.sources = tuple(name for end in ends for name in end.sources)
+    slices, start = {}, 0
+    for end in ends:
+        slices[end] = ops.narrow(merged, 2, start, end.shape[2])
+        start += -(-ix.high(end.shape[2]) // _ALIGNMENT) * _ALIGNMENT
+    return slices
+
+
+def _side_by_side(parts: Sequence[Array], axis: int) -> Array:
+    def aligned(part: Array) -> Array:
+        widths = [(0, -size % _ALIGNMENT if n == axis else 0) for n, size in enumerate(part.shape)]
+        return np.pad(part, widths)
+
+    return np.concatenate([aligned(part) for part in parts], axis)
+
+
+def _with_bias(graph: Graph, product: Tensor) -> tuple[Tensor, Array]:
+    """The node that adds a bias to `product` and that bias, or else `product` and zeros."""
+    user, *others = graph.users[product]
+    if user is not None and not others and (found := match(BIASED, user)):
+        return user, column_values(found["bias"])
+    return product, np.zeros_like(value_of(product.inputs[1])[:, None, :, 0])

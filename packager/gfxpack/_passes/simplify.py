@@ -1,0 +1,171 @@
+"""Exact local simplifications, and sharing of equal nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gfxpack._ir import dtypes
+from gfxpack._ir import index as ix
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.indexmap import IndexMap, axes, within
+from gfxpack._ir.ops import within_one_part
+from gfxpack._ir.primitives import (
+    Concat,
+    Constant,
+    Contract,
+    Gather,
+    Input,
+    Iota,
+    Map,
+    Reduce,
+    View,
+)
+from gfxpack._ir.tensor import Tensor, constant
+from gfxpack._passes.patterns import (
+    Captures,
+    Pattern,
+    both,
+    call,
+    either,
+    match,
+    number,
+    scalar_value,
+    such_that,
+)
+
+
+def _undo_widening(node: Tensor, found: Captures) -> Tensor | None:
+    x, middle = found["x"], node.inputs[0]
+    exact = dtypes.is_float(x.dtype) and dtypes.widened(x.dtype) == middle.dtype
+    return x.cast(node.dtype) if exact else None
+
+
+_IDENTITIES: dict[str, tuple[Pattern, Callable[[Tensor, Captures], Tensor | None]]] = {
+    function: (pattern, lambda _, found: found["x"])
+    for function, pattern in {
+        "add": call("add", "x", number(0)),
+        "sub": call("sub", "x", number(0)),
+        "mul": call("mul", "x", number(1)),
+        "div": call("div", "x", number(1)),
+        "and": call("and", "x", both(number(True), such_that(lambda x: x.dtype == dtypes.boolean))),
+        "not": call("not", call("not", "x")),
+        "select": either(
+            call("select", number(True), "x", "other"), call("select", number(False), "other", "x")
+        ),
+    }.items()
+} | {"cast": (call("cast", call("cast", "x")), _undo_widening)}
+
+
+def simplify(graph: Graph) -> Graph:
+    return graph.rewrite(lambda node, _: _simplified(node))
+
+
+def share_common_nodes(graph: Graph) -> Graph:
+    """Common subexpressions become one node. Dead ones need no pass: nothing leads to them."""
+    seen: dict[object, Tensor] = {}
+    return graph.rewrite(
+        lambda node, _: seen.setdefault((node.op, node.shape, node.dtype, node.inputs), node)
+    )
+
+
+def _simplified(node: Tensor) -> Tensor:
+    match node.op:
+        case Input():
+            return node
+        case _ if node.max_size == 0:
+            return node if isinstance(node.base.op, Constant) else _filled(node, 0)
+        case Constant(array) if array.size > 1 and _is_uniform(array):
+            return _filled(node, array.flat[0])
+        case View(mapping, fill) if mapping.mask == (-1,) or node.base.max_size == 0:
+            return _filled(node, fill)
+        case View(mapping, fill) if isinstance(node.base.op, Concat):
+            found = within_one_part(node.base, mapping)
+            return _simplified(found[0].view(found[1], fill)) if found else node
+        case Concat(axis) if len(node.inputs) == 2:
+            return _as_rotation(node, axis) or node
+        case Gather():
+            return _as_view(node) or node
+        case Contract() if node.inputs[0].max_size == 0:
+            return _filled(node, 0)
+        case Reduce(kind) if node.inputs[0].shape[node.rank :].count(1) == node.op.depth:
+            return (
+                _filled(node, 0) if kind.startswith("arg") else node.inputs[0].reshape(node.shape)
+            )
+        case Map(function):
+            return _without_identity(node, function) or _before_broadcast(node) or node
+    return node
+
+
+def _filled(like: Tensor, value: dtypes.Number) -> Tensor:
+    return constant(value, like.dtype).broadcast(like.shape)
+
+
+def _as_rotation(joined: Tensor, axis: int) -> Tensor | None:
+    """The end of an axis and then its beginning, as in a roll, are one view."""
+    end, beginning = joined.inputs
+    if end.base is not beginning.base or end.mapping.mask or beginning.mapping.mask:
+        return None
+    at, cut = list(axes(joined.shape)), beginning.shape[axis]
+    whole = IndexMap(joined.shape, end.base.shape, beginning.mapping(at))
+    shifted = list(axes(end.shape))
+    shifted[axis] += cut
+    if (
+        whole(shifted) != end.mapping.index
+        or whole(axes(beginning.shape)) != beginning.mapping.index
+    ):
+        return None
+    at[axis] = (at[axis] + cut) % joined.shape[axis]
+    return end.base.view(IndexMap(joined.shape, whole.source, whole(at)))
+
+
+def _as_view(gather: Tensor) -> Tensor | None:
+    """A gather whose indices are index arithmetic that stays in range."""
+    data, *operands = gather.inputs
+    index: list[ix.Size] = []
+    for operand in operands:
+        value = operand.op.value if isinstance(operand.op, Iota) else scalar_value(operand)
+        if value is None or isinstance(value, float):
+            return None
+        index.append(value)
+    if within(index, data.shape):
+        return None
+    return _simplified(data.view(IndexMap(gather.shape, data.shape, tuple(index))))
+
+
+def _is_uniform(array: dtypes.Array) -> bool:
+    bits = array.view(f"u{array.itemsize}")
+    return bool(bits.flat[0] == bits.flat[-1] and np.all(bits == bits.flat[0]))
+
+
+def _without_identity(node: Tensor, function: str) -> Tensor | None:
+    if function == "pow" and (exponent := scalar_value(node.inputs[1])) in (1, 2, 3):
+        x = node.inputs[0]
+        return x if exponent == 1 else _simplified(x * x if exponent == 2 else x * x * x)
+    if function in _IDENTITIES:
+        pattern, replace = _IDENTITIES[function]
+        if found := match(pattern, node):
+            return replace(node, found)
+    return None
+
+
+def _before_broadcast(node: Tensor) -> Tensor | None:
+    """Compute once along the axes over which every operand is only repeated."""
+    if not all(isinstance(operand.op, View | Iota) for operand in node.inputs):
+        return None
+    shape = tuple(
+        extent if any(_varies(operand, axis) for operand in node.inputs) else 1
+        for axis, extent in enumerate(node.shape)
+    )
+    if shape == node.shape:
+        return None
+    corner = IndexMap(shape, node.shape, axes(shape))
+    operands = [operand.view(corner) for operand in node.inputs]
+    return _simplified(Tensor(node.op, operands, shape, node.dtype)).broadcast(node.shape)
+
+
+def _varies(operand: Tensor, axis: int) -> bool:
+    if isinstance(operand.op, Iota):
+        return bool(ix.variables(axes(operand.shape)[axis]) & ix.variables(operand.op.value))
+    return operand.mapping.reads(axis)

@@ -1,0 +1,130 @@
+"""Moving views back through reductions, so that more work shares a matrix-vector kernel.
+
+Such a kernel waits for memory and for its launch, so repeating some arithmetic in it is free.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from gfxpack._ir import index as ix
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.indexmap import IndexMap
+from gfxpack._ir.primitives import Map, Reduce, View
+from gfxpack._ir.tensor import Tensor
+
+_MOST_MOVED_NODES = 48
+_MOST_REPEATED_ELEMENTS = 1 << 22  # Past this, the repetitions take longer than a launch.
+
+
+def reduce_slices_apart(graph: Graph) -> Graph:
+    """Equal slices of a reduction each get their own, and so meet in one thread (gate and up)."""
+    movers: dict[Tensor, _Mover] = {}
+    for node, users in graph.users.items():
+        slices = [x for x in users if x and isinstance(x.op, View) and not x.mapping.mask]
+        if not 1 < len(slices) == len(users) or len({x.shape for x in slices}) > 1:
+            continue
+        if slices[0].size * len(slices) == node.size and all(map(_repeats_nothing, slices)):
+            moved = _only_feeding(graph, slices, _repeats_nothing)
+            if any(isinstance(x.op, Reduce) for x in moved):
+                movers |= dict.fromkeys(slices, _Mover(moved))
+    return _move(graph, movers)
+
+
+def repeat_statistics(graph: Graph) -> Graph:
+    """Each row of a matrix-vector product normalises the vector for itself."""
+    movers: dict[Tensor, _Mover] = {}
+    for node in graph.nodes:
+        if _is_vector_operand(graph, node):
+
+            def fits(x: Tensor, length: ix.Size = node.shape[-1]) -> bool:
+                if isinstance(x.op, Reduce):
+                    return x.size == 1 and x.inputs[0].shape[x.rank :] == (length,)
+                return x.size in (1, length)
+
+            moved = _only_feeding(graph, [node], fits)
+            if any(isinstance(x.op, Reduce) for x in moved):
+                movers[node] = _Mover(moved, reduced_axes=1)
+    return _move(graph, movers)
+
+
+def _is_vector_operand(graph: Graph, node: Tensor) -> bool:
+    if not isinstance(node.op, View) or node.mapping.mask or node.rank < 2:
+        return False
+    if not node.base.max_size < node.max_size <= _MOST_REPEATED_ELEMENTS:
+        return False
+    if any(map(node.mapping.reads, range(node.rank - 1))):
+        return False
+    products = graph.users[node]
+    sums = [x for product in products if product for x in graph.users[product]]
+    return all(x and isinstance(x.op, Map) for x in products) and all(
+        x and x.op == Reduce("sum", 1) for x in sums
+    )
+
+
+def _repeats_nothing(node: Tensor) -> bool:
+    return node.mapping.partial_inverse() is not None
+
+
+def _only_feeding(
+    graph: Graph, roots: Iterable[Tensor], fits: Callable[[Tensor], bool]
+) -> set[Tensor]:
+    """`roots`, and the nodes that fit and have no users but those found so far."""
+    found, uses = list(roots), Counter[Tensor]()
+    for node in found:
+        for operand in dict.fromkeys(node.inputs):
+            uses[operand] += 1
+            movable = isinstance(operand.op, Map | View | Reduce) and not operand.mapping.mask
+            is_private = uses[operand] == len(graph.users[operand])
+            if movable and is_private and len(found) < _MOST_MOVED_NODES and fits(operand):
+                found.append(operand)
+    return set(found)
+
+
+def _move(graph: Graph, movers: dict[Tensor, _Mover]) -> Graph:
+    rebuilt: dict[Tensor, Tensor] = {}
+
+    def rule(node: Tensor, original: Tensor) -> Tensor:
+        if original in movers:
+            node = movers[original].seen_through(original, IndexMap.identity(node.shape), rebuilt)
+        rebuilt[original] = node
+        return node
+
+    return graph.rewrite(rule)
+
+
+class _Mover:
+    """Computes the `moved` nodes in the shape of a view of them.
+
+    Reductions among them are not repeated along the last `reduced_axes` of that shape.
+    """
+
+    def __init__(self, moved: set[Tensor], reduced_axes: int = 0) -> None:
+        self.moved, self.reduced_axes = moved, reduced_axes
+        self.known: dict[tuple[Tensor, IndexMap], Tensor] = {}
+
+    def seen_through(
+        self, node: Tensor, mapping: IndexMap, rebuilt: dict[Tensor, Tensor]
+    ) -> Tensor:
+        if isinstance(node.op, View) and not node.mapping.mask:
+            return self.seen_through(node.base, mapping.then(node.mapping), rebuilt)
+        if (node, mapping) in self.known:
+            return self.known[node, mapping]
+        if node not in self.moved:
+            result = rebuilt[node].view(mapping)
+        elif isinstance(node.op, Reduce):
+            (x,), count = node.inputs, len(mapping.shape) - self.reduced_axes
+            rows = mapping.shape[:count]
+            inner = IndexMap.of(
+                (*rows, *x.shape[node.rank :]), x.shape, lambda at: mapping.index + at[count:]
+            )
+            result = Tensor(node.op, [self.seen_through(x, inner, rebuilt)], rows, node.dtype)
+            result.sources = node.sources
+            result = result.view(IndexMap.of(mapping.shape, rows, lambda at: at[:count]))
+        else:
+            operands = [self.seen_through(x, mapping, rebuilt) for x in node.inputs]
+            result = Tensor(node.op, operands, mapping.shape, node.dtype)
+            result.sources = node.sources
+        self.known[node, mapping] = result
+        return result

@@ -1,0 +1,52 @@
+"""The stages of planning, in order."""
+
+from collections.abc import Mapping, Sequence
+
+from gfxpack._plan.checker import check
+from gfxpack._plan.dataflow import Dataflow
+from gfxpack._plan.lifetimes import Block, find_blocks, peak_bytes
+from gfxpack._plan.model import Plan, Task
+from gfxpack._plan.order import choose_order
+from gfxpack._plan.packing import Packing, pack
+from gfxpack._plan.streams import Fork, ForkFinder, schedule, widen
+
+_SLACK_PERCENT = 5
+
+
+def plan(tasks: Sequence[Task], sizes: Mapping[int, int], *, event_seconds: float) -> Plan:
+    """Order `tasks`, give them streams, and place the buffers of `sizes` in one arena.
+
+    Buffers that are not in `sizes` only order the tasks. `event_seconds` is the cost of making
+    one stream wait for another; infinity keeps everything on stream 0.
+    """
+    flow = Dataflow(tasks, sizes)
+    order = choose_order(flow)
+    blocks = find_blocks(flow, order)
+    peak = peak_bytes(blocks, len(order))
+    forks, packing = _fork_and_pack(
+        ForkFinder(flow, order, blocks, event_seconds), blocks, len(order), peak
+    )
+    offsets = dict.fromkeys(sizes, 0)
+    for block, offset in zip(blocks, packing.offsets, strict=True):
+        offsets.update(dict.fromkeys(block.buffers, offset))
+    result = Plan(offsets, packing.arena_bytes, peak, schedule(order, forks))
+    check(tasks, sizes, result)
+    return result
+
+
+def _fork_and_pack(
+    finder: ForkFinder, blocks: Sequence[Block], duration: int, peak: int
+) -> tuple[list[Fork], Packing]:
+    """Keep as many forks as still pack within the slack."""
+    serial = pack(blocks, duration, limit := peak * (100 + _SLACK_PERCENT) // 100)
+    limit = max(limit, serial.arena_bytes)
+    tried: list[Fork] = []
+    for budget in (limit, peak * 4 // 5):
+        forks = finder.find(budget)
+        if not forks or forks == tried:
+            break
+        packing = pack(widen(blocks, forks), duration, limit)
+        if packing.arena_bytes <= limit:
+            return forks, packing
+        tried = forks
+    return [], serial

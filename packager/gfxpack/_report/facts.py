@@ -1,0 +1,51 @@
+"""The facts of a bundle's summary that every view of it shows."""
+
+import textwrap
+from collections.abc import Iterator, Mapping
+
+from gfxpack._formatting import format_bytes, format_tensor, printable
+from gfxpack_runtime._manifest import Record
+
+TARGET_FIGURES = ("launches", "on matrix cores", "spilling", "streams", "arena", "weights", "code")
+_MAX_FACT_LENGTH = 300
+
+
+def interface(summary: Record) -> Iterator[tuple[str, str]]:
+    """Labelled lines on the inputs, outputs, state, dimensions and provenance."""
+    for entry in summary["entries"]:
+        prefix = f"{printable(entry['name'])} " if len(summary["entries"]) > 1 else ""
+        for role in ("input", "output", "state"):
+            for tensor in entry[f"{role}s"]:
+                yield prefix + role, format_tensor(tensor["name"], tensor["dtype"], tensor["shape"])
+        for each in entry["dimensions"]:
+            yield f"{prefix}dimension", f"{printable(each['name'])}: {each['low']}..{each['high']}"
+    for key, value in summary["provenance"].items():
+        if text := _spell(value):
+            yield printable(key), printable(textwrap.shorten(text, _MAX_FACT_LENGTH))
+    for key in ("signatures", "samples"):
+        if summary[key]:
+            yield key, str(summary[key])
+
+
+def target_figures(target: Record) -> list[tuple[int, str]]:
+    """Each of `TARGET_FIGURES`, as a number and as text."""
+    counts = (
+        target["launches"],
+        sum(bool(kernel.get("matrix")) for kernel in target["kernels"]),
+        sum(bool(kernel.get("spills")) for kernel in target["kernels"]),
+        max(program["streams"] for program in target["programs"]),
+    )
+    sizes = (target["arena_bytes"], target["weight_bytes"], target["code_bytes"])
+    return [*((n, str(n)) for n in counts), *((n, format_bytes(n)) for n in sizes)]
+
+
+def _spell(value: object) -> str:
+    if not isinstance(value, Mapping):
+        return str(value or "")
+    parts = []
+    for name, setting in value.items():
+        if isinstance(setting, Mapping):
+            setting = " ".join(f"{key}={each}" for key, each in setting.items())
+        if setting:
+            parts.append(f"{name} {setting}")
+    return ", ".join(parts)

@@ -1,0 +1,91 @@
+"""A graph and its fusion groups as text and as Graphviz, with the nodes that they came from."""
+
+from collections.abc import Iterable, Sequence
+
+from gfxpack._fusion import Buffer, Call, Fusion
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.primitives import Input, Map, Reduce
+from gfxpack._ir.tensor import Tensor
+from gfxpack._ir.text import format_graph
+
+_MOST_SOURCES = 4
+
+
+def graph_text(graph: Graph) -> str:
+    return f"{graph!r}\n"
+
+
+def groups_text(fusion: Fusion) -> str:
+    names = _buffer_names(fusion)
+    blocks = []
+    for number, call in enumerate(fusion.calls):
+        stored = {str(store.slot): store.value for store in call.group.stores}
+        slots = (f"{n}: {names[buffer]}" for n, buffer in enumerate(call.buffers))
+        body = format_graph(call.group.nodes, stored).replace("\n", "\n  ")
+        blocks.append(
+            f"launch {number}: {_kind(call)} from {list(call.sources)}\n"
+            f"  slots {', '.join(slots)}\n  {body}\n"
+        )
+    return "\n".join(blocks)
+
+
+def graph_dot(graph: Graph) -> str:
+    ids = {node: f"n{number}" for number, node in enumerate(graph.nodes)}
+    boxes = [(ids[x], [_operation(x), repr(x), *x.sources[:_MOST_SOURCES]]) for x in graph.nodes]
+    edges = [(ids[operand], ids[node]) for node in graph.nodes for operand in node.inputs]
+    for number, (name, node) in enumerate(graph.outputs.items()):
+        boxes.append((f"out{number}", [f"output {name}"]))
+        edges.append((ids[node], f"out{number}"))
+    return _dot(boxes, edges)
+
+
+def groups_dot(fusion: Fusion) -> str:
+    names, boxes, edges = _buffer_names(fusion), [], []
+    ids = {buffer: f"b{n}" for n, buffer in enumerate(names) if buffer.values is None}
+    for buffer, identity in ids.items():
+        boxes.append((identity, [names[buffer], f"{buffer.slot.dtype}{list(buffer.slot.shape)}"]))
+    for number, call in enumerate(fusion.calls):
+        boxes.append((f"k{number}", [_kind(call), *call.sources[:_MOST_SOURCES]]))
+        edges += [(ids[buffer], f"k{number}") for buffer in call.reads if buffer in ids]
+        edges += [(f"k{number}", ids[buffer]) for buffer in call.writes]
+    return _dot(boxes, edges)
+
+
+def _buffer_names(fusion: Fusion) -> dict[Buffer, str]:
+    names: dict[Buffer, str] = {}
+    for buffer in dict.fromkeys(buffer for call in fusion.calls for buffer in call.buffers):
+        if buffer.input is not None:
+            names[buffer] = f"input {buffer.input!r}"
+        elif buffer.output is not None:
+            names[buffer] = f"output {buffer.output!r}"
+        else:
+            names[buffer] = f"{'buffer' if buffer.values is None else 'constant'} {len(names)}"
+    return names
+
+
+def _kind(call: Call) -> str:
+    group = call.group
+    kind = _operation(group.anchor) if group.anchor else "reduce" if group.depth else "map"
+    return f"{kind} {list(group.space)}"
+
+
+def _operation(node: Tensor) -> str:
+    match node.op:
+        case Input(name):
+            return f"input {name}"
+        case Map(function=name) | Reduce(kind=name):
+            return name
+    return type(node.op).__name__.lower()
+
+
+def _dot(boxes: Iterable[tuple[str, Sequence[str]]], edges: Iterable[tuple[str, str]]) -> str:
+    lines = [f'  {identity} [label="{_label(text)}"];' for identity, text in boxes]
+    lines += [f"  {source} -> {user};" for source, user in edges]
+    return "\n".join(["digraph model {", "  node [shape=box];", *lines, "}", ""])
+
+
+def _label(lines: Sequence[str]) -> str:
+    """Graphviz reads backslashes and HTML's entities even inside quotes."""
+    printable = (line if line.isprintable() else repr(line) for line in lines)
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+    return "\\n".join(line.translate(escapes) for line in printable)

@@ -1,0 +1,16 @@
+"""Targets are data: each GPU is one TOML file, laid over the file of its family."""
+
+from gfxpack._targets.catalog import all_targets, resolve
+from gfxpack._targets.matrix import Bit, Layout, MatrixInstruction
+from gfxpack._targets.target import FEATURES, Costs, Target
+
+__all__ = [
+    "FEATURES",
+    "Bit",
+    "Costs",
+    "Layout",
+    "MatrixInstruction",
+    "Target",
+    "all_targets",
+    "resolve",
+]

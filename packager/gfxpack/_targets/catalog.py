@@ -1,0 +1,117 @@
+"""Finds target files, by a GPU's name, by a product's name or by path."""
+
+import difflib
+import functools
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from gfxpack._errors import UsageError
+from gfxpack._targets.schema import target_from_table
+from gfxpack._targets.tables import InvalidTableError, require_one_of
+from gfxpack._targets.target import Target
+
+MAX_FILE_BYTES = 1 << 20
+
+# Words that people leave out of a product's name.
+_BRANDS = re.compile(r"\((tm|r)\)|\b(amd|nvidia|radeon|instinct|pro|graphics)\b|\brx(?![a-z])")
+
+
+def resolve(name_or_path: str | os.PathLike[str]) -> Target:
+    """The target with this name or product name, in any letter case, or in this TOML file."""
+    text = os.fspath(name_or_path)
+    if (
+        not isinstance(name_or_path, str)
+        or text.lower().endswith(".toml")
+        or Path(text).parent.name
+    ):
+        return _load(Path(text))
+    # Drivers append modes to a name, as in ":sramecc+:xnack-". Our code runs in all of them.
+    key = _search_key(text.partition(":")[0])
+    if key in _files():
+        return _load_packaged(_files()[key])
+    names = {
+        _search_key(name): (name, target)
+        for target in all_targets()
+        for name in (target.name, *target.products)
+    }
+    if key in names:
+        return names[key][1]
+    if Path(text).is_file():
+        return _load(Path(text))
+    hint = ""
+    for nearest in difflib.get_close_matches(key, names, n=1, cutoff=0.5):
+        name, target = names[nearest]
+        hint = f"; did you mean '{name}'" + ("?" if name == target.name else f" ({target.name})?")
+    raise UsageError(
+        f"unknown target {text!r}{hint or '.'}\n"
+        "  `gfxpack targets` lists the known ones, and --target FILE.toml adds another."
+    )
+
+
+@functools.cache
+def all_targets() -> tuple[Target, ...]:
+    """Every target that ships with gfxpack, GPUs first, and oldest first within each backend."""
+    targets = map(_load_packaged, _files().values())
+    return tuple(sorted(targets, key=lambda x: (x.is_host, x.backend, len(x.name), x.name)))
+
+
+def data_folder() -> Path:
+    """Where the target files are: in the installed package, or at the root of a checkout."""
+    here = Path(__file__).resolve().parent
+    return here / "data" if (here / "data").is_dir() else here.parents[2] / "targets"
+
+
+def _search_key(name: str) -> str:
+    return re.sub(r"[^a-z0-9]", "", _BRANDS.sub("", name.lower()))
+
+
+@functools.cache
+def _files() -> dict[str, Path]:
+    return {_search_key(path.stem): path for path in data_folder().glob("*.toml")}
+
+
+@functools.cache
+def _load_packaged(path: Path) -> Target:
+    return _load(path)
+
+
+def _load(path: Path) -> Target:
+    try:
+        table = _read(path)
+        families = {each.stem: each for each in sorted(data_folder().glob("families/*.toml"))}
+        if "family" not in table:
+            raise InvalidTableError(f"it does not give 'family' (one of {', '.join(families)})")
+        require_one_of(table["family"], families, "family")
+        return target_from_table(_overlay(_read(families[table["family"]]), table))
+    except InvalidTableError as fault:
+        raise UsageError(f"target file '{path}': {fault}.") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise InvalidTableError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except OSError as error:
+        raise InvalidTableError(f"it cannot be read ({error.strerror})") from None
+    except UnicodeDecodeError:
+        raise InvalidTableError("it is not UTF-8 text, as TOML must be") from None
+    except RecursionError:
+        raise InvalidTableError("its values are nested too deeply") from None
+    except ValueError as error:
+        raise InvalidTableError(f"it is not valid TOML: {error}") from None
+
+
+def _overlay(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Tables merge key by key and other values replace. New keys go first, as the best do."""
+    merged = {key: value for key, value in changes.items() if key not in base}
+    for key, inherited in base.items():
+        value = changes.get(key, inherited)
+        both_tables = isinstance(inherited, dict) and isinstance(value, dict)
+        merged[key] = _overlay(inherited, value) if both_tables else value
+    return merged

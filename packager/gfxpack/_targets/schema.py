@@ -1,0 +1,178 @@
+"""Turns the table of a target file into a Target, refusing what no GPU could be."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from gfxpack._targets.matrix import ELEMENT_TYPES, PTX_CONSTRAINTS, Bit, Layout, MatrixInstruction
+from gfxpack._targets.tables import InvalidTableError, read_table, require_one_of
+from gfxpack._targets.target import FEATURES, Target
+
+FORMATS = (*ELEMENT_TYPES, "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn")
+_WAVE_SIZES = {"amdgcn": (32, 64), "nvptx": (32,)}
+_NAME = re.compile(r"[a-z][a-z0-9_-]{0,47}")
+_OPCODE = re.compile(r"[A-Za-z][A-Za-z0-9_.]*")
+_BIT = re.compile(r"([mnk])([0-9])")
+
+
+@dataclass(frozen=True)
+class _LayoutTable:
+    lane: str
+    element: str
+
+
+_UNSTATED = _LayoutTable("", "")
+
+
+@dataclass(frozen=True)
+class _InstructionTable:
+    shape: tuple[int, ...]
+    operand_type: str
+    accumulator_type: str
+    rate: float
+    builtin: str = ""
+    mxfp4_builtin: str = ""
+    operands_as: str = ""
+    a: _LayoutTable = _UNSTATED
+    b: _LayoutTable = _UNSTATED
+    accumulator: _LayoutTable = _UNSTATED
+
+
+def target_from_table(table: dict[str, Any]) -> Target:
+    """The target that a GPU's table, already laid over its family's, describes."""
+    table = dict(table)
+    table.setdefault("processor", table.get("name"))
+    instructions = table.pop("matrix", {})
+    if not isinstance(instructions, dict):
+        raise InvalidTableError("'matrix' must hold one [matrix.NAME] table per instruction")
+    plain = read_table(Target, table)
+    _check_target(plain)
+    matrix = tuple(
+        _instruction(name, entry, plain)
+        for name, entry in instructions.items()
+        if entry is not False
+    )
+    return Target(**{**vars(plain), "matrix": matrix})
+
+
+def _check_target(target: Target) -> None:
+    for key in ("name", "processor"):
+        if not _NAME.fullmatch(value := getattr(target, key)):
+            raise InvalidTableError(
+                f"'{key}' must be a short word of lower-case letters and digits, not {value!r}"
+            )
+    if target.wave_size not in _WAVE_SIZES.get(target.backend, (1,)):
+        raise InvalidTableError(f"{target.backend} has no 'wave_size' of {target.wave_size}")
+    if target.vector_bytes not in ((16, 32, 64) if target.is_host else (16,)):
+        raise InvalidTableError(f"{target.backend} has no 'vector_bytes' of {target.vector_bytes}")
+    for part, whole in (
+        ("lds_bytes", "lds_bytes_per_unit"),
+        ("registers_per_lane", "register_file"),
+        ("register_granule", "registers_per_lane"),
+        ("wave_size", "max_workgroup_size"),
+    ):
+        if getattr(target, part) > getattr(target, whole):
+            raise InvalidTableError(
+                f"'{part}' ({getattr(target, part)}) exceeds '{whole}' ({getattr(target, whole)})"
+            )
+    if not all(0 < step < target.wave_size for step in target.lds_phase):
+        raise InvalidTableError(f"'lds_phase' must hold numbers from 1 to {target.wave_size - 1}")
+    if target.buffer_flags >= 1 << 32:
+        raise InvalidTableError("'buffer_flags' must fit in 32 bits")
+    if target.async_copy and target.backend != "nvptx":
+        raise InvalidTableError(f"'async_copy' is not available on {target.backend}")
+    for feature in target.features:
+        require_one_of(feature, FEATURES, "features")
+    for number_format in target.formats:
+        require_one_of(number_format, FORMATS, "formats")
+
+
+def _instruction(name: str, entry: object, target: Target) -> MatrixInstruction:
+    key = f"matrix.{name}"
+    if not _OPCODE.fullmatch(name):
+        raise InvalidTableError(f"{key!r} must be named as the assembler names the instruction")
+    table = read_table(_InstructionTable, entry, key + ".")
+    if len(table.shape) != 3 or any(size < 1 or size.bit_count() != 1 for size in table.shape):
+        raise InvalidTableError(f"'{key}.shape' must be [m, n, k], each a power of two")
+    m, n, k = table.shape
+    a, b, accumulator = _layouts(table, key, target.wave_size)
+    if table.mxfp4_builtin and (table.operand_type, a.elements) != ("float8_e4m3fn", 32):
+        raise InvalidTableError(f"'{key}.mxfp4_builtin' needs 32 float8_e4m3fn elements a lane")
+    return MatrixInstruction(
+        name=name,
+        m=m,
+        n=n,
+        k=k,
+        operand_type=table.operand_type,
+        accumulator_type=table.accumulator_type,
+        rate=table.rate,
+        a=a,
+        b=b,
+        accumulator=accumulator,
+        builtin=table.builtin or None,
+        mxfp4_builtin=table.mxfp4_builtin or None,
+        operands_as=_operand_words(table, key, target, min(a.elements, b.elements)),
+    )
+
+
+def _operand_words(table: _InstructionTable, key: str, target: Target, elements: int) -> str:
+    """Checks an instruction's types, and says as which type it takes its operands."""
+    require_one_of(table.operand_type, ELEMENT_TYPES, f"{key}.operand_type")
+    if table.operand_type not in target.formats:
+        raise InvalidTableError(f"'{key}' multiplies {table.operand_type}, which 'formats' lacks")
+    if not table.builtin and target.backend != "nvptx":
+        raise InvalidTableError(f"it does not give '{key}.builtin'")
+    allowed = ELEMENT_TYPES if table.builtin else PTX_CONSTRAINTS
+    require_one_of(table.accumulator_type, allowed, f"{key}.accumulator_type")
+    words = table.operands_as or (table.operand_type if table.operand_type in allowed else "int32")
+    require_one_of(words, allowed, f"{key}.operands_as")
+    if elements * ELEMENT_TYPES[table.operand_type].size < ELEMENT_TYPES[words].size:
+        raise InvalidTableError(f"a lane's operands of '{key}' do not fill one {words}")
+    return words
+
+
+def _layouts(table: _InstructionTable, key: str, wave_size: int) -> tuple[Layout, Layout, Layout]:
+    sizes = dict(zip("mnk", table.shape, strict=True))
+    lane_bits = wave_size.bit_length() - 1
+    if sizes["m"] == sizes["n"] == 1:
+        if (table.a, table.b, table.accumulator) != (_UNSTATED,) * 3:
+            raise InvalidTableError(f"'{key}' is a per-lane dot product, so it takes no layouts")
+        operand = Layout((None,) * lane_bits, tuple(_bits_of("k", sizes)))
+        return operand, operand, Layout(operand.lane, ())
+    mirrored = _LayoutTable(table.a.lane.replace("m", "n"), table.a.element.replace("m", "n"))
+    b = mirrored if table.b == _UNSTATED else table.b
+    return (
+        _layout(table.a, f"{key}.a", _bits_of("mk", sizes), lane_bits),
+        _layout(b, f"{key}.b", _bits_of("nk", sizes), lane_bits),
+        _layout(table.accumulator, f"{key}.accumulator", _bits_of("mn", sizes), lane_bits),
+    )
+
+
+def _bits_of(axes: str, sizes: dict[str, int]) -> list[Bit]:
+    return [Bit(axis, index) for axis in axes for index in range(sizes[axis].bit_length() - 1)]
+
+
+def _layout(table: _LayoutTable, key: str, needed: list[Bit], lane_bits: int) -> Layout:
+    if table == _UNSTATED:
+        raise InvalidTableError(f"it does not give '{key}'")
+    lane = tuple(None if word == "-" else _bit(word, key) for word in table.lane.split())
+    element = tuple(_bit(word, key) for word in table.element.split())
+    if len(lane) != lane_bits:
+        raise InvalidTableError(
+            f"'{key}.lane' has {len(lane)} bits, but a wave of {1 << lane_bits} needs {lane_bits}"
+        )
+    given = Counter(bit for bit in (*lane, *element) if bit is not None)
+    faults = [f"{bit} is missing" for bit in Counter(needed) - given]
+    faults += [f"{bit} is one too many" for bit in given - Counter(needed)]
+    if faults:
+        raise InvalidTableError(
+            f"'{key}' must hold each of {' '.join(map(str, needed))} once: {', '.join(faults)}"
+        )
+    return Layout(lane, element)
+
+
+def _bit(word: str, key: str) -> Bit:
+    if not (match := _BIT.fullmatch(word)):
+        raise InvalidTableError(f"'{key}' has {word!r} where a bit such as m0, n1 or k2 belongs")
+    return Bit(match[1], int(match[2]))

@@ -1,0 +1,106 @@
+"""All that the compiler knows of a processor. The fields are the keys of a target file."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gfxpack._targets.matrix import MatrixInstruction
+
+FEATURES = {
+    "dpp": "lane exchanges within rows of 16, as an operand modifier",
+    "dpp_row_xmask": "the same for any exclusive-or of the lane number within a row",
+    "permlanex16": "an exchange between the two rows of 16 lanes",
+    "permlane_swap": "swaps between rows of 16 and between halves of a wave of 64",
+    "dot4": "dot products of four 8-bit integers",
+    "dot8": "dot products of eight 4-bit integers",
+    "packed_fp16": "two fp16 operations in one instruction",
+    "packed_fp32": "two fp32 operations in one instruction",
+    "direct_to_lds": "loads from global memory into LDS that bypass the registers",
+    "lds_matrix_load": "LDS reads that deal rows of 16 bytes out to four lanes each",
+    "atomic_add_fp32": "atomic fp32 addition in global memory",
+    "atomic_add_fp64": "atomic fp64 addition in global memory",
+    "atomic_add_packed_fp16": "atomic addition of fp16 pairs in global memory",
+    "atomic_add_packed_bf16": "atomic addition of bf16 pairs in global memory",
+    "lds_atomic_add_fp64": "atomic fp64 addition in LDS",
+    "lds_atomic_add_packed": "atomic addition of fp16 and bf16 pairs in LDS",
+}
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Clocks for which one wave's instruction of each kind occupies its SIMD."""
+
+    vector: float
+    transcendental: float
+    float64: float
+    integer_multiply: float
+    barrier: float
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Target:
+    """One GPU. A unit is a compute unit, and LDS is its workgroup-shared memory.
+
+    A CPU is described in the same terms: its units are cores, with waves of one thread.
+    """
+
+    name: str  # As the driver reports it.
+    processor: str  # As clang knows it; the name, unless the file says otherwise.
+    family: str
+    backend: Literal["amdgcn", "nvptx", "x86_64", "aarch64"]
+    products: tuple[str, ...] = ()
+
+    wave_size: int
+    compute_units: int
+    simds_per_unit: int
+    clock_mhz: float
+    max_waves_per_simd: int
+    max_workgroup_size: int
+
+    lds_bytes: int  # The most that one workgroup may use.
+    lds_bytes_per_unit: int
+    lds_banks: int  # Each is four bytes wide.
+    lds_bytes_per_clock: int  # Per unit.
+    # The lanes whose 16-byte reads are served together differ by exclusive ors of these.
+    lds_phase: tuple[int, ...]
+
+    registers_per_lane: int  # The most that one wave may use.
+    register_file: int  # Registers per lane that the waves of one SIMD share.
+    register_granule: int
+    vector_bytes: int = 16  # The most that a thread loads or stores at once.
+
+    bandwidth_gbps: float  # Gigabytes per second.
+    cache_bytes: int  # The last level.
+    cache_bandwidth_gbps: float
+    memory_latency_ns: float
+    launch_ns: float
+    costs: Costs
+
+    max_stages: int  # Tiles that a kernel's main loop may hold in LDS at once.
+    async_copy: bool
+    buffer_flags: int = field(default=0, metadata={"minimum": 0})  # A descriptor's last word.
+
+    formats: tuple[str, ...]  # Number types that the hardware computes with or converts.
+    features: tuple[str, ...]  # Keys of FEATURES.
+    matrix: tuple[MatrixInstruction, ...] = ()  # Best first.
+
+    def __repr__(self) -> str:
+        return f"<Target {self.name}>"
+
+    def __hash__(self) -> int:
+        # Targets key many caches, and hashing every layout each time would be slow.
+        return hash(self.name)
+
+    @property
+    def is_host(self) -> bool:
+        """Whether it is a CPU."""
+        return self.backend not in ("amdgcn", "nvptx")
+
+    def matrix_for(self, operand_type: str) -> tuple[MatrixInstruction, ...]:
+        """The matrix and dot instructions that multiply this type, best first."""
+        return tuple(each for each in self.matrix if each.operand_type == operand_type)
+
+    def waves_per_simd(self, registers: int) -> int:
+        """How many waves fit on a SIMD when each lane uses this many registers."""
+        granules = max(1, -(-registers // self.register_granule))
+        fitting = self.register_file // (granules * self.register_granule)
+        return min(self.max_waves_per_simd, fitting)

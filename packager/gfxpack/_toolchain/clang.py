@@ -1,0 +1,157 @@
+"""Runs the compiler, the assembler and the linker, which are all the one `zig` binary."""
+
+import functools
+import hashlib
+import importlib.metadata
+import importlib.util
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+from gfxpack._errors import Error
+from gfxpack._targets import Target
+from gfxpack._toolchain.cache import Cache
+from gfxpack._toolchain.compiled import (
+    CompiledKernel,
+    amdgcn_resources,
+    host_resources,
+    ptx_resources,
+)
+from gfxpack._toolchain.ptx import mend
+
+# Calling clang's front end (-cc1) and not its driver saves a third of a small kernel's time,
+# and keeps the host's headers, CUDA installation and paths out of the result.
+_COMPILE = (
+    *("-cc1", "-S", "-O3", "-std=c++20", "-nostdsysteminc", "-nobuiltininc"),
+    *("-ffp-contract=fast-honor-pragmas", "-fwrapv", "-fno-threadsafe-statics", "-vectorize-slp"),
+    *("-disable-free", "-disable-llvm-verifier", "-discard-value-names"),
+    *("-main-file-name", "kernel.cpp", "-ferror-limit", "5", "-w"),
+)
+_MACHINES = {
+    "amdgcn": ("-triple", "amdgcn-amd-amdhsa", "-mllvm", "--amdhsa-code-object-version=5"),
+    "x86_64": ("-triple", "x86_64-unknown-linux"),
+    "aarch64": ("-triple", "aarch64-unknown-linux", "-target-feature", "+neon"),
+}
+# Code for a CPU calls no library, and keeps the rules of both Linux and Windows for the stack.
+_HOST = (
+    *("-x", "c++", "-ffreestanding", "-fno-builtin", "-ffunction-sections", "-vectorize-loops"),
+    *("-mrelocation-model", "pic", "-pic-level", "2", "-pic-is-pie", "-fvisibility=hidden"),
+    *("-disable-red-zone", "-fstack-clash-protection", "-fmax-type-align=1", "-relaxed-aliasing"),
+)
+_BACKENDS = {
+    "amdgcn": (
+        *_MACHINES["amdgcn"],
+        *("-x", "hip", "-fcuda-is-device", "-mcode-object-version=5"),
+        *("-mrelocation-model", "pic", "-pic-level", "2"),
+        *("-fvisibility=hidden", "-fapply-global-visibility-to-externs"),
+        *("-mllvm", "-amdgpu-internalize-symbols"),
+    ),
+    "nvptx": (
+        *("-triple", "nvptx64-nvidia-cuda", "-x", "cuda", "-fcuda-is-device"),
+        *("-target-feature", "+ptx84"),
+        *("-no-integrated-as", "-mllvm", "-enable-memcpyopt-without-libcalls"),
+        *("-mllvm", "--nvptx-short-ptr", "-fcuda-short-ptr"),
+    ),
+    "x86_64": (*_MACHINES["x86_64"], *_HOST),
+    "aarch64": (*_MACHINES["aarch64"], *_HOST, "-target-feature", "+reserve-x18"),
+}
+_LINK = ("ld.lld", "--no-undefined", "--threads=1")
+_IMAGE_SCRIPT = Path(__file__).with_name("image.ld")
+_AS_IMAGE = ("-pie", "--gc-sections", "--oformat=binary", "-T", str(_IMAGE_SCRIPT))
+# Allocating halves of registers makes clang crash on some selections among fp16 vectors.
+_WHOLE_REGISTERS = ("-target-feature", "-real-true16")
+_DIAGNOSTIC_LINES = 20
+
+
+class _CrashError(Error):
+    """The tool died, rather than reported an error in its input."""
+
+
+def compile_kernel(
+    source: str, symbol: str, target: Target, cache: Cache | None = None
+) -> CompiledKernel:
+    """Compiles header-free C++ that defines the kernel `symbol`. Safe to call from any thread."""
+    if cache is None:
+        return _compile(source, symbol, target)
+    linking = (_LINK, _IMAGE_SCRIPT.read_bytes() if target.is_host else b"")
+    recipe = (toolchain_version(), _compile_arguments(target), linking, target.wave_size)
+    key = hashlib.sha256(f"{recipe}\n{symbol}\n{source}".encode()).hexdigest()
+    entry = cache.entry(target.processor, symbol, key)
+    if (kernel := entry.load()) is None:
+        kernel = _compile(source, symbol, target)
+        entry.store(source, kernel, toolchain_version())
+    return kernel
+
+
+@functools.cache
+def toolchain_version() -> str:
+    """Names the toolchain, for cache keys and a bundle's provenance."""
+    _zig()
+    return f"ziglang {importlib.metadata.version('ziglang')}"
+
+
+@functools.cache
+def _zig() -> Path:
+    package = importlib.util.find_spec("ziglang")
+    if package is None or package.origin is None:
+        raise Error("the 'ziglang' package, which compiles kernels, is missing: reinstall gfxpack.")
+    return Path(package.origin).with_name("zig.exe" if os.name == "nt" else "zig")
+
+
+def _compile_arguments(target: Target) -> tuple[str, ...]:
+    return (*_COMPILE, *_BACKENDS[target.backend], "-target-cpu", target.processor)
+
+
+def _compile(source: str, symbol: str, target: Target) -> CompiledKernel:
+    task = f"kernel '{symbol}' for {target.name}"
+    arguments = (*_compile_arguments(target), "-o", "-", "-")
+    try:
+        output = _run(arguments, source.encode(), task)
+    except _CrashError:
+        if target.backend != "amdgcn":
+            raise
+        output = _run((*arguments, *_WHOLE_REGISTERS), source.encode(), task)
+    assembly = output.decode().replace("\r\n", "\n")
+    if target.backend == "nvptx":
+        assembly = mend(assembly)
+        return CompiledKernel(
+            assembly.encode() + b"\0", assembly, **ptx_resources(assembly, symbol)
+        )
+    if target.is_host:
+        return CompiledKernel(_linked(output, target, task), assembly, **host_resources(assembly))
+    resources = amdgcn_resources(assembly, symbol)
+    if (wave_size := resources.pop("wave_size")) != target.wave_size:
+        raise Error(
+            f"{target.processor} runs waves of {wave_size}, but its target file says "
+            f"{target.wave_size}: check the file's family."
+        )
+    return CompiledKernel(_linked(output, target, task), assembly, **resources)
+
+
+def _linked(assembly: bytes, target: Target, task: str) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="gfxpack-") as folder:
+        unlinked = str(Path(folder, "kernel.o"))
+        machine = (*_MACHINES[target.backend], "-target-cpu", target.processor)
+        _run(("-cc1as", *machine, "-filetype", "obj", "-o", unlinked, "-"), assembly, task)
+        kind = _AS_IMAGE if target.is_host else ("-shared",)
+        return _run((*_LINK, *kind, unlinked, "-o", "-"), b"", task)
+
+
+def _run(arguments: tuple[str, ...], stdin: bytes, task: str) -> bytes:
+    try:
+        result = subprocess.run([_zig(), *arguments], input=stdin, capture_output=True, check=False)
+    except OSError as error:
+        raise Error(f"cannot run the kernel compiler '{_zig()}': {error.strerror}.") from None
+    if unknown := re.search(rb"unknown target CPU '(.*)'", result.stderr):
+        raise Error(
+            f"the toolchain ({toolchain_version()}) does not know the processor "
+            f"'{unknown[1].decode()}': check the target file's 'name' and 'processor'."
+        )
+    if result.returncode != 0:
+        lines = result.stderr.decode(errors="replace").splitlines()[:_DIAGNOSTIC_LINES]
+        report = "\n  ".join(lines) or f"it ended with status {result.returncode}"
+        kind = Error if result.returncode == 1 else _CrashError
+        raise kind(f"the toolchain could not build {task}:\n  {report}")
+    return result.stdout

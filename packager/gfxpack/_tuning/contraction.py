@@ -1,0 +1,97 @@
+"""The configurations of a contraction."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from itertools import product
+
+import numpy as np
+
+from gfxpack._fusion import Group
+from gfxpack._ir import index as ix
+from gfxpack._kernels import Config
+from gfxpack._kernels.body import VECTOR_BYTES
+from gfxpack._kernels.contraction import ContractionConfig
+from gfxpack._kernels.tiles.instruction import Instruction
+from gfxpack._kernels.tiles.product import depth_unit
+from gfxpack._kernels.tiles.scaled import instruction_of
+from gfxpack._targets import Target
+from gfxpack._tuning.contraction_cost import ContractionCost
+from gfxpack._tuning.machine import (
+    Candidate,
+    Numbers,
+    best,
+)
+
+_MOST_WAVES = 8
+_MOST_UNROLLED_PRODUCTS = 512  # In one step. More would cost build time and instruction cache.
+_MOST_RESULTS = 64 * 64  # Of a wave.
+_BAND = 8
+_FIRST_VARIANT = 10
+
+
+def rank_contraction(group: Group, target: Target, count: int | None) -> list[Candidate]:
+    assert group.anchor is not None
+    instruction = instruction_of(group.anchor, target)
+    configs, table = _all_configs(target, instruction)
+    demand = ContractionCost(group, target, instruction, table).demand()
+    ranked = best(group, target, demand, lambda number: _banded(group, configs[number]), count)
+    # The model cannot tell these from the best, so only a measurement may choose one.
+    variants = [replace(ranked[0], config=x) for x in _variants(group, ranked[0].config)]
+    return [*ranked[:_FIRST_VARIANT], *variants, *ranked[_FIRST_VARIANT:]][:count]
+
+
+def _banded(group: Group, config: ContractionConfig) -> ContractionConfig:
+    if all(group.slots[store.slot].dtype.itemsize == 1 for store in group.stores):
+        config = replace(config, width=VECTOR_BYTES)
+    _, down, across = config.tiles(group.space)
+    band = math.gcd(down, _BAND) if isinstance(down, int) else 1
+    return replace(config, band=band) if ix.high(across) > 2 * _BAND else config
+
+
+def _variants(group: Group, config: Config) -> Iterator[ContractionConfig]:
+    """The same tiles in the other order, without the swizzle, and with narrower stores."""
+    assert isinstance(config, ContractionConfig)
+    down = config.tiles(group.space)[1]
+    if isinstance(down, int) and down > 1:
+        yield replace(config, band=1 if config.band > 1 else down)
+    yield replace(config, swizzle=False)
+    yield replace(config, width=config.width // 2)
+
+
+@cache
+def _all_configs(
+    target: Target, instruction: Instruction
+) -> tuple[list[ContractionConfig], Numbers]:
+    inner, outer, k = instruction.shape
+    if instruction.is_matrix:
+        columns = [n for n in (8, 16, 24, 32, 48, 64) if n % inner == 0]
+        rows = [n for n in (16, 32, 48, 64, 80, 112) if n % outer == 0]
+        depths = [depth_unit(instruction) * n for n in (1, 2, 4)]
+    else:
+        columns, rows = ([unit * n for n in (2, 4, 8)] for unit in (inner, outer))
+        depths = [depth_unit(instruction) * n for n in (2, 4)]
+    configs = [
+        ContractionConfig(
+            wave_m * waves_m,
+            wave_n * waves_n,
+            depth * waves_k,
+            waves_m,
+            waves_n,
+            waves_k,
+            stages,
+            lag=lag,
+        )
+        for lag in ((False, True) if instruction.is_matrix else (False,))
+        for wave_m, wave_n, depth in product(rows, columns, depths)
+        if wave_m * wave_n <= _MOST_RESULTS
+        if wave_m // outer * (wave_n // inner) * (depth // k) <= _MOST_UNROLLED_PRODUCTS
+        for waves_m, waves_n, waves_k in product((1, 2, 4), (1, 2, 4), (1, 2, 4, 8))
+        if waves_m * waves_n * waves_k <= _MOST_WAVES
+        for stages in range(1 + target.async_copy, target.max_stages + 1)
+    ]
+    table = [(*vars(config).values(), config.lds_bytes(instruction)) for config in configs]
+    return configs, np.array(table, np.float64)

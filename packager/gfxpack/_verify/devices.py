@@ -1,0 +1,39 @@
+"""Where each of a bundle's targets can run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import gfxpack_runtime
+from gfxpack._errors import Error
+from gfxpack_runtime._devices import Device, list_devices, list_gpus, list_hardware
+
+
+def choose_devices(bundle: Path, targets: Sequence[str], request: str) -> dict[str, Device]:
+    """A device for each target that `request` can run. "auto" prefers hardware to the emulator."""
+    if request == "auto":
+        offered = [*list_hardware(), *list_devices("emu")]
+    elif request == "emu":
+        offered = list_devices("emu")
+    else:
+        # The runtime knows how devices are spelt, and explains why one will not do.
+        with gfxpack_runtime.load(bundle, request) as model:
+            driver, chosen = model.device.partition(":")[0], model.device
+        offered = [
+            each for each in list_devices(chosen) if request == driver or each.device == chosen
+        ]
+    return {each.target: each for each in reversed(offered) if each.target in targets}
+
+
+def find_gpu(request: str) -> Device:
+    """The GPU that "auto", "hip", "hip:1" and so on mean."""
+    driver, _, index = request.partition(":")
+    offered = list_gpus() if request == "auto" else list_devices(driver)
+    for each in offered:
+        if not index or each.device == request:
+            return each
+    names = ", ".join(each.device for each in offered) or "none"
+    raise Error(f"found no GPU for the device {request!r}; this machine has {names}.")
+
+
+def is_emulated(device: Device) -> bool:
+    return device.device.startswith("emu:")

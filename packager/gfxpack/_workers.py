@@ -1,0 +1,121 @@
+"""Where independent jobs run: in threads, in local processes or on a Dask cluster."""
+
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import (
+    BrokenExecutor,
+    CancelledError,
+    Executor,
+    ThreadPoolExecutor,
+    as_completed,
+)
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
+
+from gfxpack._errors import Error
+
+log = logging.getLogger(__name__)
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+Progress = Callable[[int, int], None]
+"""Is told how many jobs are done, and of how many."""
+
+# Python does about a quarter of a kernel's work and clang the rest, so up to this many threads
+# seldom wait for the interpreter's lock, and they save starting a Python for each.
+_MOST_THREADS = 3
+_JOBS_WORTH_A_PROCESS = 2
+_CONNECT_SECONDS = 10
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}  # Else NumPy starts a thread per core in each process.
+
+
+def no_progress(done: int, total: int) -> None:
+    pass
+
+
+def run_all(
+    executor: Executor,
+    function: Callable[[Job], Result],
+    jobs: Sequence[Job],
+    progress: Progress,
+) -> list[Result]:
+    """The results in order. The first failure is raised, and what has not begun is dropped."""
+    futures = [executor.submit(function, job) for job in jobs]
+    try:
+        progress(0, len(futures))
+        for done, future in enumerate(as_completed(futures), start=1):
+            future.result()
+            progress(done, len(futures))
+    except BrokenExecutor:
+        raise Error("a worker process died, perhaps for lack of memory; try --jobs 1.") from None
+    return [future.result() for future in futures]
+
+
+@contextmanager
+def local_pool(limit: int | None, *, python_bound: int) -> Iterator[Executor]:
+    """Up to `limit` workers, for jobs of which `python_bound` spend much time in Python."""
+    limit = limit or usable_cores()
+    processes = min(limit, python_bound // _JOBS_WORTH_A_PROCESS)
+    if processes <= _MOST_THREADS:
+        threads = ThreadPoolExecutor(min(limit, max(python_bound, 1)))
+        try:
+            yield threads
+        finally:
+            threads.shutdown(cancel_futures=True)
+        return
+    # Unlike multiprocessing, loky neither forks nor runs the caller's script again.
+    from loky import ProcessPoolExecutor
+
+    pool = ProcessPoolExecutor(processes, env=_ONE_THREAD)
+    try:
+        with _interrupts_ignored():
+            pool.submit(int)  # This starts them all.
+        yield pool
+    except BaseException:
+        pool.shutdown(kill_workers=True)
+        raise
+    pool.shutdown()
+
+
+@contextmanager
+def cluster(address: str) -> Iterator[Executor]:
+    """The workers of a Dask scheduler, which hands the jobs of one that dies to the others."""
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError:
+        raise Error("--scheduler needs Dask: pip install 'gfxpack[dask]'.") from None
+    try:
+        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise Error(f"cannot reach a Dask scheduler at {address!r}: {error}") from None
+    with client:
+        if not client.nthreads():
+            log.warning("waiting for a worker: start one with `dask worker %s`.", address)
+        try:
+            yield client.get_executor(pure=False)
+        except CancelledError:
+            raise Error(
+                f"the Dask scheduler at {address!r} dropped the work, or went away."
+            ) from None
+        except KilledWorker:
+            raise Error("one job killed every Dask worker that tried it; see their logs.") from None
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@contextmanager
+def _interrupts_ignored() -> Iterator[None]:
+    """Processes inherit this, so Ctrl-C is left to this one even while they are starting."""
+    with ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            undo.callback(
+                signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN)
+            )
+        yield

@@ -1,6 +1,0 @@
-"""What sample inputs and the user's pins say about a model, before it is compiled."""
-
-from gfxpack.calibration.observation import calibrate
-from gfxpack.calibration.samples import Batch, read_batches
-
-__all__ = ["Batch", "calibrate", "read_batches"]

@@ -1,6 +1,0 @@
-"""Launch order, streams, and buffer offsets in one arena. Knows tasks and bytes, not the IR."""
-
-from gfxpack.plan.model import ALIGNMENT, Plan, Record, Run, Step, Task, Wait
-from gfxpack.plan.planner import plan
-
-__all__ = ["ALIGNMENT", "Plan", "Record", "Run", "Step", "Task", "Wait", "plan"]

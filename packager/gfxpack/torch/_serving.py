@@ -1,0 +1,137 @@
+"""Choosing, or making, the program for each call of one module."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+
+from gfxpack._errors import Error, UsageError
+from gfxpack._frontends.devices import find_device
+from gfxpack._frontends.pytorch.arguments import Arguments
+from gfxpack.torch._counting import Counters, Latency
+from gfxpack.torch._programs import Program, Settings
+from gfxpack.torch._splitting import Split
+
+_Function = Callable[..., Any]
+
+
+class Server:
+    """It keeps no reference to the module, which would keep that alive."""
+
+    def __init__(self, settings: Settings, counters: Counters, dynamic_dims: Any) -> None:
+        self._settings, self._counters, self._dynamic_dims = settings, counters, dynamic_dims
+        self._programs: dict[Hashable, list[Program | Split | None]] = {}
+        """By kind of call. None stands for running `forward` itself in PyTorch."""
+        self._weights: object = None
+        self._children: dict[str, Server] = {}
+        self._lock = threading.RLock()
+
+    def call(
+        self,
+        module: torch.nn.Module,
+        function: _Function,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> Any:
+        """Like `serve`, and counted."""
+        start, built = time.perf_counter(), self._counters.build_seconds
+        with self._lock, torch.no_grad():
+            result = self.serve(module, function, *args, **kwargs)
+        tensors = (x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor))
+        latency = self._counters.latency.setdefault(
+            tuple(tuple(x.shape) for x in tensors), Latency()
+        )
+        latency.calls += 1
+        latency.seconds += time.perf_counter() - start - (self._counters.build_seconds - built)
+        return result
+
+    def serve(
+        self, module: torch.nn.Module, function: _Function, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        if (weights := _versions(module)) != self._weights:
+            self._weights, self._programs = weights, {}
+        try:
+            arguments = Arguments.of(function, args, kwargs)
+        except Error as error:
+            self._give_up(module, error)
+            return self._run_eagerly(module, partial(function, *args, **kwargs))
+        known = self._programs.setdefault(arguments.kind, [])
+        fitting = [each for each in known if each is None or each.accepts(arguments)]
+        if not fitting:
+            start = time.perf_counter()
+            fitting.append(self._make(module, function, arguments))
+            known += fitting
+            self._counters.build_seconds += time.perf_counter() - start
+        if fitting[0] is None:
+            return self._run_eagerly(module, partial(function, *args, **kwargs))
+        return fitting[0].run(arguments)
+
+    def _make(
+        self, module: torch.nn.Module, function: _Function, arguments: Arguments
+    ) -> Program | Split | None:
+        find_device(self._settings.device)  # Its absence is no reason to fall back.
+        axes = arguments.dynamic_axes(self._dynamic_dims)
+        try:
+            return Program(module, function, arguments, axes, self._settings, self._counters)
+        except Error as error:
+            self._raise_unless_falling_back(error)
+            reason = error
+        if not isinstance(module, torch.fx.GraphModule):  # That is a part of a split already.
+            try:
+                return Split(
+                    module, function, arguments, self._settings, self._counters, self._part
+                )
+            except Error:
+                pass
+        self._give_up(module, reason)
+        return None
+
+    def _part(self, module: torch.nn.Module) -> _Function:
+        return partial(Server(self._settings, self._counters, {}).serve, module, module.forward)
+
+    def _raise_unless_falling_back(self, error: Error) -> None:
+        if not self._settings.falls_back or isinstance(error, UsageError):
+            raise error
+
+    def _give_up(self, module: torch.nn.Module, error: Error) -> None:
+        self._raise_unless_falling_back(error)
+        self._counters.eager_parts[f"{type(module).__name__}.forward"] = str(error)
+
+    def _run_eagerly(self, module: torch.nn.Module, call: Callable[[], Any]) -> Any:
+        with self._serving_children(module):
+            return call()
+
+    @contextmanager
+    def _serving_children(self, module: torch.nn.Module) -> Iterator[None]:
+        """For the time of a call, each submodule's `forward` goes to a server of its own."""
+        children = {name: x for name, x in _callable_children(module) if "forward" not in vars(x)}
+        for name, child in children.items():
+            if name not in self._children:
+                self._children[name] = Server(self._settings, self._counters, None)
+            vars(child)["forward"] = partial(self._children[name].serve, child, child.forward)
+        try:
+            yield
+        finally:
+            for child in children.values():
+                vars(child).pop("forward", None)
+
+
+def _callable_children(module: torch.nn.Module) -> Iterator[tuple[str, torch.nn.Module]]:
+    for name, child in module.named_children():
+        if isinstance(child, torch.nn.ModuleList | torch.nn.ModuleDict):
+            yield from ((f"{name}.{inner}", x) for inner, x in _callable_children(child))
+        else:
+            yield name, child
+
+
+def _versions(module: torch.nn.Module) -> object:
+    """Changes when a weight is replaced or written to, or the mode is switched."""
+    tensors = itertools.chain(module.parameters(), module.buffers())
+    return module.training, [(x.data_ptr(), x.is_inference() or x._version) for x in tensors]

@@ -1,5 +1,0 @@
-"""Holds each target of a bundle against a reference run of its model."""
-
-from gfxpack.verify.verification import TargetResult, Verification, verifications
-
-__all__ = ["TargetResult", "Verification", "verifications"]
