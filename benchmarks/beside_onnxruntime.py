@@ -14,7 +14,7 @@ import gfxpack
 import gfxpack_runtime
 from benchmarks import models
 from benchmarks.measure import positive, print_table
-from gfxpack_runtime._devices import list_devices
+from gfxpack_runtime._core.devices import list_devices
 
 HEADERS = ("model", "threads", "gfxpack, ms", "ONNX Runtime, ms", "ratio", "relative L2 difference")
 RUNS = 5

@@ -24,7 +24,7 @@ from benchmarks.gpu.peer import Peer
 from benchmarks.measure import markdown_table, positive
 from gfxpack._verify.devices import find_gpu
 from gfxpack._workers import usable_cores
-from gfxpack_runtime._devices import Device
+from gfxpack_runtime._core.devices import Device
 
 START = time.monotonic()
 

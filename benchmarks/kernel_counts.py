@@ -16,9 +16,9 @@ from benchmarks.amd_problems import Problem
 from benchmarks.peer_kernels import PeerKernel
 from gfxpack._targets import Target
 from gfxpack._toolchain.compiled import amdgcn_resources
-from gfxpack_runtime._devices import list_devices
-from gfxpack_runtime._emulator import Launch, counting, library, workgroup_limit
-from gfxpack_runtime._summary import summarize
+from gfxpack_runtime._bundle.summary import summarize
+from gfxpack_runtime._core.devices import list_devices
+from gfxpack_runtime._core.emulator import Launch, counting, library, workgroup_limit
 
 _MATRIX_UNIT = 16**3
 _OTHER_INSTRUCTIONS = (

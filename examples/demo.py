@@ -10,7 +10,7 @@ import tiny_encoder
 from huggingface_hub import hf_hub_download
 
 from gfxpack._targets import all_targets
-from gfxpack_runtime._devices import list_gpus
+from gfxpack_runtime._core.devices import list_gpus
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 TARGETS = ["gfx1151", "gfx942"]

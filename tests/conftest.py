@@ -63,7 +63,7 @@ def runner(target, device, tmp_path):
 
 def _find_device(request):
     import gfxpack_runtime
-    from gfxpack_runtime._devices import list_devices
+    from gfxpack_runtime._core.devices import list_devices
 
     try:
         devices = list_devices(request)

@@ -16,11 +16,11 @@ from benchmarks.models import FOLDER
 from gfxpack._building.builder import lower_request, write_program, write_trials
 from gfxpack._building.request import make_request
 from gfxpack_runtime import Model
-from gfxpack_runtime._benchmark import time_last_run, time_steps
+from gfxpack_runtime._bundle.manifest import read_manifest
 from gfxpack_runtime._files import replacing
-from gfxpack_runtime._manifest import read_manifest
-from gfxpack_runtime._record import read_record
-from gfxpack_runtime._tuner import tune
+from gfxpack_runtime._tools.timing import time_last_run, time_steps
+from gfxpack_runtime._tuner.campaign import tune
+from gfxpack_runtime._tuner.record import read_record
 
 _HOST_RUNS = 21
 

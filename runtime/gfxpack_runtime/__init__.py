@@ -1,11 +1,11 @@
 """Loads gfxpack bundles and runs them on a GPU, or in the emulator."""
 
-from gfxpack_runtime._arrays import DeviceArray
-from gfxpack_runtime._context import Binding, Context
-from gfxpack_runtime._entry import Entry, TensorInfo
+from gfxpack_runtime._core.arrays import DeviceArray
+from gfxpack_runtime._core.context import Binding, Context
+from gfxpack_runtime._core.entry import Entry, TensorInfo
+from gfxpack_runtime._core.library import emulator_path
+from gfxpack_runtime._core.model import Model, load
 from gfxpack_runtime._errors import Error, UsageError
-from gfxpack_runtime._library import emulator_path
-from gfxpack_runtime._model import Model, load
 from gfxpack_runtime._version import __version__
 
 __all__ = [

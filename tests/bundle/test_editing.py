@@ -10,8 +10,8 @@ import gfxpack_runtime
 from gfxpack._bundle import Tensor
 from gfxpack._bundle.editing import Sample, embed_samples, merge, strip
 from gfxpack._errors import Error
+from gfxpack_runtime._bundle.manifest import read_manifest
 from gfxpack_runtime._cli import main
-from gfxpack_runtime._manifest import read_manifest
 from support.bundles import RAMP, TABLE, accumulator, appender, check_diamond, copier, diamond
 from support.native import ROOT
 

@@ -14,8 +14,8 @@ from gfxpack._bundle import Bundle
 from gfxpack._bundle.editing import diff
 from gfxpack._bundle.signing import keygen, sign
 from gfxpack_runtime import Error
+from gfxpack_runtime._bundle.patch import apply_patch
 from gfxpack_runtime._cli import main
-from gfxpack_runtime._patch import apply_patch
 from support.bundles import diamond, entry, kernels, program
 
 LAYERS = tuple(np.random.default_rng(seed).bytes(20_000) for seed in range(51))

@@ -10,9 +10,10 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 from gfxpack import _errors as errors
 from gfxpack._bundle.editing import strip
 from gfxpack._bundle.signing import keygen, sign
-from gfxpack_runtime import Error, UsageError, _signatures
+from gfxpack_runtime import Error, UsageError
+from gfxpack_runtime._bundle.container import BundleFile, write_container
 from gfxpack_runtime._cli import main
-from gfxpack_runtime._container import BundleFile, write_container
+from gfxpack_runtime._core import signatures
 from support.bundles import check_diamond, diamond
 from support.native import MockDriver
 
@@ -91,7 +92,7 @@ def test_any_changed_byte_of_a_signed_bundle_is_refused(mock, signed, tmp_path):
 
 
 def test_a_file_that_changes_once_its_signature_has_passed_is_refused(mock, signed, monkeypatch):
-    verify = _signatures.verifier(["ours.pub"])
+    verify = signatures.verifier(["ours.pub"])
 
     def verify_then_tamper(*arguments):
         with signed.open("r+b") as file:
@@ -100,7 +101,7 @@ def test_a_file_that_changes_once_its_signature_has_passed_is_refused(mock, sign
         return verify(*arguments)
 
     assert signed.stat().st_size > 16 << 10, "the end must lie past what is read with the header"
-    monkeypatch.setattr(_signatures, "verifier", lambda keys: verify_then_tamper)
+    monkeypatch.setattr(signatures, "verifier", lambda keys: verify_then_tamper)
     with pytest.raises(Error, match="do not match their checksum"):
         mock.load(signed, trusted_keys=[])
     assert mock.modules_loaded == 0
@@ -122,7 +123,7 @@ def test_a_wrong_key_is_explained(mock, signed, keys, kind, message):
 
 
 def test_a_missing_package_fails_the_load(mock, signed, monkeypatch):
-    monkeypatch.setattr(_signatures, "find_spec", lambda name: None)
+    monkeypatch.setattr(signatures, "find_spec", lambda name: None)
     with pytest.raises(Error, match="pip install cryptography"):
         mock.load(signed, trusted_keys=["ours.pub"])
 

@@ -10,7 +10,7 @@ from gfxpack._bundle import Bundle, Launch, Tensor, Wait, write_bundle
 from gfxpack._bundle.storage import BLOB_BYTES, Storage
 from gfxpack._errors import Error, UsageError
 from gfxpack._ir.index import symbol
-from gfxpack_runtime._manifest import read_manifest
+from gfxpack_runtime._bundle.manifest import read_manifest
 from support.bundles import copier, diamond, entry, program
 from support.second_reader import read_bundle
 

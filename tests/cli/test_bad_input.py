@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from gfxpack_runtime._devices import list_gpus
+from gfxpack_runtime._core.devices import list_gpus
 from support.command import gfxpack
 from support.models import normal, parse_model
 

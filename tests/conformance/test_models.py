@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks import samples
 from benchmarks.models import obtain
-from gfxpack_runtime._devices import list_devices
+from gfxpack_runtime._core.devices import list_devices
 from support.command import succeed
 
 # The most launches and arena bytes in fp16 at batch 1, and the most relative L2 error.

@@ -16,7 +16,7 @@ import gfxpack_runtime
 from benchmarks.models import FOLDER, obtain
 from examples import chat, speech
 from gfxpack._verify.compare import Tolerance
-from gfxpack_runtime._emulator import counting
+from gfxpack_runtime._core.emulator import counting
 from support.runner import assert_close
 
 VOICE = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"

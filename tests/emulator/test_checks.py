@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gfxpack._targets import resolve
-from gfxpack_runtime._emulator import checking, instruction_limit
+from gfxpack_runtime._core.emulator import checking, instruction_limit
 from support.emulator import Gpu, HipError, Output, Pointer, call, run
 from support.emulator_code import assemble, assemble_body, compile_source
 

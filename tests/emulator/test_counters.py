@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gfxpack_runtime
-from gfxpack_runtime._emulator import counting, workgroup_limit
+from gfxpack_runtime._core.emulator import counting, workgroup_limit
 from support.emulator import run
 from support.emulator_code import assemble_body, compile_source
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from gfxpack_runtime._emulator import checking
+from gfxpack_runtime._core.emulator import checking
 from support.emulator import THREAD_LOCAL, HipError, Pointer, call, create
 
 WORDS = 4096

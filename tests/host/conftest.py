@@ -1,6 +1,6 @@
 import pytest
 
-from gfxpack_runtime._devices import list_devices
+from gfxpack_runtime._core.devices import list_devices
 from support.graphs import Executor
 
 

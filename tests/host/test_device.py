@@ -13,7 +13,7 @@ from gfxpack._bundle import write_bundle
 from gfxpack._ir import ops
 from gfxpack._options import Options
 from gfxpack._targets import resolve
-from gfxpack_runtime._devices import list_devices
+from gfxpack_runtime._core.devices import list_devices
 from support.graphs import f32, graph, relu, sample
 from support.native import MockDriver
 

@@ -13,7 +13,7 @@ from gfxpack._ir.interpreter import interpret
 from gfxpack._ir.tensor import apply
 from gfxpack._options import Options
 from gfxpack._workers import no_progress
-from gfxpack_runtime._emulator import checking
+from gfxpack_runtime._core.emulator import checking
 from support.graphs import assert_agree, f32, graph, sample
 from support.networks import decoder, dense
 

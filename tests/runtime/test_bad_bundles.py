@@ -8,7 +8,7 @@ import pytest
 import zstandard
 
 from gfxpack_runtime import Error
-from gfxpack_runtime._summary import summarize
+from gfxpack_runtime._bundle.summary import summarize
 from support.bundles import (
     accumulator,
     check_diamond,

@@ -11,9 +11,9 @@ import pytest
 from gfxpack._bundle import Dimension, Tensor
 from gfxpack._ir.index import minimum, symbol
 from gfxpack_runtime import Error
+from gfxpack_runtime._bundle.summary import summarize
 from gfxpack_runtime._cli import main
-from gfxpack_runtime._files import load_npz, save_npz
-from gfxpack_runtime._summary import summarize
+from gfxpack_runtime._npz import load_npz, save_npz
 from support.bundles import RAMP, TABLE, copier
 
 

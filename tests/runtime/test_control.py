@@ -8,8 +8,8 @@ import pytest
 from gfxpack._bundle import Assign, Bundle, Copy, Dimension, Loop, Read
 from gfxpack._ir.index import symbol
 from gfxpack_runtime import Error
-from gfxpack_runtime._benchmark import graph_counts
-from gfxpack_runtime._summary import summarize
+from gfxpack_runtime._bundle.summary import summarize
+from gfxpack_runtime._tools.timing import graph_counts
 from support.bundles import (
     ERRORS,
     LENGTH,

@@ -8,7 +8,7 @@ import pytest
 import gfxpack_runtime
 from gfxpack._bundle import Bundle
 from gfxpack_runtime import Error, UsageError
-from gfxpack_runtime._devices import Device, list_devices, list_gpus
+from gfxpack_runtime._core.devices import Device, list_devices, list_gpus
 from gfxpack_runtime._errors import NoDeviceError
 from support.bundles import check_diamond, diamond
 from support.native import MockDriver, mock_library

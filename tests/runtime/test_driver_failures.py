@@ -7,7 +7,7 @@ import pytest
 
 from gfxpack._bundle import Bundle
 from gfxpack_runtime import Error
-from gfxpack_runtime._benchmark import time_runs, time_steps
+from gfxpack_runtime._tools.timing import time_runs, time_steps
 from support.bundles import (
     accumulator,
     check_controller,

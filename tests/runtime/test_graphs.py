@@ -7,7 +7,7 @@ import pytest
 
 from gfxpack._bundle import Bundle, Dimension, Launch
 from gfxpack._ir.index import ceil_div
-from gfxpack_runtime._benchmark import graph_counts, time_runs, time_steps
+from gfxpack_runtime._tools.timing import graph_counts, time_runs, time_steps
 from support.bundles import (
     ADD,
     BLOCK,

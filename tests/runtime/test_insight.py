@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 from gfxpack._bundle import Bundle, Result, write_bundle
-from gfxpack_runtime import Error, _perf
+from gfxpack_runtime import Error
 from gfxpack_runtime._cli import main
-from gfxpack_runtime._doctor import diagnose
-from gfxpack_runtime._trace import trace
+from gfxpack_runtime._tools import perf
+from gfxpack_runtime._tools.doctor import diagnose
+from gfxpack_runtime._tools.trace import trace_run
 from support.bundles import (
     LENGTH,
     add,
@@ -32,11 +33,11 @@ NAN = np.float32(np.nan).view(np.int32)
 
 @pytest.fixture(autouse=True)
 def few_runs(monkeypatch):
-    monkeypatch.setattr(_perf, "MAX_RUNS", 4)
+    monkeypatch.setattr(perf, "MAX_RUNS", 4)
 
 
 def measure(path, **options):
-    return _perf.measure(path, "hip", driver_library=mock_library(), **options)
+    return perf.measure(path, "hip", driver_library=mock_library(), **options)
 
 
 def doubler(blocks):
@@ -104,7 +105,7 @@ def test_a_trace_names_the_first_step_that_gave_a_nan(write, tmp_path, capsys):
 def test_a_run_that_fails_leaves_the_trace_so_far(mock, write, tmp_path):
     inputs = {"x": [10], "mask": [True]}
     with mock.load(write(appender("gfx1151"))) as model, pytest.raises(Error, match="index 10"):
-        trace(model, inputs, tmp_path / "trace.json")
+        trace_run(model, inputs, tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [event["name"] for event in events if event["ph"] == "X"] == ["append"]
 

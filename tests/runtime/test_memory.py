@@ -7,8 +7,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from gfxpack_runtime import DeviceArray, Error, UsageError, _dlpack
-from gfxpack_runtime._benchmark import graph_counts
+from gfxpack_runtime import DeviceArray, Error, UsageError
+from gfxpack_runtime._core import dlpack
+from gfxpack_runtime._tools.timing import graph_counts
 from support.bundles import RAMP, TABLE, accumulator, check_diamond, diamond, diamond_inputs
 from support.native import MockDriver
 
@@ -145,7 +146,7 @@ def test_a_capsule_describes_an_array_and_outlives_its_model(
 ):
     with mock.load(diamond_path) as model:
         capsule = model.to_device(values).__dlpack__()
-    tensor = _dlpack._tensor_in(capsule)
+    tensor = dlpack._tensor_in(capsule)
     assert (tuple(tensor.device), (tensor.code, tensor.bits)) == ((ROCM, 0), dlpack_type)
     assert tuple(tensor.shape[: tensor.rank]) == values.shape
     assert ctypes.string_at(tensor.data, values.nbytes) == values.tobytes()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gfxpack_runtime import Error, TensorInfo
-from gfxpack_runtime._benchmark import graph_counts, time_last_run
+from gfxpack_runtime._tools.timing import graph_counts, time_last_run
 from support.bundles import accumulator, append_to, appender
 
 

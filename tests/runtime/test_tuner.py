@@ -12,14 +12,14 @@ import pytest
 from gfxpack._bundle import Dimension, Launch, write_bundle
 from gfxpack._bundle.tuning import Operand, Problem, Trial, tuning_bundle
 from gfxpack_runtime import Error
-from gfxpack_runtime._arrays import numpy_dtype
+from gfxpack_runtime._bundle.container import BundleFile
 from gfxpack_runtime._cli import main
-from gfxpack_runtime._container import BundleFile
-from gfxpack_runtime._record import Measurement, add_measurements, merge_records, read_record
-from gfxpack_runtime._tuner import tune
+from gfxpack_runtime._core.arrays import numpy_dtype
+from gfxpack_runtime._tools.values import as_numbers, made_up
 from gfxpack_runtime._tuner.bench import _count_wrong
+from gfxpack_runtime._tuner.campaign import tune
 from gfxpack_runtime._tuner.problems import read_problems, write_trial
-from gfxpack_runtime._values import as_numbers, made_up
+from gfxpack_runtime._tuner.record import Measurement, add_measurements, merge_records, read_record
 from support.bundles import BLOCK, ERRORS, LOOK_UP, add, given, program, result, vector
 from support.native import mock_library
 

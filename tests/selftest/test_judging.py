@@ -10,7 +10,7 @@ from gfxpack._bundle import write_bundle
 from gfxpack._selftest.builder import build_checks
 from gfxpack._selftest.check import THREADS, Check, elementwise
 from gfxpack._targets import resolve
-from gfxpack_runtime._selftest import distance_in_ulps, run_selftest
+from gfxpack_runtime._tools.selftest import distance_in_ulps, run_selftest
 from support.checks import failures, run_checks
 
 ONES = np.ones(THREADS, np.float32)

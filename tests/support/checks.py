@@ -7,7 +7,7 @@ from gfxpack._kernels.prelude import prelude
 from gfxpack._selftest.builder import build_checks
 from gfxpack._targets import all_targets, resolve
 from gfxpack._toolchain import compile_kernel
-from gfxpack_runtime._selftest import run_selftest
+from gfxpack_runtime._tools.selftest import run_selftest
 
 ONE_PER_FAMILY = list({x.family: x.name for x in all_targets() if not x.is_host}.values())
 

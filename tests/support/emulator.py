@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gfxpack_runtime._emulator import library
+from gfxpack_runtime._core.emulator import library
 
 HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
 NON_BLOCKING = 1

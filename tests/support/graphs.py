@@ -17,7 +17,7 @@ from gfxpack._ir.tensor import apply, constant, placeholder
 from gfxpack._options import Options
 from gfxpack._passes import optimise
 from gfxpack._targets import resolve
-from gfxpack_runtime._emulator import checking
+from gfxpack_runtime._core.emulator import checking
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gfxpack._targets import resolve
-from gfxpack_runtime._emulator import checking
+from gfxpack_runtime._core.emulator import checking
 from support.emulator import run
 from support.emulator_code import assemble_body
 

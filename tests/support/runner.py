@@ -9,8 +9,8 @@ import gfxpack
 import gfxpack_runtime
 from gfxpack._verify.compare import Tolerance, compare, default_relative_l2
 from gfxpack._verify.reference import Reference, narrowest_float
-from gfxpack_runtime._emulator import checking
-from gfxpack_runtime._summary import summarize
+from gfxpack_runtime._bundle.summary import summarize
+from gfxpack_runtime._core.emulator import checking
 
 
 class Runner:

@@ -13,10 +13,10 @@ import numpy as np
 from gfxpack._bundle.storage import Storage
 from gfxpack._bundle.writer import as_compiler_errors, checked_output
 from gfxpack._errors import Error, UsageError
-from gfxpack_runtime._container import BundleFile
-from gfxpack_runtime._manifest import Record
-from gfxpack_runtime._patch import write_patch
-from gfxpack_runtime._repack import Repacker
+from gfxpack_runtime._bundle.container import BundleFile
+from gfxpack_runtime._bundle.manifest import Record
+from gfxpack_runtime._bundle.patch import write_patch
+from gfxpack_runtime._bundle.repack import Repacker
 
 StrPath = str | os.PathLike[str]
 Arrays = Mapping[str, np.ndarray[Any, Any]]

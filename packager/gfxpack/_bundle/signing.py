@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from gfxpack._bundle.writer import as_compiler_errors, checked_output
 from gfxpack._errors import Error
-from gfxpack_runtime._container import BundleFile, write_container
-from gfxpack_runtime._signatures import read_pem, require_cryptography
+from gfxpack_runtime._bundle.container import BundleFile, write_container
+from gfxpack_runtime._core.signatures import read_pem, require_cryptography
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey

@@ -11,7 +11,7 @@ from gfxpack._bundle.encoding import encode_manifest
 from gfxpack._bundle.manifest import ALIGNMENT, Bundle
 from gfxpack._bundle.storage import Storage
 from gfxpack._errors import Error, UsageError
-from gfxpack_runtime._container import BundleFile, pack, write_container
+from gfxpack_runtime._bundle.container import BundleFile, pack, write_container
 from gfxpack_runtime._files import replacing
 
 CODECS = ("zstd", "none")

@@ -16,7 +16,8 @@ _MOST_ROWS = 15
 
 def show_bisection(verification: Verification, result: TargetResult, path: Path) -> None:
     from gfxpack._verify.diagnosis import Diagnosis
-    from gfxpack_runtime._files import replacing, save_npz
+    from gfxpack_runtime._files import replacing
+    from gfxpack_runtime._npz import save_npz
 
     with progress_bar(f"Bisecting on {result.target}"):
         finding = Diagnosis(verification, result).bisect()

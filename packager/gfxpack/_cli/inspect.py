@@ -40,7 +40,7 @@ def inspect(
     against
         An older bundle: print what has changed since.
     """
-    from gfxpack_runtime._summary import summarize
+    from gfxpack_runtime._bundle.summary import summarize
 
     if sum(map(bool, (kernels, json, html, against))) > 1:
         raise UsageError("give only one of --kernels, --json, --html and --against.")

@@ -35,8 +35,8 @@ def perf(
     json
         Print the figures as JSON.
     """
-    from gfxpack_runtime._files import load_npz
-    from gfxpack_runtime._perf import measure
+    from gfxpack_runtime._npz import load_npz
+    from gfxpack_runtime._tools.perf import measure
 
     report = measure(bundle, device, load_npz(inputs) if inputs else None, entry, kernel, against)
     print(report.as_json() if json else report.as_text())

@@ -35,13 +35,13 @@ def run(
         Run step by step, look for NaNs, and write this file for Perfetto.
     """
     import gfxpack_runtime
-    from gfxpack_runtime import _trace
-    from gfxpack_runtime._files import load_npz, save_npz
+    from gfxpack_runtime._npz import load_npz, save_npz
+    from gfxpack_runtime._tools.trace import trace_run
 
     arrays = load_npz(inputs) if inputs else {}
     with gfxpack_runtime.load(bundle, device) as model:
         if trace:
-            results, steps, first_nan = _trace.trace(model, arrays, trace, entry=entry)
+            results, steps, first_nan = trace_run(model, arrays, trace, entry=entry)
             finding = f"the first NaN comes from {first_nan}" if first_nan else "none gave a NaN"
             print(f"Traced {steps} steps; {finding}.")
         else:

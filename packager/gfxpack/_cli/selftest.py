@@ -40,7 +40,7 @@ def selftest(
     from gfxpack._selftest import build_selftest
     from gfxpack._targets import resolve
     from gfxpack._toolchain import default_cache
-    from gfxpack_runtime._selftest import run_selftest
+    from gfxpack_runtime._tools.selftest import run_selftest
 
     gpu = resolve(target)
     if gpu.is_host:

@@ -48,7 +48,7 @@ def strip(
     """
     from gfxpack._bundle import editing
     from gfxpack._targets import resolve
-    from gfxpack_runtime._manifest import read_manifest
+    from gfxpack_runtime._bundle.manifest import read_manifest
 
     present = {program["target"] for program in read_manifest(bundle)["entries"][0]["programs"]}
     names = [name if name in present else resolve(name).name for name in split_commas(target)]

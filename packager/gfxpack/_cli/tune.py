@@ -46,7 +46,7 @@ def tune(
     from gfxpack._building.builder import USUAL_TRIALS, lower_request, write_program, write_trials
     from gfxpack._building.request import check_output, make_request
     from gfxpack._verify.devices import find_gpu
-    from gfxpack_runtime import _tuner
+    from gfxpack_runtime._tuner import campaign
 
     if device.startswith(("emu", "cpu")):
         raise UsageError("tuning needs a real GPU; a CPU's or the emulator's time will not do.")
@@ -61,7 +61,7 @@ def tune(
         entries, trials = lower_request(request), Path(folder, "trials.gfxpack")
         count = None if exhaustive else USUAL_TRIALS
         write_trials(request, entries, trials, count, stage("Compiling candidates"))
-        outcome = _tuner.tune(trials, record, gpu.device, stage(f"Timing on {gpu.name}"))
+        outcome = campaign.tune(trials, record, gpu.device, stage(f"Timing on {gpu.name}"))
         if output:
             tuned = replace(request, options=replace(request.options, tuning=(record,)))
             write_program(tuned, entries, output, stage("Compiling kernels"))

@@ -74,7 +74,7 @@ def verify(
     from gfxpack._building.request import check_output
     from gfxpack._verify import verifications
     from gfxpack._verify.junit import write_junit
-    from gfxpack_runtime._files import load_npz
+    from gfxpack_runtime._npz import load_npz
 
     models = parse_models(model)
     for path in (junit, bisect and reproducer, embed and bundle):

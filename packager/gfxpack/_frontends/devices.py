@@ -1,7 +1,7 @@
 """The device for which a front end builds and on which it then runs, from one name."""
 
 from gfxpack._errors import Error
-from gfxpack_runtime._devices import Device, list_devices, list_gpus
+from gfxpack_runtime._core.devices import Device, list_devices, list_gpus
 
 
 def find_device(request: str) -> Device:

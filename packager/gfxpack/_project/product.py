@@ -10,8 +10,9 @@ from gfxpack._building.request import Request, check_output
 from gfxpack._errors import Error
 from gfxpack._verify import verifications
 from gfxpack._workers import Progress
-from gfxpack_runtime._files import load_npz, replacing
-from gfxpack_runtime._summary import summarize
+from gfxpack_runtime._bundle.summary import summarize
+from gfxpack_runtime._files import replacing
+from gfxpack_runtime._npz import load_npz
 
 BUDGETS = ("bundle_bytes", "arena_bytes", "launches", "spills", "error")
 

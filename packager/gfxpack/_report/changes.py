@@ -6,8 +6,8 @@ from pathlib import Path
 
 from gfxpack._formatting import format_bytes, format_count, printable
 from gfxpack._report.facts import TARGET_FIGURES, interface, target_figures
-from gfxpack_runtime._manifest import Record, read_manifest
-from gfxpack_runtime._summary import summarize
+from gfxpack_runtime._bundle.manifest import Record, read_manifest
+from gfxpack_runtime._bundle.summary import summarize
 
 _KERNEL_FACTS = ("name", "vgprs", "lds_bytes", "spills", "chosen_by", "stream")
 

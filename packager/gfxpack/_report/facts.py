@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 
 from gfxpack._formatting import format_bytes, format_tensor, printable
-from gfxpack_runtime._manifest import Record
+from gfxpack_runtime._bundle.manifest import Record
 
 TARGET_FIGURES = ("launches", "on matrix cores", "spilling", "streams", "arena", "weights", "code")
 _MAX_FACT_LENGTH = 300

@@ -12,8 +12,8 @@ from gfxpack._report import charts
 from gfxpack._report.facts import TARGET_FIGURES, interface, target_figures
 from gfxpack._report.launches import Launch, read_program
 from gfxpack._report.markup import Cell, Figure, table, tag
-from gfxpack_runtime._manifest import Record, read_manifest
-from gfxpack_runtime._summary import summarize
+from gfxpack_runtime._bundle.manifest import Record, read_manifest
+from gfxpack_runtime._bundle.summary import summarize
 
 
 def page(bundle: Path) -> str:

@@ -13,7 +13,7 @@ from gfxpack._selection.problem import config_text
 from gfxpack._targets import Target
 from gfxpack._tuning import rank
 from gfxpack._workers import Progress
-from gfxpack_runtime._record import Measurement
+from gfxpack_runtime._tuner.record import Measurement
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import gfxpack_runtime
 from gfxpack._errors import Error
-from gfxpack_runtime._devices import Device, list_devices, list_gpus, list_hardware
+from gfxpack_runtime._core.devices import Device, list_devices, list_gpus, list_hardware
 
 
 def choose_devices(bundle: Path, targets: Sequence[str], request: str) -> dict[str, Device]:

@@ -17,7 +17,7 @@ from gfxpack._verify.excerpts import Excerpt, Excerpts
 from gfxpack._verify.execution import Execution, execute
 from gfxpack._verify.reference import Arrays
 from gfxpack._verify.verification import TargetResult, Verification
-from gfxpack_runtime._manifest import Record, all_steps, read_manifest
+from gfxpack_runtime._bundle.manifest import Record, all_steps, read_manifest
 
 
 @dataclass(frozen=True)

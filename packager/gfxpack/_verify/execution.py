@@ -8,7 +8,7 @@ from pathlib import Path
 
 import gfxpack_runtime
 from gfxpack._verify.reference import Arrays
-from gfxpack_runtime._emulator import checking
+from gfxpack_runtime._core.emulator import checking
 
 
 @dataclass(frozen=True)

@@ -27,8 +27,8 @@ from gfxpack._verify.interface import Interface, Point
 from gfxpack._verify.reference import Arrays, Reference, all_nodes, narrowest_float
 from gfxpack._verify.samples import Sample, make_sample
 from gfxpack._workers import cluster
-from gfxpack_runtime._devices import Device
-from gfxpack_runtime._manifest import Record, read_manifest
+from gfxpack_runtime._bundle.manifest import Record, read_manifest
+from gfxpack_runtime._core.devices import Device
 
 _RUNS_WITH_STATE = 3
 _ROUNDING = ("QuantizeLinear", "DynamicQuantize", "QLinear")

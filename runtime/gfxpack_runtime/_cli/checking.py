@@ -4,7 +4,7 @@ import argparse
 import json
 from typing import Any
 
-from gfxpack_runtime._check import check_samples
+from gfxpack_runtime._bundle.summary import summarize
 from gfxpack_runtime._cli.common import (
     FAILED,
     add_command,
@@ -13,9 +13,9 @@ from gfxpack_runtime._cli.common import (
     load_as_asked,
     spell_tensor,
 )
-from gfxpack_runtime._doctor import diagnose
-from gfxpack_runtime._selftest import run_selftest
-from gfxpack_runtime._summary import summarize
+from gfxpack_runtime._tools.check import check_samples
+from gfxpack_runtime._tools.doctor import diagnose
+from gfxpack_runtime._tools.selftest import run_selftest
 
 
 def add_inspect(commands: Any) -> None:

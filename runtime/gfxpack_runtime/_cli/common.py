@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
-from gfxpack_runtime._manifest import Record
-from gfxpack_runtime._model import Model, load
+from gfxpack_runtime._bundle.manifest import Record
+from gfxpack_runtime._core.model import Model, load
 
 FAILED, WRONG_USAGE, INTERRUPTED = 1, 2, 130
 

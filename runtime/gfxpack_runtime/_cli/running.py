@@ -3,6 +3,7 @@
 import argparse
 from typing import Any
 
+from gfxpack_runtime._bundle.patch import apply_patch
 from gfxpack_runtime._cli.common import (
     add_command,
     add_input_options,
@@ -10,9 +11,8 @@ from gfxpack_runtime._cli.common import (
     load_as_asked,
     spell_tensor,
 )
-from gfxpack_runtime._files import load_npz, save_npz
-from gfxpack_runtime._patch import apply_patch
-from gfxpack_runtime._trace import trace
+from gfxpack_runtime._npz import load_npz, save_npz
+from gfxpack_runtime._tools.trace import trace_run
 
 
 def add_run(commands: Any) -> None:
@@ -32,7 +32,9 @@ def run(arguments: argparse.Namespace) -> int:
     inputs = load_npz(arguments.inputs) if arguments.inputs else {}
     with load_as_asked(arguments) as model:
         if arguments.trace:
-            outputs, steps, first_nan = trace(model, inputs, arguments.trace, entry=arguments.entry)
+            outputs, steps, first_nan = trace_run(
+                model, inputs, arguments.trace, entry=arguments.entry
+            )
             finding = f"the first NaN comes from {first_nan}" if first_nan else "none gave a NaN"
             print(f"Traced {steps} steps; {finding}.")
         else:

@@ -4,9 +4,10 @@ import argparse
 import sys
 from typing import Any
 
-from gfxpack_runtime import _perf, _tuner
 from gfxpack_runtime._cli.common import FAILED, add_command, add_device_option, add_input_options
-from gfxpack_runtime._files import load_npz
+from gfxpack_runtime._npz import load_npz
+from gfxpack_runtime._tools.perf import measure
+from gfxpack_runtime._tuner import campaign
 
 PLAIN_PROGRESS_LINES = 10
 
@@ -27,7 +28,7 @@ def add_perf(commands: Any) -> None:
 def perf(arguments: argparse.Namespace) -> int:
     inputs = load_npz(arguments.inputs) if arguments.inputs else None
     options = {name: getattr(arguments, name) for name in ("entry", "kernel", "against")}
-    report = _perf.measure(arguments.bundle, arguments.device, inputs, **options)
+    report = measure(arguments.bundle, arguments.device, inputs, **options)
     print(report.as_json() if arguments.json else report.as_text())
     return 0
 
@@ -46,7 +47,7 @@ def add_tune(commands: Any) -> None:
 
 
 def tune(arguments: argparse.Namespace) -> int:
-    outcome = _tuner.tune(
+    outcome = campaign.tune(
         arguments.bundle, arguments.output, arguments.device, _show_progress, jobs=arguments.jobs
     )
     print(outcome.as_text())

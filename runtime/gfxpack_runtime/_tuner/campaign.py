@@ -11,11 +11,9 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import NamedTuple
 
-from gfxpack_runtime._container import BundleFile
-from gfxpack_runtime._devices import Device, choose_device
+from gfxpack_runtime._bundle.container import BundleFile
+from gfxpack_runtime._core.devices import Device, choose_device
 from gfxpack_runtime._errors import Error, NoDeviceError, OutOfMemoryError, UsageError
-from gfxpack_runtime._library import StrPath
-from gfxpack_runtime._record import Measurement, add_measurements, read_record
 from gfxpack_runtime._tuner.problems import (
     Candidate,
     Problem,
@@ -23,7 +21,9 @@ from gfxpack_runtime._tuner.problems import (
     write_empty,
     write_trial,
 )
+from gfxpack_runtime._tuner.record import Measurement, add_measurements, read_record
 from gfxpack_runtime._tuner.worker import Worker
+from gfxpack_runtime._types import StrPath
 
 Progress = Callable[[int, int], None]
 """Is told how many candidates are done, and of how many."""

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from gfxpack_runtime._container import BundleFile
+from gfxpack_runtime._bundle.container import BundleFile
+from gfxpack_runtime._bundle.manifest import Record
+from gfxpack_runtime._bundle.repack import Repacker
 from gfxpack_runtime._errors import Error
-from gfxpack_runtime._manifest import Record
-from gfxpack_runtime._repack import Repacker
 
 ONCE, REPEATED = "once", "repeated"
 REPEATS = 20

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from gfxpack_runtime._errors import Error, NoDeviceError
-from gfxpack_runtime._library import StrPath
 from gfxpack_runtime._tuner.bench import Bench
+from gfxpack_runtime._types import StrPath
 
 MAX_SECONDS = 300
 

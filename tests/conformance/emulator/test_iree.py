@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks import iree_kernels
 from benchmarks.peer_kernels import compile_iree
-from gfxpack_runtime._emulator import checking
+from gfxpack_runtime._core.emulator import checking
 from support.emulator import Output, run
 from support.models import normal
 

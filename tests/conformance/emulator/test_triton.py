@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from benchmarks.peer_kernels import compile_triton
-from gfxpack_runtime._emulator import checking
+from gfxpack_runtime._core.emulator import checking
 from support.emulator import Output, Pointer, run
 from support.emulator_listing import assert_decodes_like_listing
 from support.models import normal

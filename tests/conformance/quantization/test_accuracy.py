@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.models import obtain
 from benchmarks.quantization import Study
-from gfxpack_runtime._summary import summarize
+from gfxpack_runtime._bundle.summary import summarize
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import pytest
 
 import gfxpack_runtime
 from gfxpack._bundle import Bundle, Dimension
-from gfxpack_runtime._container import BundleFile, pack, write_container
+from gfxpack_runtime._bundle.container import BundleFile, pack, write_container
 from support.bundles import accumulator, appender, check_diamond, controller, diamond, seal, split
 from support.native import CORE, INCLUDE, TEST_SOURCES
 

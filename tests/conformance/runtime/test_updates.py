@@ -5,8 +5,8 @@ import pytest
 from onnx import numpy_helper
 
 from benchmarks.models import obtain
-from gfxpack_runtime._patch import apply_patch
-from gfxpack_runtime._summary import summarize
+from gfxpack_runtime._bundle.patch import apply_patch
+from gfxpack_runtime._bundle.summary import summarize
 from support.command import succeed
 
 

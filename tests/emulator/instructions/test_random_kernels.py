@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from gfxpack_runtime._emulator import checking, portable_code
+from gfxpack_runtime._core.emulator import checking, portable_code
 from support.emulator import run
 from support.emulator_code import compile_source
 from support.emulator_listing import assert_decodes_like_listing

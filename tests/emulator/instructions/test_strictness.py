@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gfxpack_runtime._emulator import checking, instruction_limit
+from gfxpack_runtime._core.emulator import checking, instruction_limit
 from support.emulator import HipError, run
 from support.emulator_code import assemble_body
 from support.instructions import execute

@@ -8,18 +8,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self
 
 from gfxpack_runtime._errors import Error, NoDeviceError, OutOfMemoryError, UsageError
+from gfxpack_runtime._types import StrPath
 
 if TYPE_CHECKING:
     from pathlib import Path
-
-StrPath = str | os.PathLike[str]
 
 
 def _native_path(name: str) -> "Path":
     from pathlib import Path  # It would double the time that importing the package takes.
 
     file_name = f"{name}.dll" if sys.platform == "win32" else f"lib{name}.so"
-    return Path(__file__).absolute().with_name("_native") / file_name
+    return Path(__file__).absolute().parents[1] / "_native" / file_name
 
 
 def emulator_path() -> str:

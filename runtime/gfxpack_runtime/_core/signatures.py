@@ -6,8 +6,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from gfxpack_runtime._core.library import core
 from gfxpack_runtime._errors import Error, UsageError
-from gfxpack_runtime._library import core
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gfxpack_runtime._arrays import Allocation, Array, DeviceArray, dlpack_device, numpy_dtype
-from gfxpack_runtime._entry import Entry, TensorInfo, each
+from gfxpack_runtime._core.arrays import Allocation, DeviceArray, dlpack_device, numpy_dtype
+from gfxpack_runtime._core.entry import Entry, TensorInfo, each
+from gfxpack_runtime._core.library import call, core
 from gfxpack_runtime._errors import Error, UsageError
-from gfxpack_runtime._library import call, core
+from gfxpack_runtime._types import Array
 
 AnyArray = Array | DeviceArray
 Stream = Callable[[], int]
@@ -100,7 +101,7 @@ class Arguments:
             not isinstance(value._owner, Allocation) or value._owner.device == self._device
         ):
             return value
-        from gfxpack_runtime._dlpack import borrow
+        from gfxpack_runtime._core.dlpack import borrow
 
         return borrow(value, what, self._device, stream())
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gfxpack_runtime._errors import Error
-from gfxpack_runtime._library import StrPath
+from gfxpack_runtime._types import StrPath
 
 APPLICATION_ID, RECORD_VERSION = int.from_bytes(b"gfxp"), 1
 

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gfxpack_runtime._benchmark import SWEEP_BYTES, StepTime, time_last_run, time_steps
-from gfxpack_runtime._container import BundleFile
-from gfxpack_runtime._context import Context
+from gfxpack_runtime._bundle.container import BundleFile
+from gfxpack_runtime._bundle.manifest import Record, all_steps
+from gfxpack_runtime._core.context import Context
+from gfxpack_runtime._core.model import Model, load
 from gfxpack_runtime._errors import Error
-from gfxpack_runtime._library import StrPath
-from gfxpack_runtime._manifest import Record, all_steps
-from gfxpack_runtime._model import Model, load
-from gfxpack_runtime._samples import default_inputs
+from gfxpack_runtime._tools.samples import default_inputs
+from gfxpack_runtime._tools.timing import SWEEP_BYTES, StepTime, time_last_run, time_steps
+from gfxpack_runtime._types import StrPath
 
 PERCENTILES = (50, 90, 99)
 SECONDS = 1.0

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gfxpack_runtime._arrays import Array
-from gfxpack_runtime._container import BundleFile
+from gfxpack_runtime._bundle.container import BundleFile
+from gfxpack_runtime._bundle.manifest import Record
+from gfxpack_runtime._core.model import Model
 from gfxpack_runtime._errors import Error
-from gfxpack_runtime._manifest import Record
-from gfxpack_runtime._model import Model
-from gfxpack_runtime._samples import sample_arrays
-from gfxpack_runtime._values import as_numbers, is_float
+from gfxpack_runtime._tools.samples import sample_arrays
+from gfxpack_runtime._tools.values import as_numbers, is_float
+from gfxpack_runtime._types import Array
 
 
 class Verdict(NamedTuple):

@@ -8,10 +8,10 @@ from typing import IO, Any
 import msgpack
 import zstandard
 
-from gfxpack_runtime._container import BundleFile, pack, write_parts
+from gfxpack_runtime._bundle.container import BundleFile, pack, write_parts
 from gfxpack_runtime._errors import Error
 from gfxpack_runtime._files import replacing
-from gfxpack_runtime._library import StrPath
+from gfxpack_runtime._types import StrPath
 
 MAGIC, VERSION = "gfxpack-patch", 1
 MAX_HEAD_BYTES = (128 << 20) + (16 << 10)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from typing import Any
 
-from gfxpack_runtime._container import BundleFile
-from gfxpack_runtime._library import StrPath
+from gfxpack_runtime._bundle.container import BundleFile
+from gfxpack_runtime._types import StrPath
 
 Record = dict[str, Any]
 Size = int | list[Any]

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gfxpack_runtime._core.library import call, core, from_c, to_c
+from gfxpack_runtime._core.model import default_library
 from gfxpack_runtime._errors import NoDeviceError
-from gfxpack_runtime._library import StrPath, call, core, from_c, to_c
-from gfxpack_runtime._model import default_library
+from gfxpack_runtime._types import StrPath
 
 MAX_DEVICES = 256
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gfxpack_runtime._arrays import DeviceArray, byte_interface, numpy_dtype
+from gfxpack_runtime._core.arrays import DeviceArray, byte_interface, numpy_dtype
 from gfxpack_runtime._errors import Error
 
 # DLPack's type code and bits.

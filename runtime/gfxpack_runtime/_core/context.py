@@ -5,11 +5,12 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-from gfxpack_runtime._arguments import AnyArray, Arguments
-from gfxpack_runtime._arrays import Array, DeviceArray
-from gfxpack_runtime._entry import Entry
+from gfxpack_runtime._core.arguments import AnyArray, Arguments
+from gfxpack_runtime._core.arrays import DeviceArray
+from gfxpack_runtime._core.entry import Entry
+from gfxpack_runtime._core.library import call, core, failure
 from gfxpack_runtime._errors import Error, UsageError
-from gfxpack_runtime._library import call, core, failure
+from gfxpack_runtime._types import Array
 
 
 class Context:

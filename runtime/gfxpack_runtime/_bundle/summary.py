@@ -4,10 +4,11 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from gfxpack_runtime._container import BundleFile
+from gfxpack_runtime._bundle.container import BundleFile
+from gfxpack_runtime._bundle.manifest import Record, all_steps, evaluate_size, spell_size
+from gfxpack_runtime._core.library import core
 from gfxpack_runtime._errors import Error
-from gfxpack_runtime._library import StrPath, core
-from gfxpack_runtime._manifest import Record, all_steps, evaluate_size, spell_size
+from gfxpack_runtime._types import StrPath
 
 BLOCK_WORD_BYTES = 4
 

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from gfxpack_runtime._core.library import call, core, from_c
 from gfxpack_runtime._errors import Error, UsageError
-from gfxpack_runtime._library import call, core, from_c
-
-Array = np.ndarray[Any, np.dtype[Any]]
+from gfxpack_runtime._types import Array
 
 _MAX_DTYPE_CODE = 64
 # DLPack's numbers for kinds of device. The emulator's memory is no real GPU's, so it is "other".
@@ -108,7 +107,7 @@ class DeviceArray:
         copy: Any = None,
     ) -> Any:
         """A finished run has no work left on any stream, so `stream` has nothing to wait for."""
-        from gfxpack_runtime._dlpack import export
+        from gfxpack_runtime._core.dlpack import export
 
         if copy or dl_device not in (None, self.__dlpack_device__()):
             raise BufferError("a DeviceArray is shared only where it lies; numpy() copies it.")

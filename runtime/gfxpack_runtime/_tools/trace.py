@@ -6,13 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gfxpack_runtime._arrays import Array
+from gfxpack_runtime._bundle.manifest import Record, read_manifest
+from gfxpack_runtime._core.model import Model
 from gfxpack_runtime._files import replacing
-from gfxpack_runtime._library import StrPath
-from gfxpack_runtime._manifest import Record, read_manifest
-from gfxpack_runtime._model import Model
-from gfxpack_runtime._observe import Finished, observe
-from gfxpack_runtime._values import as_numbers, is_float
+from gfxpack_runtime._tools.observe import Finished, observe
+from gfxpack_runtime._tools.values import as_numbers, is_float
+from gfxpack_runtime._types import Array, StrPath
 
 
 class Trace(NamedTuple):
@@ -22,7 +21,7 @@ class Trace(NamedTuple):
     """Names the first step that gave a NaN."""
 
 
-def trace(
+def trace_run(
     model: Model, inputs: Mapping[str, Any], path: StrPath, *, entry: str | None = None
 ) -> Trace:
     """Steps run one at a time, and are shown end to end. A run that fails still leaves a trace."""

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gfxpack_runtime._arrays import Array, numpy_dtype
-from gfxpack_runtime._container import BundleFile
+from gfxpack_runtime._bundle.container import BundleFile
+from gfxpack_runtime._bundle.manifest import Record, evaluate_size
+from gfxpack_runtime._core.arrays import numpy_dtype
 from gfxpack_runtime._errors import Error
-from gfxpack_runtime._manifest import Record, evaluate_size
-from gfxpack_runtime._values import made_up
+from gfxpack_runtime._tools.values import made_up
+from gfxpack_runtime._types import Array
 
 
 def sample_arrays(file: BundleFile, arrays: Mapping[str, Record]) -> dict[str, Array]:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 from statistics import median
 from typing import Any, NamedTuple
 
-from gfxpack_runtime._arrays import Allocation
-from gfxpack_runtime._context import Context
-from gfxpack_runtime._library import call, core
-from gfxpack_runtime._manifest import Record, read_manifest
-from gfxpack_runtime._model import Model
-from gfxpack_runtime._observe import Finished, observe
+from gfxpack_runtime._bundle.manifest import Record, read_manifest
+from gfxpack_runtime._core.arrays import Allocation
+from gfxpack_runtime._core.context import Context
+from gfxpack_runtime._core.library import call, core
+from gfxpack_runtime._core.model import Model
+from gfxpack_runtime._tools.observe import Finished, observe
 
 SWEEP_BYTES = 256 << 20
 """The largest cache of any supported GPU."""

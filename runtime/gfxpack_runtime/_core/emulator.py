@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache
 
+from gfxpack_runtime._core.library import emulator_path
 from gfxpack_runtime._errors import Error
-from gfxpack_runtime._library import emulator_path
 
 _lock = threading.Lock()
 _counting_lock = threading.Lock()

@@ -8,9 +8,10 @@ from typing import Any
 import msgpack
 import numpy as np
 
+from gfxpack_runtime._core.library import call, core, to_c
+from gfxpack_runtime._core.zstd import expand_into
 from gfxpack_runtime._errors import Error
-from gfxpack_runtime._library import StrPath, call, core, to_c
-from gfxpack_runtime._zstd import expand_into
+from gfxpack_runtime._types import StrPath
 
 MAGIC, FORMAT_VERSION = "gfxpack", 1
 _NIL, _BIN32, _BLOB_HEAD_BYTES = b"\xc0", b"\xc6", 5

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gfxpack_runtime._arrays import Array
-from gfxpack_runtime._devices import list_devices, list_gpus
+from gfxpack_runtime._bundle.manifest import Record, read_manifest
+from gfxpack_runtime._core.devices import list_devices, list_gpus
+from gfxpack_runtime._core.model import Model, load
 from gfxpack_runtime._errors import Error, NoDeviceError
-from gfxpack_runtime._library import StrPath
-from gfxpack_runtime._manifest import Record, read_manifest
-from gfxpack_runtime._model import Model, load
+from gfxpack_runtime._types import Array, StrPath
 
 PASS, FAIL, BYPASSED = "PASS", "FAIL", "BYPASSED"
 

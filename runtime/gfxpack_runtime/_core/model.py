@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from gfxpack_runtime._arrays import Allocation, Array, DeviceArray, numpy_dtype
-from gfxpack_runtime._context import Context
-from gfxpack_runtime._entry import describe_entry, each
+from gfxpack_runtime._core.arrays import Allocation, DeviceArray, numpy_dtype
+from gfxpack_runtime._core.context import Context
+from gfxpack_runtime._core.entry import describe_entry, each
+from gfxpack_runtime._core.library import Callbacks, call, core, emulator_path, from_c, to_c
 from gfxpack_runtime._errors import Error
-from gfxpack_runtime._library import Callbacks, StrPath, call, core, emulator_path, from_c, to_c
+from gfxpack_runtime._types import Array, StrPath
 
 if TYPE_CHECKING:
-    from gfxpack_runtime._signatures import Key
+    from gfxpack_runtime._core.signatures import Key
 
 
 class Model:
@@ -147,7 +148,7 @@ def load(
             "plain_launches": not graphs,
         }
         if trusted_keys is not None:
-            from gfxpack_runtime._signatures import verifier
+            from gfxpack_runtime._core.signatures import verifier
 
             options["verify"] = callbacks.wrap("gfxpack_verify", verifier(trusted_keys))
         call(lib.gfxpack_load, to_c(path or ""), ffi.new("gfxpack_options *", options), loaded)
@@ -161,7 +162,7 @@ def default_library(device: str) -> str | None:
 def _decompress(
     user: Any, destination: Any, destination_bytes: int, source: Any, source_bytes: int
 ) -> int:
-    from gfxpack_runtime._zstd import expand_into
+    from gfxpack_runtime._core.zstd import expand_into
 
     ffi, _ = core()
     frame, room = ffi.buffer(source, source_bytes), ffi.buffer(destination, destination_bytes)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from itertools import count, takewhile
 from typing import Any, NamedTuple
 
-from gfxpack_runtime._library import core, from_c
+from gfxpack_runtime._core.library import core, from_c
 
 
 class TensorInfo(NamedTuple):

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gfxpack_runtime._arrays import Array, numpy_dtype
+from gfxpack_runtime._core.arrays import numpy_dtype
+from gfxpack_runtime._types import Array
 
 # Drawing a hundred million numbers is slow, so they repeat. A prime shares no stride with a tile.
 PERIOD = 1_000_003

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from gfxpack_runtime._devices import Device, list_devices
+from gfxpack_runtime._core.devices import Device, list_devices
 from gfxpack_runtime._errors import Error
-from gfxpack_runtime._library import StrPath
+from gfxpack_runtime._types import StrPath
 from gfxpack_runtime._version import __version__
 
 VISIBILITY = ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from gfxpack_runtime._arrays import Array, download
-from gfxpack_runtime._context import Context
-from gfxpack_runtime._library import Callbacks, core
-from gfxpack_runtime._manifest import Record, all_steps, evaluate_size
+from gfxpack_runtime._bundle.manifest import Record, all_steps, evaluate_size
+from gfxpack_runtime._core.arrays import download
+from gfxpack_runtime._core.context import Context
+from gfxpack_runtime._core.library import Callbacks, core
+from gfxpack_runtime._types import Array
 
 
 class Finished(NamedTuple):

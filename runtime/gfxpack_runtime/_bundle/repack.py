@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-from gfxpack_runtime._container import BundleFile, pack, write_container
-from gfxpack_runtime._manifest import Record
+from gfxpack_runtime._bundle.container import BundleFile, pack, write_container
+from gfxpack_runtime._bundle.manifest import Record
 
 StoredBlob = tuple[Record, Callable[[], bytes]]
 """A blob's record in the manifest, and a way to get the bytes that the file holds."""

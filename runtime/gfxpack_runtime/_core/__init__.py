@@ -1,0 +1,1 @@
+"""The thin layer over the C core: loading a bundle, and running it on arrays."""
