@@ -79,9 +79,10 @@ def build(
     keywords = dict(locals())
     del keywords["output"]
 
+    from gfxpack._building.arguments import checked_path, make_request
     from gfxpack._building.builder import lower_request, write_program
-    from gfxpack._building.request import check_output, make_request
+    from gfxpack._outputs import check_outputs
 
-    request = make_request(**keywords)
-    path = check_output(output, request.inputs)
+    request, path = make_request(**keywords), checked_path(output, "output")
+    check_outputs(path, inputs=request.inputs)
     write_program(request, lower_request(request), path)

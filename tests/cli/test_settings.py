@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from gfxpack._building.request import make_request
+from gfxpack._building.arguments import make_request
 from gfxpack._cli.flags import ModelFlags
 from gfxpack._cli.settings import parse_constants, parse_models
 from gfxpack._errors import UsageError

@@ -4,7 +4,7 @@ from functools import reduce
 
 import pytest
 
-from gfxpack._building.compile import lower
+from gfxpack._building.lowering import lower
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.tensor import apply

@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 
 import gfxpack_runtime
-from gfxpack._building.compile import compile_graph
 from gfxpack._bundle import write_bundle
 from gfxpack._ir import ops
 from gfxpack._options import Options
 from gfxpack._targets import resolve
 from gfxpack_runtime._core.devices import list_devices
-from support.graphs import f32, graph, relu, sample
+from support.graphs import compile_graph, f32, graph, relu, sample
 from support.native import MockDriver
 
 (OWN,) = (device.target for device in list_devices("cpu"))

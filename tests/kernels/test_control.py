@@ -7,7 +7,8 @@ import pytest
 
 import gfxpack_runtime
 from gfxpack import _bundle as bundle
-from gfxpack._building.compile import compile_entries, lower_entries
+from gfxpack._building.compile import compile_entries
+from gfxpack._building.lowering import lower_entries
 from gfxpack._ir import control, dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.control import Block

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import gfxpack_runtime
-from gfxpack._building.compile import compile_entries, lower_entries
+from gfxpack._building.compile import compile_entries
+from gfxpack._building.lowering import lower_entries
 from gfxpack._bundle import Space, write_bundle
 from gfxpack._errors import UsageError
 from gfxpack._ir import index as ix

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gfxpack._building.compile import distinct_calls, lower
+from gfxpack._building.lowering import distinct_calls, lower
 from gfxpack._frontends.onnx import load
 from gfxpack._options import Options
 from gfxpack._selection import sources

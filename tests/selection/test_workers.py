@@ -11,8 +11,8 @@ import pytest
 
 import gfxpack
 import gfxpack_runtime
+from gfxpack._building.arguments import make_request
 from gfxpack._building.builder import lower_request, write_program
-from gfxpack._building.request import make_request
 from support.command import succeed
 from support.models import parse_model
 

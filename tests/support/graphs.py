@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 import gfxpack_runtime
-from gfxpack._building.compile import compile_graph
+from gfxpack._building.compile import compile_entries
+from gfxpack._building.lowering import lower
 from gfxpack._bundle import write_bundle
 from gfxpack._fusion import fuse
 from gfxpack._ir import dtypes
@@ -99,6 +100,10 @@ def assert_agree(actual, expected, relative_l2):
         np.testing.assert_array_equal(got[~finite], wanted[~finite])
         error = np.linalg.norm(got[finite] - wanted[finite])
         assert error <= relative_l2 * np.linalg.norm(wanted[finite]), name
+
+
+def compile_graph(subject, targets, options):
+    return compile_entries({"main": [lower(subject, options)]}, targets, options)
 
 
 class Executor:

@@ -5,14 +5,9 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from gfxpack._building.compile import (
-    Entries,
-    Lowered,
-    compile_entries,
-    distinct_calls,
-    lower_entries,
-)
+from gfxpack._building.compile import compile_entries
 from gfxpack._building.loading import load_entries
+from gfxpack._building.lowering import Entries, Lowered, distinct_calls, lower_entries
 from gfxpack._building.provenance import provenance
 from gfxpack._building.request import Request
 from gfxpack._bundle import write_bundle

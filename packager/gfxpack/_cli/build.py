@@ -11,6 +11,7 @@ from gfxpack._cli.project import build_project
 from gfxpack._cli.settings import assignments, parse_models, split_commas
 from gfxpack._cli.show import trace_table
 from gfxpack._errors import UsageError
+from gfxpack._outputs import check_outputs
 
 
 def build(
@@ -58,8 +59,8 @@ def build(
     dump
         A folder for the IR after each pass, and each kernel's source and assembly.
     """
+    from gfxpack._building.arguments import make_request
     from gfxpack._building.builder import USUAL_TRIALS, lower_request, write_program, write_trials
-    from gfxpack._building.request import check_output, make_request
     from gfxpack._report.stages import Stages
 
     texts = assignments(meta or [], "--meta", "KEY=VALUE", in_value=True)
@@ -76,8 +77,6 @@ def build(
             raise UsageError(f"{flag} is missing.\n  See `gfxpack build --help`.")
     if exhaustive and not tuning_bundle:
         raise UsageError("--exhaustive needs --tuning-bundle FILE.")
-    if output and tuning_bundle and output.resolve() == tuning_bundle.resolve():
-        raise UsageError("--output and --tuning-bundle name the same file.")
     request = make_request(
         parse_models(model),
         split_commas(target or []),
@@ -87,7 +86,7 @@ def build(
         **flags.keywords(),
         **work.keywords(),
     )
-    files = [check_output(path, request.inputs) for path in (output, tuning_bundle) if path]
+    check_outputs(output, tuning_bundle, inputs=request.inputs)
     stages = Stages(dump)
     with progress_bar("Optimising the graph") as stage:
         entries = lower_request(request, stages.watch if trace or dump else None)
@@ -101,5 +100,5 @@ def build(
         stages.dump_kernels(request, entries)
     if trace:
         show(trace_table(stages.rows))
-    for path in files:
+    for path in filter(None, (output, tuning_bundle)):
         report_written(path, (each.name for each in request.targets))

@@ -9,6 +9,7 @@ from rich.table import Table
 from gfxpack._cli.output import print_json, report_written, show, table
 from gfxpack._errors import UsageError
 from gfxpack._formatting import format_bytes, printable
+from gfxpack._outputs import check_outputs
 
 _MAX_NODES_SHOWN = 4
 _MAX_NODE_LENGTH = 40
@@ -57,11 +58,11 @@ def inspect(
 
 
 def _write_page(bundle: Path, path: Path) -> None:
-    from gfxpack._building.request import check_output
     from gfxpack._report.page import page
     from gfxpack_runtime._files import replacing
 
-    with replacing(check_output(path, [bundle])) as temporary:
+    check_outputs(path, inputs=[bundle])
+    with replacing(path) as temporary:
         temporary.write_text(page(bundle), "utf-8")
     report_written(path)
 

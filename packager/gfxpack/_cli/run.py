@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from gfxpack._formatting import format_tensor
+from gfxpack._outputs import check_outputs
 
 
 def run(
@@ -38,6 +39,7 @@ def run(
     from gfxpack_runtime._npz import load_npz, save_npz
     from gfxpack_runtime._tools.trace import trace_run
 
+    check_outputs(outputs, trace, inputs=[bundle, inputs])
     arrays = load_npz(inputs) if inputs else {}
     with gfxpack_runtime.load(bundle, device) as model:
         if trace:

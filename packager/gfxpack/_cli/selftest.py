@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from gfxpack._cli.output import print_json
 from gfxpack._errors import UsageError
 from gfxpack._formatting import format_count
+from gfxpack._outputs import check_outputs
 
 
 def selftest(
@@ -36,6 +37,7 @@ def selftest(
     no_cache
         Compile every kernel afresh.
     """
+    from gfxpack._building.arguments import target_files
     from gfxpack._bundle import write_bundle
     from gfxpack._selftest import build_selftest
     from gfxpack._targets import resolve
@@ -45,6 +47,7 @@ def selftest(
     gpu = resolve(target)
     if gpu.is_host:
         raise UsageError(f"selftest is for GPUs; `gfxpack verify` checks a bundle on {gpu.name}.")
+    check_outputs(output, inputs=target_files([target]))
     bundle = build_selftest(gpu, None if no_cache else default_cache())
     with tempfile.TemporaryDirectory(prefix="gfxpack-") as folder:
         path = output or Path(folder, "selftest.gfxpack")

@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from gfxpack._cli.output import report_written
 from gfxpack._cli.settings import split_commas
-from gfxpack._errors import UsageError
+from gfxpack._outputs import check_outputs
 
 Output = Annotated[Path, Parameter(alias="-o")]
 
@@ -92,7 +92,7 @@ def sign(
     """
     from gfxpack._bundle import signing
 
-    _refuse_to_replace(output, key)
+    check_outputs(output, inputs=[key])
     signing.sign(bundle, key, output or bundle)
     report_written(output or bundle)
 
@@ -113,11 +113,6 @@ def diff(old: Path, new: Path, /, *, output: Output) -> None:
     """
     from gfxpack._bundle import editing
 
-    _refuse_to_replace(output, old, new)
+    check_outputs(output, inputs=[old, new])
     editing.diff(old, new, output)
     report_written(output)
-
-
-def _refuse_to_replace(output: Path | None, *inputs: Path) -> None:
-    if output and output.resolve() in (each.resolve() for each in inputs):
-        raise UsageError(f"the output '{output}' would replace an input.")

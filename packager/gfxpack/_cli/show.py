@@ -42,9 +42,10 @@ def show(
     """
     from dataclasses import replace
 
-    from gfxpack._building.compile import lower
+    from gfxpack._building.arguments import make_request
     from gfxpack._building.loading import load_entries
-    from gfxpack._building.request import every_pass, make_request, pass_name
+    from gfxpack._building.lowering import lower
+    from gfxpack._building.pass_names import every_pass, pass_name
     from gfxpack._calibration import calibrate
     from gfxpack._report import listing
     from gfxpack._targets import all_targets
@@ -93,7 +94,8 @@ def passes(*, precision: str | None = None, fast_math: bool = False) -> None:
     import inspect
     import sys
 
-    from gfxpack._building.request import every_pass, make_request
+    from gfxpack._building.arguments import make_request
+    from gfxpack._building.pass_names import every_pass
     from gfxpack._passes import pipeline
     from gfxpack._targets import all_targets
 

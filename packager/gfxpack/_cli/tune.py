@@ -10,6 +10,7 @@ from gfxpack._cli.flags import NO_MODEL_FLAGS, NO_WORK_FLAGS, ModelFlags, WorkFl
 from gfxpack._cli.output import progress_bar, report_written
 from gfxpack._cli.settings import parse_models
 from gfxpack._errors import UsageError
+from gfxpack._outputs import check_outputs
 
 
 def tune(
@@ -43,8 +44,8 @@ def tune(
     """
     from dataclasses import replace
 
+    from gfxpack._building.arguments import make_request
     from gfxpack._building.builder import USUAL_TRIALS, lower_request, write_program, write_trials
-    from gfxpack._building.request import check_output, make_request
     from gfxpack._verify.devices import find_gpu
     from gfxpack_runtime._tuner import campaign
 
@@ -54,9 +55,7 @@ def tune(
     request = make_request(
         parse_models(model), target or gpu.target, **flags.keywords(), **work.keywords()
     )
-    check_output(record, request.inputs)
-    if output:
-        check_output(output, [*request.inputs, record])
+    check_outputs(record, output, inputs=request.inputs)
     with tempfile.TemporaryDirectory() as folder, progress_bar("Optimising the graph") as stage:
         entries, trials = lower_request(request), Path(folder, "trials.gfxpack")
         count = None if exhaustive else USUAL_TRIALS

@@ -14,6 +14,7 @@ from gfxpack._cli.output import show, table
 from gfxpack._cli.settings import parse_models
 from gfxpack._errors import Error
 from gfxpack._formatting import format_count, printable
+from gfxpack._outputs import check_outputs
 
 if TYPE_CHECKING:
     from gfxpack._verify import TargetResult, Verification
@@ -71,15 +72,13 @@ def verify(
     scheduler
         The address of a Dask scheduler, whose workers then do the emulating.
     """
-    from gfxpack._building.request import check_output
     from gfxpack._verify import verifications
     from gfxpack._verify.junit import write_junit
     from gfxpack_runtime._npz import load_npz
 
     models = parse_models(model)
-    for path in (junit, bisect and reproducer, embed and bundle):
-        if path:
-            check_output(path, [*models.values(), *([] if path is bundle else [bundle])])
+    check_outputs(junit, reproducer if bisect else None, inputs=[bundle, inputs, *models.values()])
+    check_outputs(bundle if embed else None)
     arrays = load_npz(inputs) if inputs else None
     checks = verifications(bundle, models, arrays, rtol=rtol, atol=atol)
     results: dict[str, list[TargetResult]] = {}

@@ -6,7 +6,8 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from gfxpack._building.request import ENTRY_NAME, ONLY_ENTRY, make_request
+from gfxpack._building.arguments import make_request
+from gfxpack._building.request import ENTRY_NAME, ONLY_ENTRY
 from gfxpack._errors import UsageError
 from gfxpack._options import PRECISIONS
 from gfxpack._project.product import BUDGETS, Product

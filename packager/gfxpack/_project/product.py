@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gfxpack._building.builder import lower_request, write_program
-from gfxpack._building.request import Request, check_output
+from gfxpack._building.request import Request
 from gfxpack._errors import Error
+from gfxpack._outputs import check_outputs, make_folder
 from gfxpack._verify import verifications
 from gfxpack._workers import Progress
 from gfxpack_runtime._bundle.summary import summarize
@@ -33,8 +34,9 @@ class Product:
 def build_product(product: Product, progress: Progress) -> dict[str, float]:
     """Returns the bundle's figures. One that is over budget is not written."""
     request = product.request
-    product.output.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(check_output(product.output, request.inputs)) as unfinished:
+    make_folder(product.output.parent)
+    check_outputs(product.output, inputs=[*request.inputs, product.inputs])
+    with replacing(product.output) as unfinished:
         write_program(request, lower_request(request), unfinished, progress)
         figures = _figures(unfinished, product)
         over = [

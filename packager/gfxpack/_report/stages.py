@@ -5,9 +5,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from gfxpack._building.compile import Entries, distinct_calls
+from gfxpack._building.lowering import Entries, distinct_calls
 from gfxpack._building.request import Request
 from gfxpack._ir.graph import Graph
+from gfxpack._outputs import make_folder
 from gfxpack._report.listing import graph_text, groups_text
 from gfxpack._selection import build_kernels
 from gfxpack._selection.sources import source_for
@@ -28,7 +29,7 @@ class Stages:
         self.rows: list[Row] = []
         self._folder, self._graph, self._start = folder, Graph({}, {}), time.perf_counter()
         if folder:
-            folder.mkdir(parents=True, exist_ok=True)
+            make_folder(folder)
 
     def watch(self, stage: str, graph: Graph) -> None:
         seconds = time.perf_counter() - self._start

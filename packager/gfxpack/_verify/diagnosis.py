@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from gfxpack._building.arguments import make_request
 from gfxpack._building.builder import lower_request, write_program
-from gfxpack._building.request import ONLY_ENTRY, Request, make_request
+from gfxpack._building.request import ONLY_ENTRY, Request
 from gfxpack._errors import Error
 from gfxpack._ir.graph import Graph
 from gfxpack._ir.interpreter import interpret

@@ -8,14 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gfxpack._building.compile import compile_graph
 from gfxpack._bundle import write_bundle
 from gfxpack._ir import dtypes
 from gfxpack._ir.interpreter import interpret
 from gfxpack._ir.tensor import apply, constant
 from gfxpack._options import Options
 from gfxpack._targets import resolve
-from support.graphs import f32, graph, weights
+from support.graphs import compile_graph, f32, graph, weights
 from support.native import BUILDER, CORE, INCLUDE, ROOT, compile_c
 from support.networks import encoder_layer, residual_network
 
