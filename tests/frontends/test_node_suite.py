@@ -1,14 +1,18 @@
-"""A sample of onnx's node tests through the interpreter. All run in tests/conformance."""
+"""A sample of onnx's node tests through passes and interpreter. tests/conformance runs all."""
 
 from gfxpack._frontends.onnx import load
 from gfxpack._ir.interpreter import interpret
-from support.node_tests import node_tests
+from gfxpack._options import Options
+from gfxpack._passes import optimise
+from support.node_tests import PASSES, node_tests
 
 
 def test_nearly_every_fourth_node_test_passes_and_none_is_wrong():
     def passes(test):
-        outcome = test.outcome(lambda binding, x: interpret(load(test.model, **vars(binding)), x))
-        return outcome in ("passed", "bound")
+        def run(binding, inputs):
+            return interpret(optimise(load(test.model, **vars(binding)), Options()), inputs)
+
+        return test.outcome(run) in PASSES
 
     sample = node_tests()[::4]
     failed = [test.name for test in sample if not passes(test)]

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
+from onnx.reference import ReferenceEvaluator
 
 import gfxpack
 import gfxpack_runtime
@@ -19,27 +20,19 @@ from gfxpack._ir import dtypes
 
 RESULTS = Path(__file__).parents[1] / "conformance" / "frontends" / "node_results.json"
 
-# Tests that expect more than the specification says: why, and the tolerances that they must still
-# meet. One that misses its own tolerance never counts as passed.
-DISPUTED = {
-    r"test_dft_inverse(_opset19)?$": ("They expect the noise of NumPy's FFT for 0.", (1e-3, 1e-5)),
-    r"test_attention_.*fp16": ("They expect NumPy's rounding to fp16 at each step.", (2e-3, 1e-7)),
-    r"test_logsoftmax_small_log_probability_.*_expanded": (
-        "The graph adds a tiny term to 1, and so loses what the expected value keeps.",
-        (1e-3, 1e-4),
-    ),
-    r"test_bernoulli": ("They expect the draws of NumPy's generator.", (0, 1)),
-    r"test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
-        "It divides by cells beyond the padding, unlike ONNX Runtime and the other pooling tests.",
-        (1, 1e-7),
-    ),
-}
+PASSES = ("passed", "bound")
+MORE_EXACT = (
+    "more exact: It misses the stored values, which hold NumPy's rounding errors. "
+    "At the same tolerance it matches onnx's reference in fp64."
+)
+DRAWN = "drawn: The specification leaves the values open. The shape, type and range are right."
 
 
 @dataclass(frozen=True)
 class NodeTest:
     name: str
     model: onnx.ModelProto
+    definition: onnx.ModelProto  # The one node that the model is, or is expanded from.
     inputs: dict
     expected: dict
     rtol: float
@@ -60,14 +53,14 @@ class NodeTest:
             outputs = run(binding, {name: self.inputs[name] for name in binding.shapes})
         except (gfxpack.Error, gfxpack_runtime.Error) as error:
             return f"refused: {_reason(error)}"
+        if _operators(self.definition) == {"Bernoulli"}:
+            self.check(outputs, {name: x == 1 for name, x in outputs.items()})
+            return DRAWN
         try:
-            self.check(outputs, self.rtol, self.atol)
+            self.check(outputs, self.expected)
         except AssertionError:
-            for pattern, (reason, tolerances) in DISPUTED.items():
-                if re.match(pattern, self.name):
-                    self.check(outputs, *tolerances)
-                    return f"differs: {reason}"
-            raise
+            self.check(outputs, self._in_double_precision())
+            return MORE_EXACT
         return "bound" if binding.constants else "passed"
 
     def best_outcome(self, run):
@@ -75,16 +68,25 @@ class NodeTest:
         plain = self.outcome(run, binds_constants=False)
         return self.outcome(run) if plain.startswith("refused") else plain
 
-    def check(self, outputs, rtol, atol):
+    def _in_double_precision(self):
+        inputs = {
+            name: x.astype(np.float64) if dtypes.is_float(x.dtype) else x
+            for name, x in self.inputs.items()
+        }
+        results = ReferenceEvaluator(self.definition).run(None, inputs)
+        return dict(zip(self.expected, results, strict=True))
+
+    def check(self, outputs, values):
+        """The shapes, types and tolerances are always the test's own."""
         assert outputs.keys() == self.expected.keys()
-        for name, expected in self.expected.items():
-            actual = outputs[name]
-            assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), name
-            if dtypes.is_float(expected.dtype):
+        for name, stored in self.expected.items():
+            actual, expected = outputs[name], values[name]
+            assert (actual.dtype, actual.shape) == (stored.dtype, stored.shape), name
+            if dtypes.is_float(stored.dtype):
                 wide = actual.astype(np.float64), expected.astype(np.float64)
-                least = 2**-6 if expected.dtype == dtypes.bf16 else 0  # As in onnx's own runner.
-                np.testing.assert_allclose(*wide, max(rtol, least), atol, err_msg=name)
-            elif expected.dtype in small_types.FLOATS:
+                least = 2**-6 if stored.dtype == dtypes.bf16 else 0  # As in onnx's own runner.
+                np.testing.assert_allclose(*wide, max(self.rtol, least), self.atol, err_msg=name)
+            elif stored.dtype in small_types.FLOATS:
                 wide = actual.astype(np.float32), expected.astype(np.float32)
                 np.testing.assert_array_equal(*wide, err_msg=name)
             else:
@@ -96,7 +98,8 @@ def node_tests():
     """Those whose inputs and outputs are all numeric tensors."""
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases(None)
-    return [test for case in cases if (test := _numeric(case))]
+    models = {case.name: case.model for case in cases}
+    return [test for case in cases if (test := _numeric(case, models))]
 
 
 def through_bundles(runner, model):
@@ -115,14 +118,19 @@ def _reason(error):
     return re.sub(r" in nodes? '.*|^node '.*?':? ?", "", last)
 
 
-def _numeric(case):
+def _operators(model):
+    return {node.op_type for node in model.graph.node}
+
+
+def _numeric(case, models):
     graph, (inputs, outputs) = case.model.graph, case.data_sets[0]
     if not all(info.type.HasField("tensor_type") for info in (*graph.input, *graph.output)):
         return None
     inputs, outputs = _by_name(graph.input, inputs), _by_name(graph.output, outputs)
     if any(array.dtype.kind in "OSU" for array in (*inputs.values(), *outputs.values())):
         return None
-    return NodeTest(case.name, case.model, inputs, outputs, case.rtol, case.atol)
+    definition = models.get(case.name.partition("_expanded")[0], case.model)
+    return NodeTest(case.name, case.model, definition, inputs, outputs, case.rtol, case.atol)
 
 
 def _by_name(infos, values):

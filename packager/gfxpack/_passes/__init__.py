@@ -15,6 +15,7 @@ from gfxpack._passes.constants import fold_constants
 from gfxpack._passes.contractions import align_contractions, order_depths, reduce_thin_contractions
 from gfxpack._passes.fast_math import relax_rounding
 from gfxpack._passes.layout import propagate_layout
+from gfxpack._passes.log_softmax import keep_small_terms
 from gfxpack._passes.ordered import sort_scatters, split_long_scans, split_long_sorts
 from gfxpack._passes.pairs import pair_columns
 from gfxpack._passes.precision import use_half_operands
@@ -32,6 +33,7 @@ Watch = Callable[[str, Graph], None]
 def pipeline(options: Options) -> list[Pass]:
     return [
         simplify,
+        keep_small_terms,
         sort_scatters,
         sign_codes,
         multiply_codes,

@@ -5,10 +5,9 @@ import json
 import onnx
 import pytest
 
-from support.node_tests import RESULTS, node_tests, through_bundles
+from support.node_tests import PASSES, RESULTS, node_tests, through_bundles
 
 RECORD = json.loads(RESULTS.read_text(encoding="utf-8"))
-PASSES = ("passed", "bound")
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from gfxpack._frontends.onnx.operators.formulas import (
     clamp,
     equal,
     exp,
+    log,
     maximum,
     minimum,
     sigmoid,
@@ -134,10 +135,7 @@ def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
 @widening
 def log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     shifted = x - x.max(axis, keepdims=True)
-    # The peak's own 1 stays out of the sum, where it would round the small terms away.
-    is_peak = equal(shifted, 0)
-    others = where(is_peak, 0, exp(shifted)).sum(axis, keepdims=True)
-    return shifted - log1p(others + (is_peak.cast(x.dtype).sum(axis, keepdims=True) - 1))
+    return shifted - log(exp(shifted).sum(axis, keepdims=True))
 
 
 @operator("Hardmax", since=13)

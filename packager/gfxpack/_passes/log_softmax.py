@@ -1,0 +1,46 @@
+"""Keeping the digits of a log-probability near 0, however the log-softmax was spelt."""
+
+from __future__ import annotations
+
+from gfxpack._ir import dtypes
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.ops import where
+from gfxpack._ir.primitives import Reduce
+from gfxpack._ir.tensor import Tensor, apply
+from gfxpack._passes.patterns import call, match, such_that
+
+
+def _is_reduction(x: Tensor, kind: str) -> bool:
+    return isinstance(x.base.op, Reduce) and x.base.op.kind == kind and not x.mapping.mask
+
+
+_LOGARITHM = call("log", such_that(lambda x: _is_reduction(x, "sum")))
+_POWERS = call("exp", call("sub", "scores", such_that(lambda x: _is_reduction(x, "max"))))
+
+
+def keep_small_terms(graph: Graph) -> Graph:
+    """In `log(sum(exp(x - max(x))))`, the peak's own 1 no longer rounds the other terms away."""
+
+    def rule(node: Tensor, _: Tensor) -> Tensor | None:
+        if match(_LOGARITHM, node) is None:
+            return None
+        (total,) = node.inputs
+        (terms,) = total.base.inputs
+        if terms.mapping.mask or match(_POWERS, terms.base) is None:
+            return None
+        is_peak = apply("eq", terms.base.inputs[0], 0)
+        wide, summed = dtypes.widened(node.dtype), range(total.base.rank, terms.rank)
+        peaks, others = (
+            part.cast(wide).view(terms.mapping).sum(summed)
+            for part in (is_peak, where(is_peak, 0, terms.base))
+        )
+        return _log_of_sum(peaks, others).cast(node.dtype).view(total.mapping)
+
+    return graph.rewrite(rule)
+
+
+def _log_of_sum(whole: Tensor, rest: Tensor) -> Tensor:
+    """The logarithm's slope carries over what the sum has rounded away."""
+    total = whole + rest
+    lost = rest - (total - whole)
+    return apply("log", total) + where((total >= 1) & (total < 2), lost / total, 0)
