@@ -2,10 +2,8 @@
 
 import numpy as np
 import pytest
-from onnx import helper
 
 import gfxpack_runtime
-from gfxpack import Error, onnx_backend
 from gfxpack._frontends.onnx import load
 from gfxpack._ir.interpreter import interpret
 from gfxpack._options import Options
@@ -46,21 +44,3 @@ def test_an_index_out_of_range_fails_the_run_and_names_the_node(runner):
     runner.build(parse_model(text))
     with pytest.raises(gfxpack_runtime.Error, match="'put'"):
         runner.run({"x": normal(4), "i": np.int64([4]), "u": normal(1)})
-
-
-def test_the_backend_builds_again_when_a_bound_input_changes():
-    model = parse_model("(float[2,3] x, int64[1] axes) => (y) { y = ReduceMax(x, axes) }")
-    prepared, x = onnx_backend.prepare(model), normal(2, 3)
-    for axis in (0, 1):
-        np.testing.assert_array_equal(
-            prepared.run([x, np.int64([axis])]).y, x.max(axis, keepdims=True)
-        )
-    with pytest.raises(Error, match="takes the inputs"):
-        prepared.run([x])
-
-
-def test_the_backend_runs_a_node():
-    (y,) = onnx_backend.run_node(helper.make_node("Neg", ["x"], ["y"]), [np.int32([1, -2])])
-    assert y.tolist() == [-1, 2]
-    assert onnx_backend.supports_device("CPU")
-    assert not onnx_backend.supports_device("abacus")

@@ -5,6 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
+from gfxpack import Error
 from gfxpack._frontends.onnx import load
 from gfxpack._frontends.onnx.registry import NEWEST_OPSET
 from gfxpack._ir.interpreter import interpret
@@ -34,6 +35,17 @@ def test_weights_of_four_bits_are_dequantised():
         scale=np.float32([1, 0.5]),
     )
     assert interpret(load(model), {})["y"].tolist() == [-8, 7, -0.5, 1.5]
+
+
+def test_an_average_whose_divisor_is_disputed_is_refused():
+    def pool(width):
+        attributes = "kernel_shape=[2], dilations=[2], strides=[2], ceil_mode=1"
+        node = f"y = AveragePool<{attributes}, count_include_pad=1>(x)"
+        return load(parse_model(f"(float[1,1,{width}] x) => (y) {{ {node} }}"))
+
+    assert interpret(pool(5), {"x": np.float32([[[1, 0, 3, 0, 7]]])})["y"].tolist() == [[[2, 5]]]
+    with pytest.raises(Error, match="use pads in place of ceil_mode"):
+        pool(4)
 
 
 def test_random_operators_follow_their_distributions_and_seeds():

@@ -7,6 +7,7 @@ _TRANSFORMS = [
     f'coordinate_transformation_mode="{mode}"'
     for mode in ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
 ]
+_CROP = 'coordinate_transformation_mode="tf_crop_and_resize"'
 _ROUNDINGS = [
     f'nearest_mode="{mode}"'
     for mode in ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
@@ -27,6 +28,16 @@ IMAGES = {
         "float[1,2,4,n] x",
         each('Resize<mode="cubic", #>(x, "", s)', *_TRANSFORMS[:3], "exclude_outside=1"),
         weights={"s": [1, 1, 1.5, 2]},
+    ),
+    "crops that the run decides": Case(
+        "float[2,2,5,n] x, float[8] roi",
+        each(
+            f'Resize<{_CROP}, extrapolation_value=7.0, #>(x, roi, "", s)',
+            'mode="linear"',
+            *_ROUNDINGS,
+        ),
+        given={"roi": [0, 0, -0.13, 0.9, 1, 1, 0.83, 0.21]},
+        weights={"s": [2, 2, 6, 5]},
     ),
     "resize in opset 10": Case(
         "float[1,1,5,8] x",

@@ -16,7 +16,7 @@ from gfxpack._frontends.onnx.operators.formulas import (
     widening,
 )
 from gfxpack._frontends.onnx.operators.windowing import Window
-from gfxpack._frontends.onnx.registry import Call, operator
+from gfxpack._frontends.onnx.registry import Call, UnsupportedError, operator
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.indexmap import ravel
@@ -60,7 +60,7 @@ def _column_major(position: Tensor, x: Tensor) -> Tensor:
     return result
 
 
-@operator("AveragePool")
+@operator("AveragePool", limits="A dilated window that counts padding cannot overhang it.")
 @widening
 def average_pool(
     x: Tensor,
@@ -81,9 +81,23 @@ def average_pool(
         spatial = tuple(size + sum(pad) for size, pad in zip(spatial, padded.pads, strict=True))
         overhangs = (new[1] - old[1] for new, old in zip(window.pads, padded.pads, strict=True))
         window = replace(window, pads=[(0, overhang) for overhang in overhangs])
+        _refuse_disputed_divisor(window)
     if all(ix.high(width) <= 0 for pad in window.pads for width in pad):
         return total / ix.product(kernel_shape)
     return total / window.over(full(spatial, 1, x.dtype)).sum(window.tap_axes)
+
+
+def _refuse_disputed_divisor(overhanging: Window) -> None:
+    """onnx counts an overhang, and ONNX Runtime does not.
+
+    PyTorch, which the specification cites, sides with ONNX Runtime but has no dilations.
+    """
+    axes = zip(overhanging.dilations, overhanging.pads, strict=True)
+    if any(dilation > 1 and ix.high(overhang) > 0 for dilation, (_, overhang) in axes):
+        raise UnsupportedError(
+            "with count_include_pad and a dilated window that overhangs, for which onnx and "
+            "ONNX Runtime use different divisors; use pads in place of ceil_mode"
+        )
 
 
 @operator("LpPool")

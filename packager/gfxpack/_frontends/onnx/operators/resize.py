@@ -1,4 +1,4 @@
-"""Resize. Source positions are exact fractions of the index, so every tap is a view."""
+"""Resize: its sizes, and where its coordinate modes put each output."""
 
 from __future__ import annotations
 
@@ -12,27 +12,24 @@ from gfxpack._errors import Error
 from gfxpack._frontends.onnx import known
 from gfxpack._frontends.onnx.known import Floats
 from gfxpack._frontends.onnx.operators.formulas import (
-    absolute,
     along,
+    arange,
     as_float,
     clamp,
     distinct_axes,
-    maximum,
     pick,
-    replaced,
     rounded,
     widen,
 )
-from gfxpack._frontends.onnx.registry import UnsupportedError, check_choice, operator
+from gfxpack._frontends.onnx.operators.resampling import RADII, ROUNDINGS, Filter, Line, Points
+from gfxpack._frontends.onnx.registry import check_choice, operator
 from gfxpack._frontends.onnx.run_time import Extents
-from gfxpack._ir import dtypes, ops
+from gfxpack._ir import dtypes
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
 from gfxpack._ir.ops import where
-from gfxpack._ir.tensor import Tensor
+from gfxpack._ir.tensor import Tensor, constant
 
-_RADII = {"nearest": 0, "linear": 1, "cubic": 2}
-_MOST_UNROLLED_TAPS = 4
 _TRANSFORMATIONS = (
     "half_pixel",
     "half_pixel_symmetric",
@@ -54,20 +51,12 @@ class _Axis:
     up: Size
     down: Size
 
-
-@dataclass(frozen=True)
-class _Line:
-    """Output `i` samples the input at `(slope * i + offset) / denominator`."""
-
-    slope: Size
-    offset: Size
-    denominator: Size
-
-    def numerator(self, i: Size) -> Size:
-        return self.slope * i + self.offset
+    def shrinkage(self) -> Fraction:
+        up, down = known.fixed(self.up, self.down)
+        return max(Fraction(down, up), Fraction(1))
 
 
-@operator("Resize", since=11, limits="So is `roi`.")
+@operator("Resize", since=11)
 def resize(
     x: Tensor,
     roi: Tensor | None = None,
@@ -85,7 +74,8 @@ def resize(
     nearest_mode: str = "round_prefer_floor",
 ) -> Tensor:
     transformation = coordinate_transformation_mode
-    check_choice("mode", mode, _RADII)
+    check_choice("mode", mode, RADII)
+    check_choice("nearest_mode", nearest_mode, ROUNDINGS)
     check_choice("coordinate_transformation_mode", transformation, _TRANSFORMATIONS)
     numbers = distinct_axes(axes or range(x.rank), x.rank)
     if len(sizes or scales) != len(numbers):
@@ -95,27 +85,21 @@ def resize(
     else:
         resized = [_axis_by_scale(x, *pair) for pair in zip(numbers, scales, strict=True)]
     is_crop = transformation == "tf_crop_and_resize"
-    if is_crop:
-        region = known.maybe_array(roi) if roi else np.repeat([0, 1], len(numbers))
-        if region is None:
-            raise UnsupportedError("with a roi that varies; fix that with --constant NAME=VALUE")
-        ends = region.tolist()
-        lines = [_crop_line(axis, *ends[n :: len(numbers)]) for n, axis in enumerate(resized)]
-    else:
-        lines = [_line(axis, transformation) for axis in resized]
+    places = _crops(resized, roi) if is_crop else [_line(axis, transformation) for axis in resized]
 
     result = x if mode == "nearest" else widen(as_float(x))
-    for axis, line in zip(resized, lines, strict=True):
-        if axis.new == axis.old and (line.slope, line.offset) == (line.denominator, 0):
+    for axis, place in zip(resized, places, strict=True):
+        if _changes_nothing(axis, place):
             continue
         if mode == "nearest":
-            result = _nearest(result, axis, line, nearest_mode)
+            result = place.nearest(result, axis.number, nearest_mode)
         else:
-            result = _filter(result, axis, line, mode, cubic_coeff_a, antialias, exclude_outside)
-    for axis, line in zip(resized, lines, strict=True) if is_crop else ():
-        result = where(
-            along(_is_inside(axis, line), axis.number, x.rank), result, extrapolation_value
-        )
+            stretch = axis.shrinkage() if antialias else Fraction(1)
+            weighted = Filter(mode, cubic_coeff_a, bool(exclude_outside), stretch)
+            result = weighted.read(result, axis.number, place)
+    for axis, place in zip(resized, places, strict=True) if is_crop else ():
+        is_inside = along(place.is_inside(axis.old), axis.number, x.rank)
+        result = where(is_inside, result, extrapolation_value)
     if result.dtype != x.dtype and not dtypes.is_float(x.dtype):
         result = clamp(rounded(result), *dtypes.extremes(x.dtype))
     return result.cast(x.dtype)
@@ -134,13 +118,6 @@ def upsample(x: Tensor, scales: Floats, *, mode: str = "nearest") -> Tensor:
             nearest_mode="ceil" if scale < 1 else "floor",
         )
     return x
-
-
-def cubic(distance: Tensor, a: float) -> Tensor:
-    """Keys' weight for a tap at that distance."""
-    d = absolute(distance)
-    inner, outer = ((a + 2) * d - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a
-    return where(d <= 1, inner, where(d < 2, outer, 0))
 
 
 def _fraction(number: float) -> Fraction:
@@ -183,87 +160,53 @@ def _in_lowest_terms(up: Size, down: Size) -> tuple[Size, Size]:
     return (whole, 1) if rest == 0 else (up, down)
 
 
-def _line(axis: _Axis, transformation: str) -> _Line:
-    up, down = axis.up, axis.down
+def _line(axis: _Axis, transformation: str) -> Line:
+    old, new, up, down = axis.old, axis.new, axis.up, axis.down
     match transformation:
         case "asymmetric":
-            return _Line(down, 0, up)
-        case "align_corners" if axis.old != axis.new:
-            return _Line(axis.old - 1, 0, ix.maximum(axis.new - 1, 1))
+            return Line(new, down, 0, up)
+        case "align_corners" if old != new:
+            return Line(new, old - 1, 0, ix.maximum(new - 1, 1))
         case "align_corners":
-            return _Line(1, 0, 1)
+            return Line(new, 1, 0, 1)
         case "tf_half_pixel_for_nn":
-            return _Line(2 * down, down, 2 * up)
+            return Line(new, 2 * down, down, 2 * up)
         case "half_pixel_symmetric":
-            return _Line(2 * down, up * (axis.old - 1) - down * (axis.new - 1), 2 * up)
+            return Line(new, 2 * down, up * (old - 1) - down * (new - 1), 2 * up)
         case "pytorch_half_pixel":  # A lone output samples at 0.
-            return _Line(2 * down, (down - up) * ix.minimum(axis.new - 1, 1), 2 * up)
-    return _Line(2 * down, down - up, 2 * up)
+            return Line(new, 2 * down, (down - up) * ix.minimum(new - 1, 1), 2 * up)
+    return Line(new, 2 * down, down - up, 2 * up)
 
 
-def _crop_line(axis: _Axis, start: float, end: float) -> _Line:
+def _changes_nothing(axis: _Axis, place: Line | Points) -> bool:
+    return isinstance(place, Line) and place == Line(axis.old, place.slope, 0, place.slope)
+
+
+def _crops(resized: Sequence[_Axis], roi: Tensor | None) -> list[Line | Points]:
+    """`roi` holds where each axis starts and then where each ends, as shares of its length."""
+    count = len(resized)
+    roi = roi if roi and roi.size else constant(np.repeat([0, 1], count), dtypes.f32)
+    if roi.shape != (2 * count,):
+        raise Error(f"its roi needs a start and an end for each of {count} axes")
+    ends = known.maybe_array(roi)
+    return [
+        _known_crop(axis, *ends[n::count].tolist())
+        if ends is not None and isinstance(axis.new, int)
+        else _varying_crop(axis, widen(pick(roi, 0, n)), widen(pick(roi, 0, n + count)))
+        for n, axis in enumerate(resized)
+    ]
+
+
+def _known_crop(axis: _Axis, start: float, end: float) -> Line:
     first, last = _fraction(start), _fraction(end)
     (new,) = known.fixed(axis.new)
     slope, offset = ((last - first) / (new - 1), first) if new > 1 else (0, (first + last) / 2)
-    common = slope.denominator * offset.denominator
-    return _Line(
-        int(slope * common) * (axis.old - 1), int(offset * common) * (axis.old - 1), common
-    )
+    common, span = slope.denominator * offset.denominator, axis.old - 1
+    return Line(new, int(slope * common) * span, int(offset * common) * span, common)
 
 
-def _is_inside(axis: _Axis, line: _Line) -> Tensor:
-    numerators = ops.iota([axis.new], lambda at: line.numerator(at[0]))
-    return (numerators >= 0) & (numerators <= (axis.old - 1) * line.denominator)
-
-
-def _clamped(position: Size, axis: _Axis) -> Size:
-    return ix.minimum(ix.maximum(position, 0), axis.old - 1)
-
-
-def _nearest(x: Tensor, axis: _Axis, line: _Line, rounding: str) -> Tensor:
-    unit = line.denominator
-    nudges = {
-        "floor": 0,
-        "ceil": unit - 1,
-        "round_prefer_floor": (unit - 1) // 2,
-        "round_prefer_ceil": unit // 2,
-    }
-    check_choice("nearest_mode", rounding, nudges)
-
-    def source(at: Sequence[Size]) -> Sequence[Size]:
-        position = (line.numerator(at[axis.number]) + nudges[rounding]) // unit
-        return replaced(at, axis.number, _clamped(position, axis))
-
-    return ops.reindex(x, replaced(x.shape, axis.number, axis.new), source)
-
-
-def _filter(
-    x: Tensor, axis: _Axis, line: _Line, mode: str, a: float, antialias: int, exclude_outside: int
-) -> Tensor:
-    """A weighted sum of the neighbours. Antialiasing stretches the filter when shrinking."""
-    up, down = known.fixed(axis.up, axis.down) if antialias else (1, 1)
-    up = min(up, down)
-    radius = -(-_RADII[mode] * down // up)
-    unit, table = line.denominator, (axis.new, 2 * radius)
-
-    def neighbour(i: Size, tap: Size) -> Size:
-        return line.numerator(i) // unit + tap + 1 - radius
-
-    gaps = ops.iota(table, lambda at: (at[1] + 1 - radius) * unit - line.numerator(at[0]) % unit)
-    distances = gaps.cast(x.dtype) * up / (unit * down)
-    weights = cubic(distances, a) if mode == "cubic" else maximum(1 - absolute(distances), 0)
-    if exclude_outside:
-        positions = ops.iota(table, lambda at: neighbour(*at))
-        weights = where((positions >= 0) & (positions < axis.old), weights, 0)
-    if exclude_outside or up < down:
-        weights = weights / weights.sum(1, keepdims=True)
-    weights = weights.reshape((axis.new, *[1] * (x.rank - axis.number - 1), 2 * radius))
-
-    def source(at: Sequence[Size]) -> Sequence[Size]:
-        return replaced(at[:-1], axis.number, _clamped(neighbour(at[axis.number], at[-1]), axis))
-
-    taps = ops.reindex(x, (*replaced(x.shape, axis.number, axis.new), 2 * radius), source)
-    if 2 * radius > _MOST_UNROLLED_TAPS:
-        return (taps * weights).sum(-1)
-    first, *rest = (pick(taps, -1, tap) * pick(weights, -1, tap) for tap in range(2 * radius))
-    return sum(rest, first)
+def _varying_crop(axis: _Axis, start: Tensor, end: Tensor) -> Points:
+    # Both ends are weighted, so that rounding cannot carry the last output past an `end` of 1.
+    after, before = arange(axis.new), axis.new - 1 - arange(axis.new)
+    to_start, to_end = (where(after + before > 0, n, 1).cast(start.dtype) for n in (before, after))
+    return Points((start * to_start + end * to_end) * (axis.old - 1) / (to_start + to_end))

@@ -31,7 +31,7 @@ from gfxpack._frontends.onnx.operators.formulas import (
     widening,
 )
 from gfxpack._frontends.onnx.operators.indexing import gather
-from gfxpack._frontends.onnx.operators.resize import cubic
+from gfxpack._frontends.onnx.operators.resampling import cubic
 from gfxpack._frontends.onnx.operators.windowing import Window
 from gfxpack._frontends.onnx.registry import Call, UnsupportedError, check_choice, operator
 from gfxpack._ir import dtypes, ops

@@ -1,8 +1,6 @@
-"""Fourier transforms, as products with the transform's matrix, and the mel scale."""
+"""Spectra: DFT, STFT and the mel scale."""
 
 from __future__ import annotations
-
-import math
 
 import numpy as np
 
@@ -20,15 +18,16 @@ from gfxpack._frontends.onnx.operators.formulas import (
     supported_type,
     widen,
 )
+from gfxpack._frontends.onnx.operators.fourier import transform
 from gfxpack._frontends.onnx.registry import Call, UnsupportedError, operator
 from gfxpack._ir import dtypes, ops
-from gfxpack._ir.tensor import Tensor, constant
+from gfxpack._ir.tensor import Tensor
 
-_LONGEST = 4096
-_DENSE = f"A dense matrix product, for a fixed length of at most {_LONGEST}."
+_LONGEST = 1 << 22
+_FIXED = f"The length is fixed, and at most {_LONGEST:,}."
 
 
-@operator("DFT", since=20, limits=_DENSE)
+@operator("DFT", since=20, limits=_FIXED)
 def dft(
     x: Tensor, length: Int | None = None, axis: Int = -2, *, inverse: int = 0, onesided: int = 0
 ) -> Tensor:
@@ -44,18 +43,13 @@ def dft(
     half = length // 2 + 1
     used = min(given, half if to_real else length)
 
-    inputs, outputs = np.arange(used), np.arange(half if onesided and not inverse else length)
-    turns = np.outer(inputs, outputs) % length / length
-    matrix = np.exp(2j * math.pi * turns) / length if inverse else np.exp(-2j * math.pi * turns)
+    weights = np.full(used, 1 / length if inverse else 1.0)
     if to_real:  # Each frequency but the first and the middle one stands for its mirror image too.
-        matrix *= np.where((inputs == 0) | (2 * inputs == length), 1, 2)[:, None]
-    matrix = np.stack([matrix, 1j * matrix][:parts], axis=1)
-    real = np.stack([matrix.real] if to_real else [matrix.real, matrix.imag], axis=-1)
-
+        weights[1 : (length + 1) // 2] *= 2
     signal = move_axis(ops.narrow(widen(x), axis, 0, used), axis, -2)
-    rows = signal.reshape((*signal.shape[:-2], used * parts))
-    result = ops.matmul(rows, constant(real.reshape(used * parts, -1), signal.dtype))
-    return move_axis(result.reshape((*rows.shape[:-1], *real.shape[2:])), -2, axis).cast(x.dtype)
+    kept = half if onesided and not inverse else length
+    result = transform(signal, weights, length, 1 if inverse else -1, kept, 1 if to_real else 2)
+    return move_axis(result, -2, axis).cast(x.dtype)
 
 
 @operator("DFT")
@@ -65,7 +59,7 @@ def dft_along_axis_1(
     return dft(x, length, axis, inverse=inverse, onesided=onesided)
 
 
-@operator("STFT", limits=_DENSE)
+@operator("STFT", limits=_FIXED)
 def stft(
     signal: Tensor,
     step: Int,
