@@ -10,9 +10,10 @@ from pathlib import Path
 
 from onnx import defs
 
-from gfxpack._frontends.onnx import importer, limits, nesting, specification
-from gfxpack._frontends.onnx.functions import MOST_NODES
+from gfxpack._frontends.onnx import importer, specification
+from gfxpack._frontends.onnx.model.functions import MOST_NODES
 from gfxpack._frontends.onnx.registry import MICROSOFT, NEWEST_OPSET, OPERATORS
+from gfxpack._frontends.onnx.sizes import limits, nesting
 from support.node_tests import RESULTS
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"

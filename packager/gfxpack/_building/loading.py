@@ -7,7 +7,7 @@ from pathlib import Path
 from gfxpack._building.request import Model, Subject
 from gfxpack._errors import Error
 from gfxpack._frontends.onnx import load
-from gfxpack._frontends.onnx.files import read_model
+from gfxpack._frontends.onnx.model.files import read_model
 from gfxpack._ir.graph import Graph
 from gfxpack._sizes import variants
 

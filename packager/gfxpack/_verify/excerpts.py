@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 from onnx import helper, numpy_helper
 
-from gfxpack._frontends.onnx.ordering import needed_nodes, node_name, reads
+from gfxpack._frontends.onnx.model.ordering import needed_nodes, node_name, reads
 from gfxpack._ir.dtypes import Array, is_float
 from gfxpack._verify.reference import Arrays, Reference
 

@@ -11,7 +11,7 @@ import onnx
 from onnx import TensorProto
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx.ordering import subgraphs
+from gfxpack._frontends.onnx.model.ordering import subgraphs
 from gfxpack._ir.dtypes import Array
 
 Arrays = Mapping[str, Array]

@@ -16,8 +16,8 @@ from gfxpack._building.provenance import model_sha256
 from gfxpack._building.request import ONLY_ENTRY
 from gfxpack._errors import Error, UsageError
 from gfxpack._frontends.convert import to_onnx
-from gfxpack._frontends.onnx.files import element_type, read_model
 from gfxpack._frontends.onnx.interface import bind_constants
+from gfxpack._frontends.onnx.model.files import element_type, read_model
 from gfxpack._ir.primitives import Constant
 from gfxpack._options import Calibration
 from gfxpack._verify.compare import Comparison, Tolerance, compare, default_relative_l2

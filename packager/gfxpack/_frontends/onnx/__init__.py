@@ -1,4 +1,8 @@
-"""The ONNX front end."""
+"""The ONNX front end.
+
+`importer` walks the nodes of a `model`, and finds each in the `registry` of `operators`. Those
+give tensors, and ask `sizes` for the values that shapes depend on.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +14,12 @@ import onnx
 from numpy.typing import ArrayLike
 
 from gfxpack._frontends.onnx import operators as operators  # Importing them registers them.
-from gfxpack._frontends.onnx.files import read_model
+from gfxpack._frontends.onnx.dimensions import Extent
 from gfxpack._frontends.onnx.importer import Importer
-from gfxpack._frontends.onnx.interface import Extent, bind_constants, check_outputs, declare_inputs
-from gfxpack._frontends.onnx.limits import FloorsTooLowError
-from gfxpack._frontends.onnx.run_time import SizeTable
+from gfxpack._frontends.onnx.interface import bind_constants, check_outputs, declare_inputs
+from gfxpack._frontends.onnx.model.files import read_model
+from gfxpack._frontends.onnx.sizes.limits import FloorsTooLowError
+from gfxpack._frontends.onnx.sizes.run_time import SizeTable
 from gfxpack._frontends.onnx.small_types import SMALL, to_bytes
 from gfxpack._ir.graph import Graph
 from gfxpack._ir.tensor import Tensor

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import onnx
 
 from gfxpack._frontends.onnx import load
-from gfxpack._frontends.onnx.known import SMALL, RunTimeValueError
+from gfxpack._frontends.onnx.sizes.known import SHAPE_LIKE, RunTimeValueError
 from gfxpack._ir.dtypes import Array
 from gfxpack._ir.graph import Graph
 
@@ -36,7 +36,9 @@ def bind(
         except RunTimeValueError as error:
             causes = {name: inputs[name] for name in error.inputs if name in inputs}
             are_few = (
-                binds_constants and bool(causes) and all(x.size <= SMALL for x in causes.values())
+                binds_constants
+                and bool(causes)
+                and all(x.size <= SHAPE_LIKE for x in causes.values())
             )
             are_shapes = are_few and all(
                 x.ndim == 1 and x.dtype.kind == "i" for x in causes.values()

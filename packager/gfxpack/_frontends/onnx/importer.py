@@ -12,14 +12,16 @@ from typing import Any
 import onnx
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx import files, functions, known, registry, small_types, specification
-from gfxpack._frontends.onnx.fitting import aligned
-from gfxpack._frontends.onnx.functions import domain_of
-from gfxpack._frontends.onnx.limits import check_shape
-from gfxpack._frontends.onnx.ordering import needed_nodes, node_name, reads, subgraphs
+from gfxpack._frontends.onnx import registry, small_types, specification
+from gfxpack._frontends.onnx.model import files, functions
+from gfxpack._frontends.onnx.model.functions import domain_of
+from gfxpack._frontends.onnx.model.ordering import needed_nodes, node_name, reads, subgraphs
 from gfxpack._frontends.onnx.refusals import AlreadyRefusedError, Refusals
-from gfxpack._frontends.onnx.registry import Call, Operator, UnsupportedError, Value
-from gfxpack._frontends.onnx.run_time import RunTime, SizeTable
+from gfxpack._frontends.onnx.registry import Call, Operator, UnsupportedError, Value, tensors_in
+from gfxpack._frontends.onnx.sizes import known
+from gfxpack._frontends.onnx.sizes.fitting import aligned
+from gfxpack._frontends.onnx.sizes.limits import check_shape
+from gfxpack._frontends.onnx.sizes.run_time import RunTime, SizeTable
 from gfxpack._ir import dtypes
 from gfxpack._ir.graph import attribute
 from gfxpack._ir.tensor import Tensor, constant
@@ -120,11 +122,11 @@ class Importer:
         if any(node.output[len(results) :]):
             raise UnsupportedError(f"with more than {len(results)} output(s)")
         outputs = {key: result for key, result in zip(node.output, results, strict=False) if key}
-        for result in _tensors(outputs.values()):
+        for result in tensors_in(outputs.values()):
             check_shape(result, self._table)
         if all(map(known.is_settled, inputs)) and not any(True for _ in subgraphs(node)):
             outputs = {key: known.settle(result) for key, result in outputs.items()}
-        attribute(_tensors(outputs.values()), (name,))
+        attribute(tensors_in(outputs.values()), (name,))
         return outputs
 
     def _apply(
@@ -140,7 +142,7 @@ class Importer:
             _check_element_types(operator, inputs)
             attributes = {each.name: self._attribute(each) for each in node.attribute}
             run_time = RunTime(self._table, name)
-            outer = _tensors(scope.values[each] for each in reads(node))
+            outer = tensors_in(scope.values[each] for each in reads(node))
             run = partial(self._run_subgraph, name, scope)
             call = Call(name, len(node.output), run, run_time, outer)
             if operator.broadcasts and len(outer) == len(inputs):
@@ -217,11 +219,6 @@ def _in_supported_opset(model: onnx.ModelProto) -> onnx.ModelProto:
         except (onnx.version_converter.ConvertError, RuntimeError) as error:
             raise Error(f"cannot convert the model from ONNX opset {opset}: {error}") from error
     return model
-
-
-def _tensors(values: Iterable[Value]) -> list[Tensor]:
-    groups = ([value] if isinstance(value, Tensor) else value or [] for value in values)
-    return [tensor for group in groups for tensor in group]
 
 
 def _check_element_types(operator: Operator, values: Iterable[Value]) -> None:

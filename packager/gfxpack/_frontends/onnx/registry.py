@@ -20,7 +20,7 @@ from gfxpack._errors import Error
 from gfxpack._ir.tensor import Tensor
 
 if TYPE_CHECKING:
-    from gfxpack._frontends.onnx.run_time import RunTime
+    from gfxpack._frontends.onnx.sizes.run_time import RunTime
 
 MICROSOFT = "com.microsoft"
 NEWEST_OPSET = 29
@@ -30,6 +30,20 @@ Value: TypeAlias = Tensor | list[Tensor] | None
 """A tensor, a sequence, or an optional that is empty. A tuple of them is several outputs."""
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def tensors_in(values: Iterable[Value]) -> list[Tensor]:
+    """With the members of sequences."""
+    groups = ([value] if isinstance(value, Tensor) else value or [] for value in values)
+    return [tensor for group in groups for tensor in group]
+
+
+def only_tensors(results: Sequence[Value]) -> list[Tensor]:
+    """The results of a body that may not give sequences or empty optionals."""
+    tensors = [x for x in results if isinstance(x, Tensor)]
+    if len(tensors) != len(results):
+        raise Error("its body must give tensors")
+    return tensors
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
-"""The operators, one file for each family. `formulas` and `windowing` hold what they share."""
+"""The operators, one file for each family. Importing a file registers its operators.
+
+`formulas`, `windowing` and `taps` hold what they share.
+"""
 
 import importlib
 import pkgutil
 
-for _family in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_family.name}")
+for _family in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_family.name)

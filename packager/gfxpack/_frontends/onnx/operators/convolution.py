@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx import known
-from gfxpack._frontends.onnx.fitting import reshaped
-from gfxpack._frontends.onnx.known import Ints
 from gfxpack._frontends.onnx.operators.formulas import along, plus
 from gfxpack._frontends.onnx.operators.windowing import Window, halves
 from gfxpack._frontends.onnx.registry import Call, operator
-from gfxpack._frontends.onnx.run_time import Extents
+from gfxpack._frontends.onnx.sizes import known
+from gfxpack._frontends.onnx.sizes.fitting import reshaped
+from gfxpack._frontends.onnx.sizes.known import Ints
+from gfxpack._frontends.onnx.sizes.run_time import Extents
 from gfxpack._ir import index as ix
 from gfxpack._ir import ops
 from gfxpack._ir.index import Size

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from gfxpack._frontends.onnx.fitting import fit, simplest
-from gfxpack._frontends.onnx.nesting import iterate
 from gfxpack._frontends.onnx.operators.formulas import (
     arange,
     equal,
@@ -20,6 +18,8 @@ from gfxpack._frontends.onnx.operators.formulas import (
 from gfxpack._frontends.onnx.operators.indexing import gather, gather_elements
 from gfxpack._frontends.onnx.operators.selection import true_positions, unravel
 from gfxpack._frontends.onnx.registry import Call, operator
+from gfxpack._frontends.onnx.sizes.fitting import fit, simplest
+from gfxpack._frontends.onnx.sizes.nesting import iterate
 from gfxpack._ir import dtypes
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size

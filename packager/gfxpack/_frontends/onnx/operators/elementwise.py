@@ -1,11 +1,10 @@
-"""Arithmetic, comparisons, logic and casts."""
+"""Arithmetic, comparisons and logic."""
 
 from __future__ import annotations
 
 import math
 from functools import reduce
 
-from gfxpack._errors import Error
 from gfxpack._frontends.onnx.operators.formulas import (
     absolute,
     as_float,
@@ -17,14 +16,11 @@ from gfxpack._frontends.onnx.operators.formulas import (
     maximum,
     minimum,
     remainder,
-    supported_type,
     tanh,
     widening,
 )
 from gfxpack._frontends.onnx.registry import check_choice, operator
-from gfxpack._frontends.onnx.small_types import SMALL, decode, encode
-from gfxpack._ir import dtypes, ops
-from gfxpack._ir.dtypes import DType
+from gfxpack._ir import dtypes
 from gfxpack._ir.ops import where
 from gfxpack._ir.primitives import Constant
 from gfxpack._ir.tensor import Tensor, apply, as_tensor, broadcast_shape
@@ -162,28 +158,3 @@ def is_nan_(x: Tensor) -> Tensor:
 def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
     negative = equal(x, -math.inf) & bool(detect_negative)
     return negative | (equal(x, math.inf) & bool(detect_positive))
-
-
-def convert(x: Tensor, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    """A cast, from and to small types as well."""
-    if x.dtype == dtype or dtype not in SMALL:
-        return x if x.dtype == dtype else decode(x).cast(dtype)
-    return encode(decode(x), dtype, bool(saturate), round_mode)
-
-
-@operator("Cast", small_types=True)
-def cast(x: Tensor, *, to: int, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return convert(x, supported_type(to, SMALL), saturate, round_mode)
-
-
-@operator("CastLike", small_types=True)
-def cast_like(x: Tensor, like: Tensor, *, saturate: int = 1, round_mode: str = "up") -> Tensor:
-    return convert(x, like.dtype, saturate, round_mode)
-
-
-@operator("BitCast")
-def bit_cast(x: Tensor, *, to: int) -> Tensor:
-    dtype = supported_type(to)
-    if dtype.itemsize != x.dtype.itemsize:
-        raise Error(f"{x.dtype.name} and {dtype.name} differ in size")
-    return x.cast(dtype) if dtypes.boolean in (x.dtype, dtype) else ops.bitcast(x, dtype)

@@ -7,7 +7,7 @@ from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx.files import element_type
+from gfxpack._frontends.onnx.model.files import element_type
 from gfxpack._frontends.onnx.registry import UnsupportedError
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix

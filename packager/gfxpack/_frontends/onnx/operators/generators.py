@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx import known
 from gfxpack._frontends.onnx.operators.formulas import (
     absolute,
     arange,
@@ -19,7 +18,8 @@ from gfxpack._frontends.onnx.operators.formulas import (
     widen,
 )
 from gfxpack._frontends.onnx.registry import Call, UnsupportedError, operator
-from gfxpack._frontends.onnx.run_time import Extents
+from gfxpack._frontends.onnx.sizes import known
+from gfxpack._frontends.onnx.sizes.run_time import Extents
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.dtypes import Array

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx import known
 from gfxpack._frontends.onnx.operators.formulas import (
     along,
     arange,
@@ -17,6 +16,7 @@ from gfxpack._frontends.onnx.operators.formulas import (
     with_axis,
 )
 from gfxpack._frontends.onnx.registry import Call, operator
+from gfxpack._frontends.onnx.sizes import known
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size

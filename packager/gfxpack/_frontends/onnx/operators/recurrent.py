@@ -9,8 +9,6 @@ from functools import partial
 from typing import Any
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx.fitting import fit
-from gfxpack._frontends.onnx.nesting import repeat_steps
 from gfxpack._frontends.onnx.operators import activations as act
 from gfxpack._frontends.onnx.operators.formulas import (
     along,
@@ -25,6 +23,8 @@ from gfxpack._frontends.onnx.operators.formulas import (
     tanh,
 )
 from gfxpack._frontends.onnx.registry import Call, check_choice, operator
+from gfxpack._frontends.onnx.sizes.fitting import fit
+from gfxpack._frontends.onnx.sizes.nesting import repeat_steps
 from gfxpack._ir import ops
 from gfxpack._ir.index import Size
 from gfxpack._ir.tensor import Tensor, as_tensor

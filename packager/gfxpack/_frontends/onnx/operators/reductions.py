@@ -1,4 +1,4 @@
-"""Reductions over axes, and running ones along an axis."""
+"""Reductions over axes."""
 
 from __future__ import annotations
 
@@ -7,26 +7,19 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx.known import Int, Ints
-from gfxpack._frontends.onnx.operators.elementwise import log1p
 from gfxpack._frontends.onnx.operators.formulas import (
     absolute,
     as_float,
     exp,
-    flip,
     log,
-    maximum,
     mean,
-    minimum,
-    move_axis,
     sqrt,
     widen,
 )
 from gfxpack._frontends.onnx.registry import operator
-from gfxpack._ir import index as ix
+from gfxpack._frontends.onnx.sizes.known import Ints
 from gfxpack._ir import ops
-from gfxpack._ir.ordered import scan
-from gfxpack._ir.primitives import CombineKind, ReduceKind
+from gfxpack._ir.primitives import ReduceKind
 from gfxpack._ir.tensor import Tensor
 
 _Formula = Callable[[Tensor, Sequence[int], bool], Tensor]
@@ -87,33 +80,7 @@ def _search(first: ReduceKind, last: ReduceKind) -> Callable[..., Tensor]:
     return search
 
 
-def _running(kind: CombineKind, neutral: int) -> Callable[..., Tensor]:
-    def running(x: Tensor, axis: Int, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-        if reverse:
-            return flip(running(flip(x, axis), axis, exclusive=exclusive), axis)
-        rows = move_axis(x, axis, -1)
-        if exclusive:
-            rows = ops.pad(rows, [*[(0, 0)] * (x.rank - 1), (1, -1)], neutral)
-        return move_axis(scan(rows, kind), -1, axis)
-
-    return running
-
-
-@operator("LogCumSumExp")
-def log_cum_sum_exp(x: Tensor, *, axis: int = 0) -> Tensor:
-    """Each round doubles the number of elements that a result covers."""
-    rows, reach = move_axis(widen(x), axis, -1), 1
-    while reach < ix.high(rows.shape[-1]):
-        earlier = ops.pad(rows, [*[(0, 0)] * (x.rank - 1), (reach, -reach)], -math.inf)
-        peak, other = maximum(rows, earlier), minimum(rows, earlier)
-        rows = ops.where(absolute(peak) < math.inf, peak + log1p(exp(other - peak)), peak)
-        reach *= 2
-    return move_axis(rows, -1, axis).cast(x.dtype)
-
-
 for _name, _formula in _REDUCTIONS.items():
     operator(_name)(_reduction(_formula))
 operator("ArgMax")(_search("argmax", "argmax_last"))
 operator("ArgMin")(_search("argmin", "argmin_last"))
-operator("CumSum")(_running("sum", 0))
-operator("CumProd")(_running("prod", 1))

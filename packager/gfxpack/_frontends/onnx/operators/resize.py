@@ -9,8 +9,6 @@ from fractions import Fraction
 import numpy as np
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx import known
-from gfxpack._frontends.onnx.known import Floats
 from gfxpack._frontends.onnx.operators.formulas import (
     along,
     arange,
@@ -23,7 +21,9 @@ from gfxpack._frontends.onnx.operators.formulas import (
 )
 from gfxpack._frontends.onnx.operators.resampling import RADII, ROUNDINGS, Filter, Line, Points
 from gfxpack._frontends.onnx.registry import check_choice, operator
-from gfxpack._frontends.onnx.run_time import Extents
+from gfxpack._frontends.onnx.sizes import known
+from gfxpack._frontends.onnx.sizes.known import Floats
+from gfxpack._frontends.onnx.sizes.run_time import Extents
 from gfxpack._ir import dtypes
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size

@@ -3,26 +3,18 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx.fitting import fit, fit_axis
 from gfxpack._frontends.onnx.operators.formulas import (
     absolute,
     along,
     arange,
     as_float,
-    ceil,
     clamp,
-    equal,
     floor,
-    maximum,
-    mean,
     minimum,
-    move_axis,
     pick,
     plus,
     remainder,
@@ -30,48 +22,24 @@ from gfxpack._frontends.onnx.operators.formulas import (
     widen,
     widening,
 )
-from gfxpack._frontends.onnx.operators.indexing import gather
 from gfxpack._frontends.onnx.operators.resampling import cubic
+from gfxpack._frontends.onnx.operators.taps import Tap, linear_taps, weighted_corners
 from gfxpack._frontends.onnx.operators.windowing import Window
-from gfxpack._frontends.onnx.registry import Call, UnsupportedError, check_choice, operator
-from gfxpack._ir import dtypes, ops
+from gfxpack._frontends.onnx.registry import Call, check_choice, operator
+from gfxpack._frontends.onnx.sizes.fitting import fit_axis
 from gfxpack._ir import index as ix
+from gfxpack._ir import ops
 from gfxpack._ir.index import Size
-from gfxpack._ir.ops import where
 from gfxpack._ir.tensor import Tensor, as_tensor
-
-_Tap = tuple[Tensor, Tensor]
-"""A whole position along one axis, still as a float, and its weight."""
 
 _FAR_OUTSIDE = 2**24
 
 
-def _linear_taps(position: Tensor) -> list[_Tap]:
-    left = floor(position)
-    return [(left, 1 - (position - left)), (left + 1, position - left)]
-
-
-_TAPS: dict[str, Callable[[Tensor], list[_Tap]]] = {
+_TAPS: dict[str, Callable[[Tensor], list[Tap]]] = {
     "nearest": lambda position: [(rounded(position), as_tensor(1, position.dtype))],
-    "linear": _linear_taps,
+    "linear": linear_taps,
     "cubic": lambda p: [(floor(p) + n, cubic(p - floor(p) - n, -0.75)) for n in range(-1, 3)],
 }
-
-
-def _weighted_corners(
-    x: Tensor, leading: Sequence[Tensor], taps: Sequence[list[_Tap]]
-) -> list[Tensor]:
-    """One term for each choice of a tap along every spatial axis. Zero lies outside the image."""
-    terms = []
-    for corner in itertools.product(*taps):
-        indices, flags = [], []
-        for (position, _), size in zip(corner, x.shape[len(leading) :], strict=True):
-            flags.append((position >= 0) & (position < size))
-            indices.append(where(flags[-1], position, 0).cast(dtypes.i32))
-        weight = reduce(Tensor.__mul__, (weight for _, weight in corner))
-        value = ops.gather(x, [*leading, *indices])
-        terms.append(where(reduce(Tensor.__and__, flags), value, 0) * weight)
-    return terms
 
 
 @operator("GridSample")
@@ -99,7 +67,7 @@ def grid_sample(
             position = minimum(travelled, 2 * span - travelled) + edge
         return position if padding_mode == "zeros" else clamp(position, 0, size - 1)
 
-    def taps(axis: int, size: Size) -> list[_Tap]:
+    def taps(axis: int, size: Size) -> list[Tap]:
         unit = pick(grid, -1, x.rank - 3 - axis) + 1
         position = unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2
         position = clamp(position, -_FAR_OUTSIDE, _FAR_OUTSIDE)
@@ -108,7 +76,7 @@ def grid_sample(
         return _TAPS[mode](fold_inside(position, size))
 
     leading = [along(arange(x.shape[axis]), axis, x.rank) for axis in range(2)]
-    corners = _weighted_corners(
+    corners = weighted_corners(
         image, leading, list(itertools.starmap(taps, enumerate(x.shape[2:])))
     )
     return reduce(Tensor.__add__, corners).cast(x.dtype)
@@ -135,137 +103,20 @@ def deform_conv(
     shared = (batch, offset_group, 1, *kernel)
     offsets = offsets.reshape((*shared, rank, *places))
 
-    def taps(a: int) -> list[_Tap]:
+    def taps(a: int) -> list[Tap]:
         regular = ops.iota(
             (*kernel, *places),
             lambda at: (
                 at[a] * window.dilations[a] + at[rank + a] * window.strides[a] - window.pads[a][0]
             ),
         )
-        return _linear_taps(regular.cast(x.dtype) + pick(offsets, len(shared), a))
+        return linear_taps(regular.cast(x.dtype) + pick(offsets, len(shared), a))
 
     grouped = x.reshape((batch, offset_group, channels // offset_group, *x.shape[2:]))
     leading = [along(arange(grouped.shape[axis]), axis, 3 + 2 * rank) for axis in range(3)]
-    samples = reduce(Tensor.__add__, _weighted_corners(grouped, leading, [*map(taps, range(rank))]))
+    samples = reduce(Tensor.__add__, weighted_corners(grouped, leading, [*map(taps, range(rank))]))
     samples = samples * mask.reshape((*shared, *places)) if mask else samples
     count, depth = filters.shape[0], ix.product(filters.shape[1:])
     columns = samples.reshape((batch, group, depth, ix.product(places)))
     result = ops.matmul(filters.reshape((group, count // group, depth)), columns)
     return plus(result.reshape((batch, count, *places)), bias and along(bias, 1, x.rank))
-
-
-@operator("RoiAlign", since=16, limits="Mode `max` needs a `sampling_ratio` above 0.")
-@widening
-def roi_align(
-    x: Tensor,
-    rois: Tensor,
-    batch_indices: Tensor,
-    *,
-    coordinate_transformation_mode: str = "half_pixel",
-    mode: str = "avg",
-    output_height: int = 1,
-    output_width: int = 1,
-    sampling_ratio: int = 0,
-    spatial_scale: float = 1.0,
-    call: Call,
-) -> Tensor:
-    batch_indices = fit(call.run_time, batch_indices, rois.shape[:1])
-    transformation = coordinate_transformation_mode
-    check_choice("mode", mode, ("avg", "max"))
-    check_choice(
-        "coordinate_transformation_mode", transformation, ("half_pixel", "output_half_pixel")
-    )
-    corners = rois * spatial_scale - (0.5 if transformation == "half_pixel" else 0)
-
-    def bins(column: int, count: int) -> tuple[Tensor, Tensor]:
-        """Where each bin starts, and its length: `[rois, bins, 1]` and `[rois, 1, 1]`."""
-        start, end = (along(pick(corners, 1, n), 0, 3) for n in (column, column + 2))
-        length = (
-            end - start if transformation == "half_pixel" else maximum(end - start, 1)
-        ) / count
-        return start + along(arange(count), 1, 3).cast(x.dtype) * length, length
-
-    rows, columns = bins(1, output_height), bins(0, output_width)
-    if sampling_ratio > 0:
-        return _pool_samples(x, batch_indices, (rows, columns), sampling_ratio, mode)
-    if mode == "max":
-        raise UnsupportedError("in mode 'max' without a sampling_ratio")
-    down, across = (
-        _pixel_shares(*b, size) for b, size in zip((rows, columns), x.shape[2:], strict=True)
-    )
-    images = gather(x, batch_indices)
-    narrowed = _per_roi(images, across)
-    return _per_roi(narrowed.transpose((0, 1, 3, 2)), down).transpose((0, 1, 3, 2))
-
-
-@operator("RoiAlign")
-def roi_align_before_half_pixels(
-    x: Tensor, rois: Tensor, batch_indices: Tensor, *, call: Call, **attributes: Any
-) -> Tensor:
-    attributes["coordinate_transformation_mode"] = "output_half_pixel"
-    return roi_align(x, rois, batch_indices, call=call, **attributes)
-
-
-def _onto_image(position: Tensor, size: Size) -> Tensor:
-    """A sample within a pixel of the image moves onto its edge, and any other well away."""
-    return where((position >= -1) & (position <= size), clamp(position, 0, size - 1), -2)
-
-
-def _pool_samples(
-    x: Tensor, images: Tensor, bins: Sequence[tuple[Tensor, Tensor]], count: int, mode: str
-) -> Tensor:
-    """Over `[rois, channels, rows, columns, samples down, samples across]`."""
-    shares = (arange(count).cast(x.dtype) + 0.5) / count
-    taps = []
-    for axis, (start, length) in enumerate(bins):
-        position = _onto_image(start + shares * length, x.shape[2 + axis])
-        shape: list[Size] = [position.shape[0], 1, 1, 1, 1, 1]
-        shape[2 + axis], shape[4 + axis] = position.shape[1:]
-        taps.append(_linear_taps(position.reshape(shape)))
-    corners = _weighted_corners(x, [along(images, 0, 6), along(arange(x.shape[1]), 1, 6)], taps)
-    if mode == "max":
-        return reduce(maximum, corners).max((4, 5))
-    return mean(reduce(Tensor.__add__, corners), (4, 5), keepdims=False)
-
-
-def _pixel_shares(start: Tensor, length: Tensor, size: Size) -> Tensor:
-    """Each pixel's share in each bin's mean, `[rois, bins, size]`, at about a sample per pixel.
-
-    The data decides how many samples there are, but they lie over half a pixel apart, so only a
-    few reach any one pixel.
-    """
-    count = maximum(ceil(length), 1)
-    step, pixel = where(length > 0, length / count, 1), arange(size).cast(start.dtype)
-    first = maximum(floor((pixel - 1 - start) / step - 0.5), 0)
-    first = where(equal(count, 1), 0, first)
-
-    def share(sample: Tensor) -> Tensor:
-        position = _onto_image(start + (sample + 0.5) * step, size)
-        return where(sample < ceil(length), maximum(1 - absolute(position - pixel), 0), 0)
-
-    return reduce(Tensor.__add__, (share(first + n) for n in range(6))) / count
-
-
-def _per_roi(x: Tensor, shares: Tensor) -> Tensor:
-    """Pools the last axis of `[rois, channels, rows, size]`."""
-    rows = x.reshape((x.shape[0], x.shape[1] * x.shape[2], x.shape[3]))
-    return ops.contract(rows, shares).reshape((*x.shape[:3], shares.shape[1]))
-
-
-@operator("MaxRoiPool")
-@widening
-def max_roi_pool(
-    x: Tensor, rois: Tensor, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
-) -> Tensor:
-    scaled = rois * spatial_scale
-    corners = where(scaled < 0, ceil(scaled - 0.5), floor(scaled + 0.5))
-    result = gather(x, pick(rois, 1, 0).cast(dtypes.i64))
-    for column, count, size in zip((2, 1), pooled_shape, x.shape[2:], strict=True):
-        start, end = (along(pick(corners, 1, n), 0, 5) for n in (column, column + 2))
-        length = maximum(end - start + 1, 1) / count
-        number, pixel = along(arange(count), 3, 5).cast(x.dtype), arange(size).cast(x.dtype)
-        first, beyond = start + floor(number * length), start + ceil((number + 1) * length)
-        lines = move_axis(result, 2, 3)
-        lines = lines.reshape((*lines.shape[:3], 1, size))
-        result = where((pixel >= first) & (pixel < beyond), lines, -math.inf).max(-1)
-    return where(equal(result, -math.inf), 0, result)

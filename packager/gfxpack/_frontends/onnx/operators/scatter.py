@@ -8,8 +8,6 @@ from typing import Literal
 import numpy as np
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx import known
-from gfxpack._frontends.onnx.fitting import fit, reshaped
 from gfxpack._frontends.onnx.operators.elementwise import modulo
 from gfxpack._frontends.onnx.operators.formulas import (
     along,
@@ -23,7 +21,9 @@ from gfxpack._frontends.onnx.operators.formulas import (
 from gfxpack._frontends.onnx.operators.indexing import gather_elements
 from gfxpack._frontends.onnx.operators.windowing import Window
 from gfxpack._frontends.onnx.registry import Call, check_choice, operator
-from gfxpack._frontends.onnx.run_time import Extents
+from gfxpack._frontends.onnx.sizes import known
+from gfxpack._frontends.onnx.sizes.fitting import fit, reshaped
+from gfxpack._frontends.onnx.sizes.run_time import Extents
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size

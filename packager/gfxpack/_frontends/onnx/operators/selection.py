@@ -16,7 +16,7 @@ from gfxpack._frontends.onnx.operators.formulas import (
 )
 from gfxpack._frontends.onnx.operators.indexing import gather, gather_elements
 from gfxpack._frontends.onnx.registry import Call, operator
-from gfxpack._frontends.onnx.run_time import RunTime
+from gfxpack._frontends.onnx.sizes.run_time import RunTime
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.ordered import argsort, scan, scatter

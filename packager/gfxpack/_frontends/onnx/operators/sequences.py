@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import onnx
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx import known
-from gfxpack._frontends.onnx.known import Int
 from gfxpack._frontends.onnx.operators.formulas import pick, pieces, stack
-from gfxpack._frontends.onnx.registry import Call, UnsupportedError, Value, operator
+from gfxpack._frontends.onnx.registry import Call, UnsupportedError, Value, only_tensors, operator
+from gfxpack._frontends.onnx.sizes import known
+from gfxpack._frontends.onnx.sizes.known import Int
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir.index import Size
 from gfxpack._ir.tensor import Tensor, constant
@@ -84,9 +84,7 @@ def sequence_map(
     results: list[list[Tensor]] = [[] for _ in body.output]
     for n, item in enumerate(items):
         inputs = [item, *(other[n] if isinstance(other, list) else other for other in others)]
-        for sequence, output in zip(results, call.run(body, inputs), strict=True):
-            if not isinstance(output, Tensor):
-                raise Error("its body must give tensors")
+        for sequence, output in zip(results, only_tensors(call.run(body, inputs)), strict=True):
             sequence.append(output)
     return tuple(results)
 

@@ -1,31 +1,33 @@
-"""Operators that only move elements, in ways that are known at build time: views and concats."""
+"""Operators that report a shape, or give the same elements in another: views and concatenations."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx import known
-from gfxpack._frontends.onnx.fitting import common_shape, fit, fit_axis, reshaped, simplest, toward
-from gfxpack._frontends.onnx.known import Ints
 from gfxpack._frontends.onnx.operators.formulas import (
-    clamp,
     distinct_axes,
     equal,
     full,
     maximum,
-    pieces,
     replaced,
     with_axis,
 )
 from gfxpack._frontends.onnx.registry import Call, UnsupportedError, Value, check_choice, operator
-from gfxpack._frontends.onnx.run_time import Elements, Extents, RunTime
-from gfxpack._frontends.onnx.symbolic import is_less
+from gfxpack._frontends.onnx.sizes import known
+from gfxpack._frontends.onnx.sizes.fitting import (
+    common_shape,
+    fit,
+    reshaped,
+    simplest,
+    toward,
+)
+from gfxpack._frontends.onnx.sizes.known import Ints
+from gfxpack._frontends.onnx.sizes.run_time import Elements, Extents, RunTime
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
-from gfxpack._ir.primitives import Constant
 from gfxpack._ir.tensor import Tensor, as_tensor
 
 
@@ -146,124 +148,6 @@ def concat(first: Tensor, *rest: Tensor, axis: int, call: Call) -> Tensor:
         shape = [simplest(sizes) for sizes in zip(*(x.shape for x in parts), strict=True)]
         parts = [fit(call.run_time, x, replaced(shape, axis, x.shape[axis])) for x in parts]
     return ops.concat(parts, axis)
-
-
-@operator("Split")
-def split(
-    x: Tensor, split: Extents = (), *, axis: int = 0, num_outputs: int = 0, call: Call
-) -> tuple[Tensor, ...]:
-    if not split:
-        length, count = x.shape[x.axis(axis)], call.output_count
-        each = ix.ceil_div(length, count)
-        split = [ix.minimum(each, ix.maximum(length - each * n, 0)) for n in range(count - 1)]
-        split.append(length - ix.total(split))
-    return tuple(pieces(fit_axis(call.run_time, x, axis, ix.total(split)), axis, split))
-
-
-@operator("Slice")
-def slice_(
-    x: Tensor, starts: Elements, ends: Elements, axes: Ints = (), steps: Ints = (), *, call: Call
-) -> Tensor:
-    axes = distinct_axes(axes or range(len(starts)), x.rank)
-    for start, end, axis, step in zip(starts, ends, axes, steps or [1] * len(axes), strict=True):
-        size = x.shape[axis]
-        if step == 0:
-            raise Error("a step is 0")
-        # A step that is longer than the axis is never taken, and need not widen the index.
-        step = min(abs(step), max(ix.high(size), 1)) * (1 if step > 0 else -1)
-        start, end = _position(start, size, step, 0), _position(end, size, step, -1)
-        if isinstance(start, Tensor) or isinstance(end, Tensor):
-            span = (as_tensor(end, dtypes.i64) - start) * (1 if step > 0 else -1)
-            count = (maximum(span, 0) + abs(step) - 1) / abs(step)
-            length = call.run_time.within(count, ix.ceil_div(size, abs(step)))
-            start = call.run_time.within(maximum(as_tensor(start, dtypes.i64), 0), size)
-        else:
-            length = ix.ceil_div(ix.maximum(end - start if step > 0 else start - end, 0), abs(step))
-        x = ops.narrow(x, axis, start, length, step)
-    return x
-
-
-def _position(given: Size | Tensor, size: Size, step: int, least_backwards: int) -> Size | Tensor:
-    """Counted from the front, and clamped."""
-    low, high = (0, size) if step > 0 else (least_backwards, size - 1)
-    if isinstance(given, Tensor):
-        return clamp(ops.where(given < 0, given + size, given), low, high)
-    return _clamp(given + size * is_less(given, 0), low, high)
-
-
-def _clamp(position: Size, low: Size, high: Size) -> Size:
-    return ix.minimum(ix.maximum(position, low), high)
-
-
-def _reflect(position: Size, size: Size) -> Size:
-    period = ix.maximum(2 * size - 2, 1)
-    return ix.minimum(position % period, period - position % period)
-
-
-_BORDERS: dict[str, Callable[[Size, Size], Size]] = {
-    "edge": lambda position, size: _clamp(position, 0, size - 1),
-    "wrap": lambda position, size: position % size,
-    "reflect": _reflect,
-}
-
-
-@operator("Pad")
-def pad(
-    x: Tensor,
-    pads: Elements,
-    value: Tensor | float = 0,
-    axes: Ints | None = None,
-    *,
-    mode: str = "constant",
-    call: Call,
-) -> Tensor:
-    check_choice("mode", mode, ("constant", *_BORDERS))
-    axes = range(x.rank) if axes is None else distinct_axes(axes, x.rank)
-    if len(pads) != 2 * len(axes):
-        raise Error(f"it has {len(pads)} pads for {len(axes)} axes")
-    given = {
-        axis: _widths(call.run_time, x.shape[axis], pads[n], pads[len(axes) + n])
-        for n, axis in enumerate(axes)
-    }
-    widths = [given.get(axis, (0, 0)) for axis in range(x.rank)]
-    if mode != "constant":
-        return _pad_from_inside(x, widths, _BORDERS[mode])
-    if not isinstance(value, Tensor):
-        return ops.pad(x, widths, value)
-    if isinstance(value.op, Constant):
-        return ops.pad(x, widths, value.op.array.item() if value.size else 0)
-    is_inside = ops.pad(full(x.shape, True, dtypes.boolean), widths, False)
-    return ops.where(is_inside, ops.pad(x, widths), value.reshape(()))
-
-
-def _widths(
-    run_time: RunTime, size: Size, before: Size | Tensor, after: Size | Tensor
-) -> tuple[Size, Size]:
-    if not isinstance(before, Tensor) and not isinstance(after, Tensor):
-        return before, after
-    length = run_time.read(as_tensor(before, dtypes.i64) + after + size)
-    if isinstance(before, Tensor):
-        before = run_time.read(before, length + size, least=-ix.high(size))
-    return before, length - size - before
-
-
-def _pad_from_inside(
-    x: Tensor, widths: Sequence[tuple[Size, Size]], border: Callable[[Size, Size], Size]
-) -> Tensor:
-    """Negative widths crop first, and the border is that of what is left."""
-    x = ops.pad(x, [(ix.minimum(before, 0), ix.minimum(after, 0)) for before, after in widths])
-    added = [(ix.maximum(before, 0), ix.maximum(after, 0)) for before, after in widths]
-    shape = [size + before + after for size, (before, after) in zip(x.shape, added, strict=True)]
-    if x.size == 0 and 0 not in shape:
-        raise Error("an empty tensor has no border to pad with")
-    return ops.reindex(
-        x,
-        shape,
-        lambda at: [
-            i if width == (0, 0) else border(i - width[0], size)
-            for i, width, size in zip(at, added, x.shape, strict=True)
-        ],
-    )
 
 
 @operator("DepthToSpace")

@@ -5,8 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx import known
-from gfxpack._frontends.onnx.known import Int
 from gfxpack._frontends.onnx.operators.formulas import (
     along,
     arange,
@@ -20,6 +18,8 @@ from gfxpack._frontends.onnx.operators.formulas import (
 )
 from gfxpack._frontends.onnx.operators.fourier import transform
 from gfxpack._frontends.onnx.registry import Call, UnsupportedError, operator
+from gfxpack._frontends.onnx.sizes import known
+from gfxpack._frontends.onnx.sizes.known import Int
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir.tensor import Tensor
 

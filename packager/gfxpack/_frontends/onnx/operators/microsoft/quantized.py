@@ -1,4 +1,4 @@
-"""The quantised operators that ONNX Runtime's quantisers write."""
+"""Operators on quantised tensors."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from gfxpack._frontends.onnx.operators.indexing import gather
 from gfxpack._frontends.onnx.operators.quantization import (
     dequantize_linear,
     dynamic_quantize_linear,
-    matmul_integer,
     quantize_linear,
     saturated,
 )
+from gfxpack._frontends.onnx.operators.quantized_products import matmul_integer
 from gfxpack._frontends.onnx.registry import MICROSOFT, UnsupportedError, check_choice, operator
 from gfxpack._frontends.onnx.small_types import decode
 from gfxpack._ir import dtypes, ops

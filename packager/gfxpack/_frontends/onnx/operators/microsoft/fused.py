@@ -1,4 +1,4 @@
-"""The fused operators that ONNX Runtime's optimisers write, but for attention and quantisation."""
+"""Activations, products and normalisations, each fused with its neighbours."""
 
 from __future__ import annotations
 

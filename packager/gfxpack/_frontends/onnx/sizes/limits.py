@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx.run_time import SizeTable
+from gfxpack._frontends.onnx.sizes.run_time import SizeTable
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size, Variable
 from gfxpack._ir.tensor import Tensor

@@ -13,10 +13,10 @@ from typing import Annotated, TypeAlias
 import numpy as np
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx import known
-from gfxpack._frontends.onnx.intervals import Interval, interval
-from gfxpack._frontends.onnx.known import RunTimeValueError
 from gfxpack._frontends.onnx.registry import UnsupportedError
+from gfxpack._frontends.onnx.sizes import known
+from gfxpack._frontends.onnx.sizes.intervals import Interval, interval
+from gfxpack._frontends.onnx.sizes.known import RunTimeValueError
 from gfxpack._ir import control, dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.graph import ancestors, attribute
@@ -109,7 +109,7 @@ class RunTime:
         if (whole := _known_sizes(x)) is not None:
             return whole
         shape = known.fixed(*x.shape)
-        if math.prod(shape) > known.SMALL:
+        if math.prod(shape) > known.SHAPE_LIKE:
             return known.sizes(x)
         scalars = [self._scalar(x.cast(dtypes.i64), at) for at in np.ndindex(*shape)]
         return [found[0] if (found := _known_sizes(each)) else each for each in scalars]

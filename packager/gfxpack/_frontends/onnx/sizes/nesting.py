@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from gfxpack._frontends.onnx.known import RunTimeValueError
 from gfxpack._frontends.onnx.registry import UnsupportedError
-from gfxpack._frontends.onnx.run_time import RunTime
+from gfxpack._frontends.onnx.sizes.known import RunTimeValueError
+from gfxpack._frontends.onnx.sizes.run_time import RunTime
 from gfxpack._ir import control, dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size, Variable

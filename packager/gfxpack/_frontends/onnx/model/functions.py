@@ -9,7 +9,7 @@ from typing import TypeAlias
 import onnx
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx.ordering import subgraphs
+from gfxpack._frontends.onnx.model.ordering import subgraphs
 
 FunctionKey: TypeAlias = tuple[str, str, str]
 MOST_NODES = 2_000_000

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
-from gfxpack._frontends.onnx.run_time import RunTime
+from gfxpack._frontends.onnx.sizes.run_time import RunTime
 from gfxpack._ir import index as ix
 from gfxpack._ir import ops
 from gfxpack._ir.index import Size

@@ -12,8 +12,8 @@ from typing import Annotated, Any, TypeAlias, cast
 import numpy as np
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx import symbolic
 from gfxpack._frontends.onnx.registry import UnsupportedError, Value
+from gfxpack._frontends.onnx.sizes import symbolic
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.dtypes import Array
@@ -23,7 +23,8 @@ from gfxpack._ir.interpreter import evaluate
 from gfxpack._ir.primitives import Concat, Constant, If, Input, Iota, Loop
 from gfxpack._ir.tensor import Tensor, constant
 
-SMALL = 64
+SHAPE_LIKE = 64
+"""A tensor of at most this many elements may be a shape, and is followed element by element."""
 _MOST_ELEMENTS = 2**28
 
 
@@ -82,6 +83,11 @@ def maybe_array(x: Tensor) -> Array | None:
         return array(x)
     except (RunTimeValueError, UnsupportedError):
         return None
+
+
+def maybe_int(x: Value) -> int | None:
+    values = maybe_array(x) if isinstance(x, Tensor) else None
+    return None if values is None else int(values.item())
 
 
 def sizes(x: Tensor) -> list[Size]:
@@ -146,4 +152,4 @@ def settle(x: Value) -> Value:
 
 
 def _is_small(x: Tensor) -> bool:
-    return all(isinstance(size, int) for size in x.shape) and ix.high(x.size) <= SMALL
+    return all(isinstance(size, int) for size in x.shape) and ix.high(x.size) <= SHAPE_LIKE

@@ -1,0 +1,135 @@
+"""Loop. A short course that is known at build time is written out, and any other is nested."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import onnx
+
+from gfxpack._frontends.onnx.operators.formulas import clamp, stack
+from gfxpack._frontends.onnx.registry import (
+    Call,
+    UnsupportedError,
+    Value,
+    only_tensors,
+    operator,
+)
+from gfxpack._frontends.onnx.sizes import known, nesting
+from gfxpack._frontends.onnx.sizes.nesting import MOST_UNROLLED
+from gfxpack._frontends.onnx.sizes.run_time import LARGEST_SIZE
+from gfxpack._ir import dtypes, ops
+from gfxpack._ir.index import Size
+from gfxpack._ir.tensor import Tensor, as_tensor, constant
+
+_LONGEST_KNOWN_COURSE = 1024
+_TRUE = constant(True)
+
+
+@operator(
+    "Loop",
+    limits=f"One that carries a sequence needs a known course of {_LONGEST_KNOWN_COURSE} "
+    "steps at most.",
+)
+def loop(
+    trips: Tensor | None,
+    condition: Tensor | None,
+    *initial: Value,
+    body: onnx.GraphProto,
+    call: Call,
+) -> tuple[Value, ...]:
+    tensors, going = [x for x in initial if isinstance(x, Tensor)], condition or _TRUE
+    unrolled = partial(_unrolled, trips, going, initial, body, call)
+    if len(tensors) < len(initial):
+        if results := _attempt(call, partial(unrolled, _LONGEST_KNOWN_COURSE)):
+            return results
+        if open_ones := [x for x in (trips, condition) if x and known.maybe_int(x) is None]:
+            raise known.needs_data(open_ones[0], "the length of a sequence")
+        raise UnsupportedError("with a sequence, and a course that is long or decided by the data")
+    course = (as_tensor(trips or LARGEST_SIZE, dtypes.i64).reshape(()), going.reshape(()))
+    return (
+        _attempt(call, partial(unrolled, MOST_UNROLLED))
+        or _attempt(call, partial(_counted, *course, tensors, body, call))
+        or _conditional(*course, tensors, body, call)
+    )
+
+
+class _OtherCourseError(Exception):
+    """The loop is not of the kind that was tried."""
+
+
+def _attempt(call: Call, way: Callable[[], tuple[Value, ...]]) -> tuple[Value, ...] | None:
+    """One that is given up leaves none of its sizes and checks behind."""
+    with call.run_time.table.nested() as reads:
+        try:
+            results = way()
+        except _OtherCourseError:
+            return None
+    call.run_time.table.nodes += reads
+    return results
+
+
+def _unrolled(
+    trips: Tensor | None,
+    going: Value,
+    state: Sequence[Value],
+    body: onnx.GraphProto,
+    call: Call,
+    most: int,
+) -> tuple[Value, ...]:
+    """For a known course of at most `most` steps, with one to shape the stacked outputs."""
+    limit, rows = known.maybe_int(trips) if trips else most + 1, list[Sequence[Value]]()
+    while limit is not None and len(rows) < limit and known.maybe_int(going) != 0:
+        if known.maybe_int(going) is None or len(rows) == most:
+            raise _OtherCourseError
+        going, *results = call.run(body, [constant(len(rows), dtypes.i64), _TRUE, *state])
+        state = results[: len(state)]
+        rows.append(results[len(state) :])
+    if limit is None or (not rows and call.output_count > len(state)):
+        raise _OtherCourseError
+    return *state, *(stack(only_tensors(column), 0) for column in zip(*rows, strict=True))
+
+
+def _counted(
+    wanted: Tensor, condition: Tensor, initial: Sequence[Tensor], body: onnx.GraphProto, call: Call
+) -> tuple[Tensor, ...]:
+    """For a body that never ends the loop, so that the host need not wait for any step."""
+    run_time, stacks = call.run_time, len(body.output) > 1 + len(initial)
+    count = wanted if known.maybe_int(condition) else ops.where(condition, wanted, 0)
+    count = clamp(count, 0, LARGEST_SIZE)
+    limit = run_time.read(count) if stacks else run_time.within(count, LARGEST_SIZE)
+
+    def step(number: Size, state: Sequence[Tensor]) -> list[Tensor]:
+        going, *results = call.run(body, [_number(number), _TRUE, *state])
+        if not known.maybe_int(going):
+            raise _OtherCourseError
+        return only_tensors(results)
+
+    return tuple(nesting.iterate(run_time, step, initial, limit, call.outer))
+
+
+def _conditional(
+    wanted: Tensor, condition: Tensor, initial: Sequence[Tensor], body: onnx.GraphProto, call: Call
+) -> tuple[Tensor, ...]:
+    run_time, stacks = call.run_time, len(body.output) > 1 + len(initial)
+
+    def step(number: Size, state: Sequence[Tensor]) -> list[Tensor]:
+        going, *results = only_tensors(call.run(body, [_number(number), _TRUE, *state[2:]]))
+        taken = _number(number + 1)
+        return [going.reshape(()) & (taken < wanted), taken, *results]
+
+    most = min(run_time.interval(wanted)[1], LARGEST_SIZE)
+    limit = run_time.bound(most, wanted) if stacks else int(max(most, 0))
+    first = [condition & (wanted > 0), _number(0), *initial]
+    outer = [*call.outer, wanted]
+    going, taken, *results = nesting.iterate(run_time, step, first, limit, outer, conditional=True)
+    if stacks:
+        run_time.require(
+            ~going, f"it needs over {limit} steps; build with a larger --max-data-size"
+        )
+    rows = (ops.narrow(x, 0, 0, run_time.within(taken, limit)) for x in results[len(initial) :])
+    return *results[: len(initial)], *rows
+
+
+def _number(step: Size) -> Tensor:
+    return known.from_sizes([step]).reshape(())

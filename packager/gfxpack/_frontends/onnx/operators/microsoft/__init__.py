@@ -1,0 +1,1 @@
+"""The domain `com.microsoft`, which ONNX Runtime's optimisers and quantisers write."""

@@ -1,0 +1,65 @@
+"""Slice and Split, whose ends may be fixed, follow from sizes, or come from the data."""
+
+from __future__ import annotations
+
+from gfxpack._errors import Error
+from gfxpack._frontends.onnx.operators.formulas import (
+    clamp,
+    distinct_axes,
+    maximum,
+    pieces,
+)
+from gfxpack._frontends.onnx.registry import Call, operator
+from gfxpack._frontends.onnx.sizes.fitting import (
+    fit_axis,
+)
+from gfxpack._frontends.onnx.sizes.known import Ints
+from gfxpack._frontends.onnx.sizes.run_time import Elements, Extents
+from gfxpack._frontends.onnx.sizes.symbolic import is_less
+from gfxpack._ir import dtypes, ops
+from gfxpack._ir import index as ix
+from gfxpack._ir.index import Size
+from gfxpack._ir.tensor import Tensor, as_tensor
+
+
+@operator("Split")
+def split(
+    x: Tensor, split: Extents = (), *, axis: int = 0, num_outputs: int = 0, call: Call
+) -> tuple[Tensor, ...]:
+    if not split:
+        length, count = x.shape[x.axis(axis)], call.output_count
+        each = ix.ceil_div(length, count)
+        split = [ix.minimum(each, ix.maximum(length - each * n, 0)) for n in range(count - 1)]
+        split.append(length - ix.total(split))
+    return tuple(pieces(fit_axis(call.run_time, x, axis, ix.total(split)), axis, split))
+
+
+@operator("Slice")
+def slice_(
+    x: Tensor, starts: Elements, ends: Elements, axes: Ints = (), steps: Ints = (), *, call: Call
+) -> Tensor:
+    axes = distinct_axes(axes or range(len(starts)), x.rank)
+    for start, end, axis, step in zip(starts, ends, axes, steps or [1] * len(axes), strict=True):
+        size = x.shape[axis]
+        if step == 0:
+            raise Error("a step is 0")
+        # A step that is longer than the axis is never taken, and need not widen the index.
+        step = min(abs(step), max(ix.high(size), 1)) * (1 if step > 0 else -1)
+        start, end = _position(start, size, step, 0), _position(end, size, step, -1)
+        if isinstance(start, Tensor) or isinstance(end, Tensor):
+            span = (as_tensor(end, dtypes.i64) - start) * (1 if step > 0 else -1)
+            count = (maximum(span, 0) + abs(step) - 1) / abs(step)
+            length = call.run_time.within(count, ix.ceil_div(size, abs(step)))
+            start = call.run_time.within(maximum(as_tensor(start, dtypes.i64), 0), size)
+        else:
+            length = ix.ceil_div(ix.maximum(end - start if step > 0 else start - end, 0), abs(step))
+        x = ops.narrow(x, axis, start, length, step)
+    return x
+
+
+def _position(given: Size | Tensor, size: Size, step: int, least_backwards: int) -> Size | Tensor:
+    """Counted from the front, and clamped."""
+    low, high = (0, size) if step > 0 else (least_backwards, size - 1)
+    if isinstance(given, Tensor):
+        return clamp(ops.where(given < 0, given + size, given), low, high)
+    return ix.minimum(ix.maximum(given + size * is_less(given, 0), low), high)
