@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from gfxpack._errors import Error
-from gfxpack._ir import arithmetic, dtypes, ops
+from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.graph import Graph
-from gfxpack._ir.interpreter import interpret
+from gfxpack._ir.interpreter import arithmetic, interpret
 from gfxpack._ir.primitives import FUNCTIONS, Attention, Formula
 from gfxpack._ir.tensor import Tensor, apply, placeholder
 

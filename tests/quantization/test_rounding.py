@@ -5,7 +5,7 @@ import pytest
 
 from gfxpack._calibration.ranges import Histogram
 from gfxpack._ir import dtypes
-from gfxpack._passes.constants import value_of
+from gfxpack._ir.interpreter import value_of
 from gfxpack._passes.quantization import rounding
 from support.models import normal
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from gfxpack import _bundle as bundle
 from gfxpack._fusion import State
-from gfxpack._ir.control import all_symbols
 from gfxpack._ir.graph import Graph
+from gfxpack._ir.symbols import all_symbols
 from gfxpack._ir.tensor import Tensor
 
 

@@ -11,9 +11,9 @@ from gfxpack import _bundle as bundle
 from gfxpack._building.state import find_states
 from gfxpack._fusion import Call, Fusion, State, fuse
 from gfxpack._ir import index as ix
-from gfxpack._ir.control import all_symbols
 from gfxpack._ir.graph import Graph
 from gfxpack._ir.index import Variable
+from gfxpack._ir.symbols import all_symbols
 from gfxpack._options import Calibration, Options
 from gfxpack._passes import Watch, optimise
 from gfxpack._selection import problem_key

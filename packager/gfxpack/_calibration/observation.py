@@ -12,7 +12,7 @@ import numpy as np
 from gfxpack._calibration.ranges import Histogram
 from gfxpack._calibration.samples import Batch, runs
 from gfxpack._errors import Error, UsageError
-from gfxpack._fusion.ranges import holding_masks
+from gfxpack._fusion.halving import holding_masks
 from gfxpack._ir import dtypes
 from gfxpack._ir.control import nested_graphs
 from gfxpack._ir.dtypes import Array

@@ -9,14 +9,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gfxpack._fusion.buffers import Buffer, Slot
 from gfxpack._fusion.control import schedule
-from gfxpack._fusion.group import Buffer, Call, Group, Slot, Store
+from gfxpack._fusion.group import Group, Store
 from gfxpack._fusion.phase import Fuser
 from gfxpack._fusion.ports import State, lay_out_states, port_places
-from gfxpack._fusion.steps import Fusion
-from gfxpack._ir.control import all_symbols
+from gfxpack._fusion.steps import Call, Fusion
 from gfxpack._ir.graph import Graph
 from gfxpack._ir.index import Variable
+from gfxpack._ir.symbols import all_symbols
 from gfxpack._options import Options
 
 __all__ = ["Buffer", "Call", "Fusion", "Group", "Slot", "State", "Store", "fuse", "lay_out_states"]

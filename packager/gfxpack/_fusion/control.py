@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from gfxpack._fusion.group import Buffer, Call, Place, Slot
+from gfxpack._fusion.buffers import Buffer, Place, Slot
+from gfxpack._fusion.halving import halving_for
 from gfxpack._fusion.phase import Fuser
-from gfxpack._fusion.ranges import halving_for
-from gfxpack._fusion.steps import Block, Branch, HostStep, Measure, Repeat
+from gfxpack._fusion.steps import Block, Branch, Call, HostStep, Measure, Repeat
 from gfxpack._ir import index as ix
 from gfxpack._ir.graph import Graph
 from gfxpack._ir.indexmap import IndexMap

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from gfxpack._fusion.group import Buffer, Call, Group, Store
+from gfxpack._fusion.buffers import Buffer
+from gfxpack._fusion.group import Group, Store
 from gfxpack._fusion.regions import Region
+from gfxpack._fusion.steps import Call
 from gfxpack._fusion.storage import Storage
 from gfxpack._ir import index as ix
 from gfxpack._ir.graph import ancestors

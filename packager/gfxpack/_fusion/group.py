@@ -1,64 +1,18 @@
-"""What fusion produces: self-contained groups, and the calls that apply them to buffers."""
+"""Groups: the self-contained pieces of a graph from which kernels are generated."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from gfxpack._fusion.buffers import Slot
 from gfxpack._ir import index as ix
-from gfxpack._ir.dtypes import Array, DType, bits
 from gfxpack._ir.graph import ancestors
 from gfxpack._ir.index import Size, Variable
 from gfxpack._ir.indexmap import IndexMap, Shape
 from gfxpack._ir.primitives import Attention, Contract, Input
 from gfxpack._ir.tensor import Tensor
-
-
-@dataclass(frozen=True)
-class Slot:
-    """A row-major array that a kernel takes as a parameter."""
-
-    shape: Shape
-    dtype: DType
-
-    @property
-    def bytes(self) -> Size:
-        return ix.ceil_div(ix.product(self.shape) * bits(self.dtype), 8)
-
-    @property
-    def max_bytes(self) -> int:
-        return math.prod(map(ix.high, self.shape)) * self.dtype.itemsize
-
-
-@dataclass(frozen=True, eq=False)
-class Buffer:
-    """Device memory: a named input or output, a constant, or else a piece of the arena."""
-
-    slot: Slot
-    input: str | None = None
-    output: str | None = None
-    values: Array | None = None
-    extends: Buffer | None = None
-    """An input that is the same memory. Only what that does not hold yet is written."""
-
-    @property
-    def in_arena(self) -> bool:
-        return self.input is None and self.output is None and self.values is None
-
-
-@dataclass(frozen=True)
-class Place:
-    """Where a tensor's elements go in a buffer."""
-
-    buffer: Buffer
-    mapping: IndexMap
-
-    @staticmethod
-    def new(x: Tensor, input: str | None = None, output: str | None = None) -> Place:
-        """The whole of a new buffer."""
-        return Place(Buffer(Slot(x.shape, x.dtype), input, output), IndexMap.identity(x.shape))
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,23 +86,3 @@ class Group:
     def slot_of(self, node: Tensor) -> int:
         assert isinstance(node.op, Input)
         return int(node.op.name)
-
-
-@dataclass(frozen=True)
-class Call:
-    """A group on the buffers that fill its slots."""
-
-    group: Group
-    buffers: tuple[Buffer, ...]
-    sources: tuple[str, ...]
-    overwrites: tuple[tuple[Buffer, Buffer], ...]
-    """Pairs (written, read) that may share memory: each element is read where it is written."""
-
-    @property
-    def writes(self) -> tuple[Buffer, ...]:
-        return tuple(dict.fromkeys(self.buffers[store.slot] for store in self.group.stores))
-
-    @property
-    def reads(self) -> tuple[Buffer, ...]:
-        written = self.writes
-        return tuple(buffer for buffer in self.buffers if buffer not in written)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from gfxpack._fusion.buffers import Place
 from gfxpack._fusion.extract import extract
-from gfxpack._fusion.group import Call, Place
-from gfxpack._fusion.ranges import Halving
+from gfxpack._fusion.halving import Halving
 from gfxpack._fusion.regions import form_regions
+from gfxpack._fusion.steps import Call
 from gfxpack._fusion.storage import assign_storage
 from gfxpack._ir.graph import Graph, ancestors
 from gfxpack._ir.index import Variable

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from gfxpack._fusion.group import Buffer, Place, Slot
-from gfxpack._fusion.ranges import halving_for
+from gfxpack._fusion.buffers import Buffer, Place, Slot
+from gfxpack._fusion.halving import halving_for
 from gfxpack._ir import index as ix
 from gfxpack._ir.graph import Graph
 from gfxpack._ir.indexmap import IndexMap

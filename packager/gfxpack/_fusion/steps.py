@@ -7,8 +7,29 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
-from gfxpack._fusion.group import Buffer, Call
+from gfxpack._fusion.buffers import Buffer
+from gfxpack._fusion.group import Group
 from gfxpack._ir.index import Size, Variable
+
+
+@dataclass(frozen=True)
+class Call:
+    """A group on the buffers that fill its slots."""
+
+    group: Group
+    buffers: tuple[Buffer, ...]
+    sources: tuple[str, ...]
+    overwrites: tuple[tuple[Buffer, Buffer], ...]
+    """Pairs (written, read) that may share memory: each element is read where it is written."""
+
+    @property
+    def writes(self) -> tuple[Buffer, ...]:
+        return tuple(dict.fromkeys(self.buffers[store.slot] for store in self.group.stores))
+
+    @property
+    def reads(self) -> tuple[Buffer, ...]:
+        written = self.writes
+        return tuple(buffer for buffer in self.buffers if buffer not in written)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from gfxpack._fusion import costs
-from gfxpack._fusion.group import Buffer, Place, Slot
-from gfxpack._fusion.ranges import Halving, is_expansion
+from gfxpack._fusion.buffers import Buffer, Place, Slot
+from gfxpack._fusion.halving import Halving
 from gfxpack._fusion.reads import Read, operand_reads
 from gfxpack._fusion.regions import MAX_REGION_NODES, Region, Regions
 from gfxpack._ir import index as ix
@@ -106,7 +106,7 @@ class _Walk:
         self, node: Tensor, region: Region, reads: list[Read], places: list[Place]
     ) -> None:
         outside = [read for read in reads if read.region is not region]
-        stays_narrow = is_expansion(node) and not _feeds_matrix(outside)
+        stays_narrow = costs.is_expansion(node) and not _feeds_matrix(outside)
         outside = [] if stays_narrow and not places else outside
         if places or (outside and not costs.is_cheap_to_repeat(self.graph, node, region, outside)):
             self._write(node, region, region.members[node], outside, places)
@@ -143,7 +143,7 @@ class _Walk:
         )
         forced = node in self.regions.too_large or costs.is_read_in_many_ways(reads)
         adoptable = first and _covers_once(first) and self._is_in_time(first.region, places)
-        if is_expansion(node) and not places and not forced:
+        if costs.is_expansion(node) and not places and not forced:
             self._compute(node, reads)
         elif first and adoptable and (places or shared) and not forced:
             # Its first reader computes every element anyway, so storing them takes no launch.

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from gfxpack._errors import Error
 from gfxpack._ir import dtypes
-from gfxpack._ir import index as ix
 from gfxpack._ir.graph import Graph, ancestors
 from gfxpack._ir.index import Size, Variable
 from gfxpack._ir.primitives import Constant, If, Input, Iota, Loop, ReadSize, Result, View
@@ -67,39 +66,6 @@ def nested_graphs(node: Tensor) -> tuple[Graph, ...]:
     if isinstance(node.op, If):
         return node.op.then, node.op.otherwise
     return (node.op.body,) if isinstance(node.op, Loop) else ()
-
-
-def all_symbols(graph: Graph, after: bool = False) -> list[Variable]:
-    """Those of the inputs, then those that the host sets, in nested graphs too.
-
-    With `after`, a loop's counter also has the value that it ends with.
-    """
-    found = dict.fromkeys(graph.symbols)
-    for node in graph.nodes:
-        if isinstance(node.op, ReadSize) and node.op.symbol.low < node.op.symbol.high:
-            found[node.op.symbol] = None
-        elif isinstance(node.op, Loop):
-            found[Variable(node.op.step.name, 0, node.op.step.high + after)] = None
-        for inner in nested_graphs(node):
-            found |= dict.fromkeys(x for x in all_symbols(inner, after) if x not in inner.symbols)
-    return list(found)
-
-
-def mentioned_symbols(node: Tensor) -> set[Variable]:
-    """The symbols that must have values before `node` can be computed."""
-    expressions = list(node.shape)
-    match node.op:
-        case Iota(value):
-            expressions.append(value)
-        case View(mapping):
-            expressions += mapping.index + mapping.mask
-        case Loop(limit=limit):
-            expressions.append(limit)
-    found = {each for x in expressions for each in ix.variables(x) if each.extent is None}
-    for graph in nested_graphs(node):
-        inside = {each for inner in graph.nodes for each in mentioned_symbols(inner)}
-        found |= inside - {x.op.symbol for x in graph.sizes if isinstance(x.op, ReadSize)}
-    return found - {node.op.step} if isinstance(node.op, Loop) else found
 
 
 def _captured(blocks: Sequence[Block], outer: Iterable[Tensor]) -> list[Tensor]:

@@ -37,6 +37,10 @@ def is_float(dtype: DType) -> bool:
     return dtype in FLOATS
 
 
+def is_integer(dtype: DType) -> bool:
+    return dtype.kind in "iu" or dtype == u4
+
+
 def widened(dtype: DType) -> DType:
     """The type in which arithmetic on `dtype` is done: half floats are only a storage format."""
     return f32 if dtype in (f16, bf16, f8, f8z) else dtype
@@ -53,8 +57,7 @@ def extremes(dtype: DType) -> tuple[Number, Number]:
 
 def saturation(dtype: DType) -> tuple[float, float]:
     """The least and the greatest finite value of a type that numbers are quantised to."""
-    is_whole = dtype.kind in "iu" or dtype == u4
-    info = (ml_dtypes.iinfo if is_whole else ml_dtypes.finfo)(dtype)
+    info = (ml_dtypes.iinfo if is_integer(dtype) else ml_dtypes.finfo)(dtype)
     return float(info.min), float(info.max)
 
 

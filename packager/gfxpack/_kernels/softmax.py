@@ -9,6 +9,7 @@ from functools import reduce
 from gfxpack._ir import dtypes
 from gfxpack._ir.index import Size
 from gfxpack._ir.indexmap import inside
+from gfxpack._ir.patterns import scalar_value
 from gfxpack._ir.primitives import Attention, Formula
 from gfxpack._ir.tensor import Tensor
 from gfxpack._kernels.body import Body, arithmetic, lanes
@@ -17,7 +18,6 @@ from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
 from gfxpack._kernels.tiles.instruction import Instruction
 from gfxpack._kernels.tiles.product import Reader, WaveProduct, chunk_size, depth_run, depth_unit
-from gfxpack._passes.patterns import scalar_value
 
 Rows = dict[int, list[Value]]
 """A lane's values by query, as `WaveProduct.results` gives them."""

@@ -14,9 +14,7 @@ from gfxpack._ir import dtypes
 from gfxpack._ir import index as ix
 from gfxpack._ir.graph import Graph
 from gfxpack._ir.indexmap import IndexMap, axes, unravel
-from gfxpack._ir.primitives import Attention, Contract, Formula, Map, Reduce, View
-from gfxpack._ir.tensor import Tensor, constant
-from gfxpack._passes.patterns import (
+from gfxpack._ir.patterns import (
     Captures,
     Matcher,
     both,
@@ -29,6 +27,8 @@ from gfxpack._passes.patterns import (
     scalar_value,
     such_that,
 )
+from gfxpack._ir.primitives import Attention, Contract, Formula, Map, Reduce, View
+from gfxpack._ir.tensor import Tensor, constant
 
 MAX_HEAD_SIZE = 256
 _MAX_FORMULA_SIZE = 32

@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 from gfxpack._ir import dtypes
-from gfxpack._ir import index as ix
 from gfxpack._ir.dtypes import Array
-from gfxpack._ir.graph import Graph, ancestors
-from gfxpack._ir.interpreter import evaluate
+from gfxpack._ir.graph import Graph
+from gfxpack._ir.interpreter import value_of
 from gfxpack._ir.primitives import (
     Constant,
     Contract,
-    If,
-    Input,
     Iota,
-    Loop,
     Map,
-    ReadSize,
     Reduce,
     View,
 )
+from gfxpack._ir.symbols import is_static
 from gfxpack._ir.tensor import Tensor, constant
 
 _ALWAYS_FOLDED_SIZE = 4096
@@ -47,34 +43,12 @@ def fold_constants(graph: Graph) -> Graph:
     )
 
 
-def value_of(tensor: Tensor, known: dict[Tensor, Array] | None = None) -> Array:
-    """The value of a tensor that depends on no input. `known` keeps values between calls."""
-    values = {} if known is None else known
-    for node in ancestors([tensor], values):
-        values[node] = evaluate(node, [values[operand] for operand in node.inputs])
-    return values[tensor]
-
-
 def _expands(node: Tensor) -> bool:
     """Quantised weights stay so: kernels expand them as they load."""
     if node.op != Map("cast") or not dtypes.is_float(node.dtype):
         return False
     codes = node.inputs[0].base
     return dtypes.is_narrow(codes.dtype) and codes.max_size > _MOST_EXPANDED_CODES
-
-
-def is_static(node: Tensor) -> bool:
-    """Whether its value is known now, provided that its operands' are."""
-    match node.op:
-        case Input() | ReadSize() | If() | Loop():
-            return False
-        case Iota(value):
-            expressions = (value, *node.shape)
-        case View(mapping):
-            expressions = mapping.index + mapping.mask + node.shape
-        case _:
-            expressions = node.shape
-    return all(found.extent is not None for x in expressions for found in ix.variables(x))
 
 
 def _is_worth_storing(node: Tensor, data_size: int) -> bool:

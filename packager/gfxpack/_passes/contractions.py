@@ -7,9 +7,9 @@ import numpy as np
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.graph import Graph
+from gfxpack._ir.interpreter import value_of
 from gfxpack._ir.primitives import Constant, Contract, View
 from gfxpack._ir.tensor import Tensor, constant
-from gfxpack._passes.constants import value_of
 
 _MOST_THIN_COLUMNS = 4
 _VECTOR_BYTES = 16

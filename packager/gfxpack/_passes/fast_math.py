@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from gfxpack._ir import dtypes
 from gfxpack._ir.graph import Graph
+from gfxpack._ir.patterns import call, match, number
 from gfxpack._ir.primitives import Map, View
 from gfxpack._ir.tensor import Tensor, apply
-from gfxpack._passes.patterns import call, match, number
 
 
 def relax_rounding(graph: Graph) -> Graph:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from gfxpack._ir import dtypes
 from gfxpack._ir.graph import Graph
 from gfxpack._ir.ops import where
+from gfxpack._ir.patterns import call, match, such_that
 from gfxpack._ir.primitives import Reduce
 from gfxpack._ir.tensor import Tensor, apply
-from gfxpack._passes.patterns import call, match, such_that
 
 
 def _is_reduction(x: Tensor, kind: str) -> bool:

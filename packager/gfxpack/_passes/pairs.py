@@ -11,10 +11,10 @@ from gfxpack._ir import index as ix
 from gfxpack._ir import ops
 from gfxpack._ir.dtypes import Array
 from gfxpack._ir.graph import Graph
+from gfxpack._ir.interpreter import value_of
+from gfxpack._ir.patterns import either, match
 from gfxpack._ir.primitives import Concat, Contract, Map, View
 from gfxpack._ir.tensor import Tensor, constant
-from gfxpack._passes.constants import value_of
-from gfxpack._passes.patterns import either, match
 from gfxpack._passes.weights import BIASED, WEIGHTED, column_values, plus
 
 _MOST_SLICES = 16

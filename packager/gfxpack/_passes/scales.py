@@ -6,10 +6,10 @@ import numpy as np
 
 from gfxpack._ir import ops
 from gfxpack._ir.graph import Graph
+from gfxpack._ir.interpreter import value_of
+from gfxpack._ir.patterns import both, call, either, match
 from gfxpack._ir.primitives import Map
 from gfxpack._ir.tensor import Tensor, constant
-from gfxpack._passes.constants import value_of
-from gfxpack._passes.patterns import both, call, either, match
 from gfxpack._passes.weights import BIASED, WEIGHTED, column_values, per_column, plus
 
 _LINEAR = both(either(WEIGHTED, BIASED), "linear")

@@ -11,10 +11,10 @@ from gfxpack._ir import index as ix
 from gfxpack._ir import ops
 from gfxpack._ir.dtypes import Array
 from gfxpack._ir.graph import Graph
+from gfxpack._ir.interpreter import value_of
+from gfxpack._ir.patterns import match
 from gfxpack._ir.primitives import Contract
 from gfxpack._ir.tensor import Tensor, constant
-from gfxpack._passes.constants import value_of
-from gfxpack._passes.patterns import match
 from gfxpack._passes.weights import BIASED, WEIGHTED, column_values, plus
 
 _ALIGNMENT = 8  # Columns. A part that starts elsewhere could not be read or written in vectors.

@@ -11,6 +11,17 @@ from gfxpack._ir import index as ix
 from gfxpack._ir.graph import Graph
 from gfxpack._ir.indexmap import IndexMap, axes, within
 from gfxpack._ir.ops import within_one_part
+from gfxpack._ir.patterns import (
+    Captures,
+    Pattern,
+    both,
+    call,
+    either,
+    match,
+    number,
+    scalar_value,
+    such_that,
+)
 from gfxpack._ir.primitives import (
     Concat,
     Constant,
@@ -23,17 +34,6 @@ from gfxpack._ir.primitives import (
     View,
 )
 from gfxpack._ir.tensor import Tensor, constant
-from gfxpack._passes.patterns import (
-    Captures,
-    Pattern,
-    both,
-    call,
-    either,
-    match,
-    number,
-    scalar_value,
-    such_that,
-)
 
 
 def _undo_widening(node: Tensor, found: Captures) -> Tensor | None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from gfxpack._ir import dtypes
 from gfxpack._ir.dtypes import Array
 from gfxpack._ir.indexmap import IndexMap
+from gfxpack._ir.interpreter import value_of
+from gfxpack._ir.patterns import Matcher, both, call, is_known, known, primitive, such_that
 from gfxpack._ir.primitives import Contract
 from gfxpack._ir.tensor import Tensor, constant
-from gfxpack._passes.constants import value_of
-from gfxpack._passes.patterns import Matcher, both, call, is_known, known, primitive, such_that
 
 
 def _has_own_weights(node: Tensor) -> bool:

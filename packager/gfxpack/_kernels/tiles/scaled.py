@@ -11,6 +11,7 @@ from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
 from gfxpack._ir.indexmap import Index, inside, simplify_mask
+from gfxpack._ir.patterns import Captures, call, match, such_that
 from gfxpack._ir.primitives import Contract
 from gfxpack._ir.tensor import Tensor
 from gfxpack._kernels.body import VECTOR_BYTES, Body, PendingStore, lanes
@@ -18,7 +19,6 @@ from gfxpack._kernels.body.packed import words_of
 from gfxpack._kernels.tiles.instruction import Instruction, instruction_for
 from gfxpack._kernels.tiles.lds import LdsTile
 from gfxpack._kernels.tiles.supply import Origin, Supply
-from gfxpack._passes.patterns import Captures, call, match, such_that
 from gfxpack._targets import Target
 
 _BLOCK = 32

@@ -9,12 +9,13 @@ import numpy as np
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir.dtypes import Array
 from gfxpack._ir.graph import Graph, attribute
+from gfxpack._ir.interpreter import value_of
+from gfxpack._ir.patterns import is_known
 from gfxpack._ir.primitives import Constant, Contract, Gather, View
+from gfxpack._ir.symbols import is_static
 from gfxpack._ir.tensor import Tensor, constant
 from gfxpack._options import Options
-from gfxpack._passes.constants import is_static, value_of
 from gfxpack._passes.contractions import is_thin
-from gfxpack._passes.patterns import is_known
 from gfxpack._passes.precision import LEAST_TABLE_SIZE, is_pinned
 from gfxpack._passes.quantization import rounding
 from gfxpack._passes.quantization.products import (

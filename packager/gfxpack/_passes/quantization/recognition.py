@@ -10,11 +10,8 @@ import numpy as np
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir.dtypes import Array, DType
 from gfxpack._ir.graph import Graph, attribute
-from gfxpack._ir.primitives import Contract, Map, View
-from gfxpack._ir.tensor import Tensor, apply, constant
-from gfxpack._passes.constants import is_static, value_of
-from gfxpack._passes.contractions import is_thin
-from gfxpack._passes.patterns import (
+from gfxpack._ir.interpreter import value_of
+from gfxpack._ir.patterns import (
     both,
     call,
     either,
@@ -24,6 +21,10 @@ from gfxpack._passes.patterns import (
     scalar_value,
     such_that,
 )
+from gfxpack._ir.primitives import Contract, Map, View
+from gfxpack._ir.symbols import is_static
+from gfxpack._ir.tensor import Tensor, apply, constant
+from gfxpack._passes.contractions import is_thin
 from gfxpack._passes.quantization.products import (
     Activations,
     Weights,

@@ -6,9 +6,9 @@ from collections.abc import Container
 
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir.dtypes import DType
+from gfxpack._ir.patterns import both, call, is_known, known, match, scalar_value, such_that
 from gfxpack._ir.primitives import Concat, Map
 from gfxpack._ir.tensor import Tensor, apply, as_tensor
-from gfxpack._passes.patterns import both, call, is_known, known, match, scalar_value, such_that
 from gfxpack._passes.quantization.products import Activations
 
 _SCALAR = both(such_that(lambda x: scalar_value(x) is not None), "bound")

@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from gfxpack._ir import dtypes
-from gfxpack._ir.arithmetic import saturate
 from gfxpack._ir.dtypes import Array, DType
+from gfxpack._ir.interpreter.arithmetic import saturate
 from gfxpack._passes.quantization.products import Weights
 
 _SHRINKAGES = (1.0, 0.95, 0.9)

@@ -5,24 +5,22 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from gfxpack._errors import Error
-from gfxpack._ir import arithmetic, dtypes
+from gfxpack._ir import dtypes
 from gfxpack._ir import index as ix
 from gfxpack._ir import primitives as prim
 from gfxpack._ir.dtypes import Array
-from gfxpack._ir.graph import Graph
-from gfxpack._ir.index import Atom, Size, Variable
-from gfxpack._ir.indexmap import IndexMap, Shape, axes
+from gfxpack._ir.graph import Graph, ancestors
+from gfxpack._ir.index import Variable
+from gfxpack._ir.interpreter import arithmetic, views
+from gfxpack._ir.interpreter.views import Sizes, concrete
 from gfxpack._ir.tensor import Tensor
 
-Sizes = Mapping[Variable, int]
 Watch = Callable[[Tensor, Array], None]
 """Sees each node with its value, those in branches and loops too."""
 _NO_SIZES: Sizes = MappingProxyType({})
@@ -45,11 +43,19 @@ def evaluate(
 ) -> Array:
     """The value of one node. It may share memory with an operand, and is not to be written to."""
     if isinstance(node.op, prim.If | prim.Loop):
-        bundled = np.empty((), object)
+        bundled = np.empty((), object)  # Holds the list that each `Result` picks from.
         bundled[()] = _control(node.op, operands, sizes, watch)
         return bundled
     with np.errstate(all="ignore"):
         return np.asarray(_evaluate(node, operands, sizes)).astype(node.dtype, copy=False)
+
+
+def value_of(tensor: Tensor, known: dict[Tensor, Array] | None = None) -> Array:
+    """The value of a tensor that depends on no input. `known` keeps values between calls."""
+    values = {} if known is None else known
+    for node in ancestors([tensor], values):
+        values[node] = evaluate(node, [values[operand] for operand in node.inputs])
+    return values[tensor]
 
 
 def _run(
@@ -63,9 +69,8 @@ def _run(
         if isinstance(node.op, prim.Input):
             values[node] = np.asarray(inputs[node.op.name])
         else:
-            values[node] = evaluate(
-                node, [values[operand] for operand in node.inputs], sizes, watch
-            )
+            operands = [values[operand] for operand in node.inputs]
+            values[node] = evaluate(node, operands, sizes, watch)
         if watch:
             watch(node, values[node])
         if isinstance(node.op, prim.ReadSize):
@@ -81,15 +86,14 @@ def _control(
     op: prim.If | prim.Loop, operands: Sequence[Array], sizes: Sizes, watch: Watch | None
 ) -> list[Array]:
     def run(graph: Graph, inputs: Sequence[Array], sizes: Sizes) -> list[Array]:
-        return list(
-            _run(graph, dict(zip(graph.inputs, inputs, strict=True)), sizes, watch).values()
-        )
+        named = dict(zip(graph.inputs, inputs, strict=True))
+        return list(_run(graph, named, sizes, watch).values())
 
     if isinstance(op, prim.If):
         return run(op.then if operands[0] else op.otherwise, operands[1:], sizes)
-    (limit,), carried = _concrete([op.limit], sizes), operands[: op.carried]
+    (limit,), carried = concrete([op.limit], sizes), operands[: op.carried]
     rows = list(op.body.outputs.values())[op.carried :]
-    stacks = [np.zeros((limit, *_concrete(row.shape, sizes)), row.dtype) for row in rows]
+    stacks = [np.zeros((limit, *concrete(row.shape, sizes)), row.dtype) for row in rows]
     for step in range(limit):
         if op.conditional and not carried[0]:
             break
@@ -101,17 +105,16 @@ def _control(
 
 
 def _evaluate(node: Tensor, operands: Sequence[Array], sizes: Sizes) -> Any:
-    shape = _concrete(node.shape, sizes)
+    shape = concrete(node.shape, sizes)
     match node.op:
         case prim.Constant(array):
             return array
         case prim.Iota(value):
-            return np.broadcast_to(_index_values(value, _grid(node.shape, sizes)), shape)
+            return views.iota(value, node.shape, sizes)
         case prim.Map(function):
             return arithmetic.apply_once_per_value(function, operands, node.dtype)
         case prim.View(mapping, fill):
-            strided = None if mapping.mask else _strided_view(operands[0], mapping, sizes)
-            return _indexed_view(operands[0], mapping, fill, sizes) if strided is None else strided
+            return views.view(operands[0], mapping, fill, sizes)
         case prim.Concat(axis):
             return np.concatenate(operands, axis)
         case prim.Gather():
@@ -163,83 +166,6 @@ def _bind_symbols(graph: Graph, inputs: Mapping[str, Array]) -> Sizes:
             found = f"{given[name].dtype}{list(given[name].shape)}"
             raise Error(f"input '{name}' is {found}, not {tensor}")
     return sizes
-
-
-# Indices and views
-
-
-def _concrete(shape: Sequence[Size], sizes: Sizes) -> tuple[int, ...]:
-    known: dict[Atom, Any] = dict(sizes.items())
-    return tuple(int(_index_values(size, known)) for size in shape)
-
-
-def _grid(shape: Shape, sizes: Sizes) -> dict[Atom, Any]:
-    """The values of the symbols and of the counters of `shape`, which broadcast together."""
-    known: dict[Atom, Any] = dict(sizes.items())
-    counts = np.indices(_concrete(shape, sizes), np.int64, sparse=True)
-    for axis, count in zip(axes(shape), counts, strict=True):
-        known |= dict.fromkeys(ix.variables(axis), count)
-    return known
-
-
-def _index_values(x: Size, known: dict[Atom, Any]) -> Any:
-    """An expression at every point of a grid. `known` remembers the atoms met on the way."""
-    addends = [
-        math.prod((_atom_values(atom, known) for atom in monomial), start=coefficient)
-        for monomial, coefficient in ix.terms(x).items()
-    ]
-    # Terms along the same axes are added first, so that few sums span the whole grid.
-    return sum(sorted(addends, key=np.shape))
-
-
-def _atom_values(atom: Atom, known: dict[Atom, Any]) -> Any:
-    if atom not in known:
-        if isinstance(atom, Variable):
-            raise Error(f"the size '{atom.name}' has no value until the model runs")
-        function = _INDEX_OPERATORS[atom.operator]
-        known[atom] = function(_index_values(atom.left, known), _index_values(atom.right, known))
-    return known[atom]
-
-
-_INDEX_OPERATORS: dict[str, Callable[..., Any]] = {
-    "//": np.floor_divide,
-    "%": np.mod,
-    "min": np.minimum,
-    "max": np.maximum,
-}
-
-
-def _strided_view(x: Array, mapping: IndexMap, sizes: Sizes) -> Array | None:
-    """The view without a copy, or with one strided copy where an axis has several digits."""
-    shape = _concrete(mapping.shape, sizes)
-    if 0 in shape:
-        return np.empty(shape, x.dtype)
-    if mapping.is_reshape:
-        return x.reshape(shape)
-    if (found := mapping.digits()) is None:
-        return None
-    (offset,) = _concrete([found[0]], sizes)
-    extents = _concrete([digit.extent for digit in found[1]], sizes)
-    strides = _concrete([digit.stride * x.itemsize for digit in found[1]], sizes)
-    reaches = [(extent - 1) * stride for extent, stride in zip(extents, strides, strict=True)]
-    first = offset * x.itemsize + sum(reach for reach in reaches if reach < 0)
-    last = offset * x.itemsize + sum(reach for reach in reaches if reach > 0)
-    assert 0 <= first <= last < x.nbytes, f"{mapping} leaves its source"
-    # Through plain integers, since `as_strided` does not know the types of ml_dtypes.
-    words = np.ravel(x).view(f"u{x.itemsize}")[offset:]
-    return as_strided(words, extents, strides, writeable=False).reshape(shape).view(x.dtype)
-
-
-def _indexed_view(x: Array, mapping: IndexMap, fill: dtypes.Number, sizes: Sizes) -> Array:
-    shape, grid = _concrete(mapping.shape, sizes), _grid(mapping.shape, sizes)
-    filler = np.asarray(fill).astype(x.dtype)
-    if not x.size:
-        return np.broadcast_to(filler, shape)
-    position = _index_values(mapping.position, grid)
-    if not mapping.mask:
-        return np.broadcast_to(x.take(position), shape)
-    holds = reduce(np.logical_and, (_index_values(c, grid) >= 0 for c in mapping.mask))
-    return np.broadcast_to(np.where(holds, x.take(np.where(holds, position, 0)), filler), shape)
 
 
 def _gather(node: Tensor, data: Array, indices: Sequence[Array]) -> Array:

@@ -28,7 +28,6 @@ from gfxpack._passes.precision import half_type, is_pinned
 
 _LARGEST_HALF = 65504.0
 _BOUNDING = frozenset(["min", "max", "exp", "tanh", "sigmoid", "erf", "sin", "cos"])
-_LONGEST_EXPANSION = 4  # A cast, a zero point, a scale and a last cast.
 _SMALL_SIZE = 1024  # Statistics and scalars. Halving them would save next to nothing.
 
 
@@ -60,19 +59,6 @@ def halving_for(graph: Graph, options: Options) -> Halving | None:
     named = [node for node in graph.nodes if is_pinned(node, options)]
     pinned = {*named, *(y for node in named for x in node.inputs for y in (x, x.base))}
     return Halving(half_type(options), needing_range(graph), pinned)
-
-
-def is_expansion(node: Tensor) -> bool:
-    """Whether a node shifts and scales narrow codes, which are cheaper to load than it would be."""
-    for _ in range(_LONGEST_EXPANSION):
-        if not isinstance(node.op, Map) or node.op.function not in ("add", "sub", "mul", "cast"):
-            return False
-        node, *others = sorted((x.base for x in node.inputs), key=lambda x: -x.max_size)
-        if any(x.stage > 0 and x.max_size > 1 for x in others):
-            return False
-        if dtypes.is_narrow(node.dtype):
-            return not others
-    return False
 
 
 def holding_masks(graph: Graph) -> set[Tensor]:

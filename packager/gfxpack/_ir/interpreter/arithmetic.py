@@ -1,10 +1,10 @@
-"""The interpreter's arithmetic: the primitives that compute, on NumPy arrays."""
+"""The primitives that compute, on NumPy arrays."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -37,8 +37,7 @@ def _apply(function: str, operands: Sequence[Array], dtype: DType) -> Array:
 
 def saturate(x: Array, dtype: DType) -> Array:
     clamped = np.clip(x, *dtypes.saturation(dtype))
-    is_whole = dtype.kind in "iu" or dtype == dtypes.u4
-    return np.asarray(np.rint(clamped) if is_whole else clamped).astype(dtype)
+    return np.asarray(np.rint(clamped) if dtypes.is_integer(dtype) else clamped).astype(dtype)
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -136,12 +135,8 @@ def _formula(formula: prim.Formula | int, arguments: Sequence[Array]) -> Array:
     return _apply(formula.function, operands, dtype)
 
 
-_COMBINERS: dict[str, np.ufunc] = {
-    "sum": np.add,
-    "prod": np.multiply,
-    "max": np.maximum,
-    "min": np.minimum,
-}
+def _combiner(kind: prim.CombineKind) -> np.ufunc:
+    return cast(np.ufunc, _FUNCTIONS[prim.COMBINERS[kind]])
 
 
 def scatter(op: prim.Scatter, data: Array, rows: Array, updates: Array) -> Array:
@@ -151,12 +146,12 @@ def scatter(op: prim.Scatter, data: Array, rows: Array, updates: Array) -> Array
     if op.kind == "set":
         result[targets] = values
     else:
-        _COMBINERS[op.kind].at(result, targets, values)
+        _combiner(op.kind).at(result, targets, values)
     return result
 
 
 def scan(kind: prim.CombineKind, x: Array) -> Array:
-    return _COMBINERS[kind].accumulate(widen(x), -1, dtypes.widened(x.dtype))
+    return _combiner(kind).accumulate(widen(x), -1, dtypes.widened(x.dtype))
 
 
 def argsort(x: Array, descending: bool) -> Array:

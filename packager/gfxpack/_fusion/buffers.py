@@ -1,0 +1,57 @@
+"""Device memory as fusion sees it: buffers, and the places of tensors in them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from gfxpack._ir import index as ix
+from gfxpack._ir.dtypes import Array, DType, bits
+from gfxpack._ir.index import Size
+from gfxpack._ir.indexmap import IndexMap, Shape
+from gfxpack._ir.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A row-major array that a kernel takes as a parameter."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def bytes(self) -> Size:
+        return ix.ceil_div(ix.product(self.shape) * bits(self.dtype), 8)
+
+    @property
+    def max_bytes(self) -> int:
+        return math.prod(map(ix.high, self.shape)) * self.dtype.itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Device memory: a named input or output, a constant, or else a piece of the arena."""
+
+    slot: Slot
+    input: str | None = None
+    output: str | None = None
+    values: Array | None = None
+    extends: Buffer | None = None
+    """An input that is the same memory. Only what that does not hold yet is written."""
+
+    @property
+    def in_arena(self) -> bool:
+        return self.input is None and self.output is None and self.values is None
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a tensor's elements go in a buffer."""
+
+    buffer: Buffer
+    mapping: IndexMap
+
+    @staticmethod
+    def new(x: Tensor, input: str | None = None, output: str | None = None) -> Place:
+        """The whole of a new buffer."""
+        return Place(Buffer(Slot(x.shape, x.dtype), input, output), IndexMap.identity(x.shape))
