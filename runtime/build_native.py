@@ -33,6 +33,9 @@ class Library:
     linux_flags: tuple[str, ...]
     windows_flags: tuple[str, ...] = ()
 
+    def sources(self) -> list[Path]:
+        return sorted([*(CSRC / self.folder).rglob("*.c"), *(CSRC / "common").glob("*.c")])
+
 
 LIBRARIES = {
     "core": Library(
@@ -80,7 +83,7 @@ def compile_library(library: Library, target: Platform, folder: Path) -> None:
     file_name = f"{library.name}.dll" if target.is_windows else f"lib{library.name}.so"
     command = [sys.executable, "-m", "ziglang", "cc", "-target", target.zig_target]
     command += ["-mcpu=baseline", *COMMON_FLAGS, *library.flags]
-    command += map(str, sorted((CSRC / library.folder).rglob("*.c")))
+    command += map(str, library.sources())
     if not target.is_windows:
         command += ["-fPIC", f"-Wl,-soname,{file_name}", *library.linux_flags]
     else:
@@ -96,7 +99,7 @@ def declarations(header: Path) -> str:
 
 def write_bindings(folder: Path) -> None:
     """Parses the headers now, since doing it at import would cost 50 ms."""
-    headers = (CSRC / "include" / "gfxpack.h", CSRC / "runtime" / "tools.h")
+    headers = (CSRC / "include" / "gfxpack.h", CSRC / "runtime" / "tools" / "tools.h")
     builder = cffi.FFI()
     builder.cdef("".join(map(declarations, headers)))
     builder.set_source("bindings", None)

@@ -143,6 +143,11 @@ def test_a_kernel_uses_pinned_memory_in_place(gpu, copy_words):
     assert list(words) == [5, 6, 5, 6]
 
 
+def test_pinned_memory_is_aligned_for_use_in_place(gpu):
+    addresses = [gpu.own(create("hipHostMalloc", size, 0), "hipHostFree") for size in range(1, 99)]
+    assert {address % 256 for address in addresses} == {0}
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_random_schedules_are_judged_as_a_plain_model_judges_them(gpu, arena, seed):
     generator, streams = random.Random(seed), [gpu.stream() for _ in range(3)]

@@ -13,11 +13,12 @@ from pathlib import Path
 import gfxpack_runtime
 
 ROOT = Path(__file__).resolve().parents[2]
-CORE = ROOT / "csrc" / "runtime"
-INCLUDE = ROOT / "csrc" / "include"
+CSRC = ROOT / "csrc"
+INCLUDES = (f"-I{CSRC}", f"-I{CSRC / 'include'}")
 TEST_SOURCES = ROOT / "tests" / "runtime" / "native"
 NATIVE = Path(gfxpack_runtime.emulator_path()).parent
 BUILDER = runpy.run_path(str(ROOT / "runtime" / "build_native.py"))
+CORE_SOURCES = BUILDER["LIBRARIES"]["core"].sources()
 
 
 def zig(*arguments):
@@ -39,7 +40,7 @@ def mock_library():
     atexit.register(shutil.rmtree, folder)
     library = Path(folder, "libmock_driver.so")
     source = TEST_SOURCES / "mock_driver.c"
-    compile_c("-shared", "-fPIC", f"-I{CORE}", source, "-o", library)
+    compile_c("-shared", "-fPIC", *INCLUDES, source, "-o", library)
     return library
 
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "../execute/executors.h"
+#include "../support/arrays.h"
 #include "decoder.h"
 
 // On CDNA, a kernel whose arguments arrive in registers starts with a stub for older firmware.

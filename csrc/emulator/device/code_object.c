@@ -56,7 +56,7 @@ Status load_code_object(const void *file, const Processor *processor, CodeObject
 
 void free_code_object(CodeObject *code) {
     for (size_t i = 0; code->kernels && i < code->metadata.kernel_count; i++)
-        if (code->kernels[i].program) free_program(code->kernels[i].program);
+        free_program(code->kernels[i].program);
     free(code->kernels);
     free_metadata(&code->metadata);
     destroy_allocation(code->image);

@@ -1,5 +1,9 @@
 #include "dispatch.h"
 
+#include "../../common/host.h"
+#include "../../common/host_threads.h"
+#include "../support/arrays.h"
+
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -100,20 +104,32 @@ static void write_packet(const Kernel *kernel, const Launch *launch, uint8_t *pl
     memcpy(place, &packet, sizeof packet);
 }
 
-static void run_groups(void *context) {
+static void *run_groups(void *context) {
     Job *job = context;
     unsigned index = atomic_fetch_add(&job->next_worker, 1);
     const uint32_t *grid = job->launch.grid;
     begin_launch(workers[index], &job->launch);
     while (!atomic_load(&job->has_faulted)) {
         uint64_t number = atomic_fetch_add(&job->next_group, 1);
-        if (number >= job->group_count) return;
+        if (number >= job->group_count) break;
         uint32_t group[3] = {(uint32_t)(number % grid[0]), (uint32_t)(number / grid[0] % grid[1]),
                              (uint32_t)(number / grid[0] / grid[1])};
         if (run_workgroup(workers[index], group)) continue;
         job->faulting_groups[index] = number + 1;
         atomic_store(&job->has_faulted, true);
     }
+    return NULL;
+}
+
+// Threads live for one launch: there is no pool to outlive a fork or an unloaded library.
+static void run_on_threads(Job *job, unsigned threads) {
+    host_thread others[MAX_WORKERS];
+    unsigned started = 0;
+    while (started + 1 < threads && thread_start(&others[started], run_groups, job))
+        started++;
+    run_groups(job);
+    while (started)
+        thread_join(others[--started]);
 }
 
 // Groups start in order, so the first that faults is the same on any number of cores.
@@ -152,11 +168,11 @@ static Status run_job(Job *job) {
     job->group_count = volume(job->launch.grid);
     if (dispatch_settings.workgroup_limit)
         job->group_count = MIN(job->group_count, dispatch_settings.workgroup_limit);
-    unsigned cores = available_cores();
+    unsigned cores = host_processors();
     unsigned threads = (unsigned)MIN(job->group_count, MIN(cores, MAX_WORKERS));
     for (unsigned i = 0; i < threads; i++)
         if (!workers[i] && !(workers[i] = create_worker())) return out_of_memory();
-    run_on_threads(threads, run_groups, job);
+    run_on_threads(job, threads);
     if (job->has_faulted) return report_fault(job);
     return job->launch.counting ? record_launch(job) : SUCCESS;
 }

@@ -3,9 +3,9 @@
 #include <string.h>
 
 // Packed, because the file may lie at any address.
-#define UNALIGNED __attribute__((packed))
+#define IN_FILE __attribute__((packed))
 
-typedef struct UNALIGNED {
+typedef struct IN_FILE {
     uint8_t magic[7], os_abi, abi_version, padding[7];
     uint16_t type, machine;
     uint32_t version;
@@ -14,32 +14,32 @@ typedef struct UNALIGNED {
     uint16_t header_bytes, segment_bytes, segment_count, section_bytes, section_count, names;
 } Header;
 
-typedef struct UNALIGNED {
+typedef struct IN_FILE {
     uint32_t type, flags;
     uint64_t at, address, physical_address, file_bytes, memory_bytes, alignment;
 } Segment;
 
-typedef struct UNALIGNED {
+typedef struct IN_FILE {
     uint32_t name, type;
     uint64_t flags, address, at, bytes;
     uint32_t link, info;
     uint64_t alignment, entry_bytes;
 } Section;
 
-typedef struct UNALIGNED {
+typedef struct IN_FILE {
     uint32_t name;
     uint8_t info, other;
     uint16_t section;
     uint64_t value, bytes;
 } Symbol;
 
-typedef struct UNALIGNED {
+typedef struct IN_FILE {
     uint64_t offset;
     uint32_t type, symbol;
     uint64_t addend;
 } Relocation;
 
-typedef struct UNALIGNED {
+typedef struct IN_FILE {
     uint32_t name_bytes, bytes, type;
 } Note;
 

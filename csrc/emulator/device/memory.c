@@ -1,5 +1,8 @@
 #include "memory.h"
 
+#include "../../common/host.h"
+#include "../support/arrays.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -93,7 +96,7 @@ static bool add_marks(Allocation *allocation, bool is_written) {
 
 static bool acquire(Allocation *allocation) {
     if (allocation->bytes >= (uint64_t)PAGE_COUNT << PAGE_BITS) return false;
-    if (!(allocation->host = allocate_aligned(allocation->bytes))) return false;
+    if (!(allocation->host = host_allocate(allocation->bytes))) return false;
     // The host writes pinned memory unseen.
     if (is_checking && !add_marks(allocation, allocation->kind == PINNED_MEMORY)) return false;
     if (!grow_array(&allocations, allocation_count, sizeof *allocations)) return false;
@@ -107,7 +110,7 @@ static bool acquire(Allocation *allocation) {
 
 static void release(Allocation *allocation) {
     remove_marks(allocation);
-    free_aligned(allocation->host);
+    host_release(allocation->host);
     free(allocation);
 }
 

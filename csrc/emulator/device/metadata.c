@@ -1,6 +1,6 @@
 #include "metadata.h"
 
-#include "msgpack.h"
+#include "../../common/packed.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -22,102 +22,80 @@ static const struct {
     {"hidden_dynamic_lds_size", HIDDEN_DYNAMIC_LDS_SIZE, 0},
 };
 
-static void classify(Text kind, Argument *argument) {
-    Text prefix = {kind.start, MIN(kind.bytes, strlen("hidden_"))};
-    argument->kind = text_is(prefix, "hidden_") ? HIDDEN_ZERO : EXPLICIT_ARGUMENT;
+static Status damaged(void) {
+    return fail(INVALID_IMAGE, "the code object's metadata is damaged");
+}
+
+static Status read_number(packed value, uint32_t *number) {
+    *number = (uint32_t)value.integer;
+    return value.type == PACKED_INTEGER && value.integer == *number ? SUCCESS : damaged();
+}
+
+static Status read_string(packed value, char **string) {
+    if (value.type != PACKED_STRING) return damaged();
+    if (!(*string = calloc(value.length + 1, 1))) return out_of_memory();
+    memcpy(*string, value.body, value.length);
+    return SUCCESS;
+}
+
+static Status read_kind(packed kind, Argument *argument) {
+    if (kind.type != PACKED_STRING) return damaged();
+    packed prefix = kind;
+    prefix.length = MIN(kind.length, strlen("hidden_"));
+    argument->kind = packed_is(prefix, "hidden_") ? HIDDEN_ZERO : EXPLICIT_ARGUMENT;
     for (size_t i = 0; i < COUNT_OF(HIDDEN_ARGUMENTS); i++) {
-        if (!text_is(kind, HIDDEN_ARGUMENTS[i].name)) continue;
+        if (!packed_is(kind, HIDDEN_ARGUMENTS[i].name)) continue;
         argument->kind = HIDDEN_ARGUMENTS[i].kind;
         argument->axis = HIDDEN_ARGUMENTS[i].axis;
     }
-}
-
-static void read_argument(Reader *reader, Argument *argument) {
-    for (size_t pairs = read_map(reader); pairs; pairs--) {
-        Text key = read_text(reader);
-        if (text_is(key, ".offset"))
-            argument->offset = read_number(reader);
-        else if (text_is(key, ".size"))
-            argument->bytes = read_number(reader);
-        else if (text_is(key, ".value_kind"))
-            classify(read_text(reader), argument);
-        else
-            skip_value(reader);
-    }
-}
-
-static Status read_arguments(Reader *reader, KernelMetadata *kernel) {
-    size_t count = read_array(reader);
-    if (!(kernel->arguments = calloc(count + 1, sizeof(Argument)))) return out_of_memory();
-    kernel->argument_count = count;
-    for (size_t i = 0; i < count; i++)
-        read_argument(reader, &kernel->arguments[i]);
     return SUCCESS;
 }
 
-static Status read_string(Reader *reader, char **string) {
-    Text text = read_text(reader);
-    if (!(*string = calloc(text.bytes + 1, 1))) return out_of_memory();
-    memcpy(*string, text.start, text.bytes);
+static Status read_argument(packed map, uint32_t kernarg_bytes, Argument *argument) {
+    TRY(read_number(packed_field(map, ".offset"), &argument->offset));
+    TRY(read_number(packed_field(map, ".size"), &argument->bytes));
+    if ((uint64_t)argument->offset + argument->bytes > kernarg_bytes) return damaged();
+    return read_kind(packed_field(map, ".value_kind"), argument);
+}
+
+static Status read_arguments(packed list, KernelMetadata *kernel) {
+    if (list.type == PACKED_INVALID) return SUCCESS; // The field is optional.
+    if (list.type != PACKED_ARRAY) return damaged();
+    if (!(kernel->arguments = calloc(list.length + 1, sizeof(Argument)))) return out_of_memory();
+    kernel->argument_count = list.length;
+    for (size_t i = 0; i < kernel->argument_count; i++)
+        TRY(read_argument(packed_next(&list), kernel->kernarg_bytes, &kernel->arguments[i]));
     return SUCCESS;
 }
 
-static void read_block(Reader *reader, uint32_t block[3]) {
-    if (read_array(reader) != 3) reader->has_failed = true;
+static Status read_block(packed list, uint32_t block[3]) {
+    if (list.type == PACKED_INVALID) return SUCCESS; // The field is optional.
+    if (list.length != 3) return damaged();
     for (unsigned axis = 0; axis < 3; axis++)
-        block[axis] = read_number(reader);
-}
-
-static bool is_complete(const KernelMetadata *kernel) {
-    for (size_t i = 0; i < kernel->argument_count; i++) {
-        const Argument *argument = &kernel->arguments[i];
-        if ((uint64_t)argument->offset + argument->bytes > kernel->kernarg_bytes) return false;
-    }
-    return kernel->name && kernel->symbol && kernel->max_threads &&
-           kernel->kernarg_bytes <= MAX_KERNARG_BYTES;
-}
-
-static Status read_kernel(Reader *reader, KernelMetadata *kernel) {
-    for (size_t pairs = read_map(reader); pairs; pairs--) {
-        Text key = read_text(reader);
-        if (text_is(key, ".name") && !kernel->name)
-            TRY(read_string(reader, &kernel->name));
-        else if (text_is(key, ".symbol") && !kernel->symbol)
-            TRY(read_string(reader, &kernel->symbol));
-        else if (text_is(key, ".args") && !kernel->arguments)
-            TRY(read_arguments(reader, kernel));
-        else if (text_is(key, ".kernarg_segment_size"))
-            kernel->kernarg_bytes = read_number(reader);
-        else if (text_is(key, ".max_flat_workgroup_size"))
-            kernel->max_threads = read_number(reader);
-        else if (text_is(key, ".reqd_workgroup_size"))
-            read_block(reader, kernel->required_block);
-        else
-            skip_value(reader);
-    }
-    if (!is_complete(kernel)) reader->has_failed = true;
+        TRY(read_number(packed_next(&list), &block[axis]));
     return SUCCESS;
 }
 
-static Status read_kernels(Reader *reader, Metadata *metadata) {
-    size_t count = read_array(reader);
-    if (!(metadata->kernels = calloc(count + 1, sizeof(KernelMetadata)))) return out_of_memory();
-    metadata->kernel_count = count;
-    for (size_t i = 0; i < count; i++)
-        TRY(read_kernel(reader, &metadata->kernels[i]));
-    return SUCCESS;
+static Status read_kernel(packed map, KernelMetadata *kernel) {
+    TRY(read_string(packed_field(map, ".name"), &kernel->name));
+    TRY(read_string(packed_field(map, ".symbol"), &kernel->symbol));
+    TRY(read_number(packed_field(map, ".kernarg_segment_size"), &kernel->kernarg_bytes));
+    TRY(read_number(packed_field(map, ".max_flat_workgroup_size"), &kernel->max_threads));
+    if (kernel->kernarg_bytes > MAX_KERNARG_BYTES || !kernel->max_threads) return damaged();
+    TRY(read_block(packed_field(map, ".reqd_workgroup_size"), kernel->required_block));
+    return read_arguments(packed_field(map, ".args"), kernel);
 }
 
 Status read_metadata(const uint8_t *note, size_t bytes, Metadata *metadata) {
-    Reader reader = {.at = note, .end = note + bytes};
-    for (size_t pairs = read_map(&reader); pairs; pairs--) {
-        if (text_is(read_text(&reader), "amdhsa.kernels") && !metadata->kernels)
-            TRY(read_kernels(&reader, metadata));
-        else
-            skip_value(&reader);
-    }
-    if (!reader.has_failed && metadata->kernels) return SUCCESS;
-    return fail(INVALID_IMAGE, "the code object's metadata is damaged");
+    packed root = packed_read(note, note + bytes);
+    packed list = packed_field(root, "amdhsa.kernels");
+    if (!packed_end(root) || list.type != PACKED_ARRAY) return damaged();
+    if (!(metadata->kernels = calloc(list.length + 1, sizeof(KernelMetadata))))
+        return out_of_memory();
+    metadata->kernel_count = list.length;
+    for (size_t i = 0; i < metadata->kernel_count; i++)
+        TRY(read_kernel(packed_next(&list), &metadata->kernels[i]));
+    return SUCCESS;
 }
 
 void free_metadata(Metadata *metadata) {

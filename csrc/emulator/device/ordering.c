@@ -1,5 +1,6 @@
 #include "ordering.h"
 
+#include "../support/arrays.h"
 #include "memory.h"
 
 #include <stdio.h>

@@ -81,7 +81,6 @@ typedef struct {
 typedef struct Worker Worker;
 
 Worker *create_worker(void); // NULL if memory runs out.
-void free_worker(Worker *worker);
 
 // Call this before a worker's first workgroup of each launch. It clears the counters.
 void begin_launch(Worker *worker, const Launch *launch);

@@ -6,6 +6,7 @@
 #include "../check/lds.h"
 #include "../check/waits.h"
 #include "../decode/instruction.h"
+#include "../support/accelerated.h"
 
 enum { MAX_LANES = 64, MAX_WAVES = 32 };
 

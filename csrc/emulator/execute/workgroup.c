@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../../common/host.h"
 #include "../check/counters.h"
 #include "wave.h"
 
@@ -33,17 +34,6 @@ Worker *create_worker(void) {
     return calloc(1, sizeof(Worker));
 }
 
-void free_worker(Worker *worker) {
-    if (!worker) return;
-    free_aligned(worker->vectors.bytes);
-    free_aligned(worker->scratch.bytes);
-    free_aligned(worker->lds.bytes);
-    free_aligned(worker->lds_marks.bytes);
-    free_aligned(worker->lds_stores.bytes);
-    free_aligned(worker->visitors.bytes);
-    free(worker);
-}
-
 const char *worker_fault(const Worker *worker) {
     return worker->fault;
 }
@@ -65,8 +55,8 @@ void begin_launch(Worker *worker, const Launch *launch) {
 
 static bool reserve(Storage *storage, size_t bytes) {
     if (storage->bytes && bytes <= storage->capacity) return true;
-    free_aligned(storage->bytes);
-    storage->bytes = allocate_aligned((bytes / 64 + 1) * 64);
+    host_release(storage->bytes);
+    storage->bytes = host_allocate((bytes / 64 + 1) * 64);
     storage->capacity = bytes;
     return storage->bytes;
 }

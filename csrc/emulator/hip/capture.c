@@ -1,6 +1,7 @@
 #include "capture.h"
 
 #include "handles.h"
+#include "lock.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,9 @@
-// What the emulator exports besides HIP, for gfxpack_runtime/_emulator.py. It is free to change.
+// What the emulator exports besides HIP, for the Python package. It is free to change.
+#include "../../common/host.h"
+#include "../support/accelerated.h"
 #include "command.h"
 #include "handles.h"
+#include "lock.h"
 
 #include <string.h>
 
@@ -14,7 +17,7 @@ EXPORTED Status gfxpack_emulator_set(const char *name, uint64_t value) {
     HOLD_LOCK;
     if (strcmp(name, "checking") == 0) return set_checking_mode(value != 0);
     if (strcmp(name, "portable") == 0)
-        use_avx2 = !value && cpu_has_avx2();
+        use_avx2 = !value && host_has_avx2();
     else if (strcmp(name, "counting") == 0)
         dispatch_settings.counting = value;
     else if (strcmp(name, "instruction_limit") == 0)

@@ -1,5 +1,6 @@
 // One device for each processor, and what HIP tells of them.
 #include "handles.h"
+#include "lock.h"
 #include "stream.h"
 
 #include <stdio.h>
@@ -30,10 +31,6 @@ typedef struct {
 _Static_assert(sizeof(Properties) == 1472, "HIP's structure has this size");
 
 _Thread_local int current_device;
-
-__attribute__((constructor)) static void detect_cpu(void) {
-    use_avx2 = cpu_has_avx2();
-}
 
 static Status check_device(int device) {
     if (device >= 0 && device < PROCESSOR_COUNT) return SUCCESS;

@@ -1,6 +1,8 @@
 // Events, which carry a stream's clock to another stream or to the host.
+#include "../../common/host.h"
 #include "capture.h"
 #include "handles.h"
+#include "lock.h"
 
 #include <stdlib.h>
 
@@ -49,7 +51,7 @@ EXPORTED Status hipEventRecord(void *handle, void *stream_handle) {
     TRY(find_stream(stream_handle, &stream));
     if (!stream->capture) TRY(wait_implicitly(stream));
     event->is_recorded = true;
-    event->milliseconds = milliseconds_now();
+    event->milliseconds = host_milliseconds();
     event->capture_number = stream->capture ? stream->capture->number : 0;
     clear_clock(&event->clock);
     return merge_clock(&event->clock, stream->capture ? &stream->captured_clock : &stream->clock,

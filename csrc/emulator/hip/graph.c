@@ -1,7 +1,9 @@
 #include "graph.h"
 
+#include "../support/arrays.h"
 #include "capture.h"
 #include "handles.h"
+#include "lock.h"
 
 #include <stdlib.h>
 #include <string.h>

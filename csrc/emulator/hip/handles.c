@@ -1,5 +1,7 @@
 #include "handles.h"
 
+#include "../support/arrays.h"
+
 #include <stdlib.h>
 #include <string.h>
 

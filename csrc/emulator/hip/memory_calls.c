@@ -1,6 +1,7 @@
 // Allocating, copying and filling.
 #include "capture.h"
 #include "handles.h"
+#include "lock.h"
 
 typedef enum { HOST_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE, ANY_WAY } Direction;
 

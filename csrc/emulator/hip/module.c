@@ -1,5 +1,6 @@
 // Loading code objects and launching their kernels.
 #include "handles.h"
+#include "lock.h"
 #include "stream.h"
 
 #include <stdlib.h>

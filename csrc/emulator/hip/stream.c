@@ -2,6 +2,7 @@
 
 #include "capture.h"
 #include "handles.h"
+#include "lock.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 // The processors that the emulator lists as devices.
 #pragma once
 
-#include "../support/platform.h"
+#include "../support/compiler.h"
 
 // Processors of one generation share their instruction encodings. GFX9 is CDNA 2 and later.
 typedef enum { GFX9, GFX10, GFX11, GFX12, GFX125, GENERATION_COUNT } Generation;

@@ -1,7 +1,7 @@
 // HIP's error codes, and the sentence that explains the last failure on this thread.
 #pragma once
 
-#include "platform.h"
+#include "compiler.h"
 
 typedef enum {
     SUCCESS = 0,

@@ -1,5 +1,5 @@
 /* Several callers share one pool. Every block must run once, in scratch memory of its own. */
-#include "cpu_pool.h"
+#include "runtime/drivers/cpu_pool.h"
 
 #include <pthread.h>
 #include <stdlib.h>

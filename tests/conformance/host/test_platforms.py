@@ -15,7 +15,7 @@ from gfxpack._ir.tensor import apply, constant
 from gfxpack._options import Options
 from gfxpack._targets import resolve
 from support.graphs import compile_graph, f32, graph, weights
-from support.native import BUILDER, CORE, INCLUDE, ROOT, compile_c
+from support.native import BUILDER, CORE_SOURCES, INCLUDES, ROOT, compile_c
 from support.networks import encoder_layer, residual_network
 
 QEMU_AARCH64 = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
@@ -50,8 +50,8 @@ def run_example(name, launcher, bundle, device, folder):
         pytest.skip(f"{launcher[0]} is not installed")
     platform = BUILDER["PLATFORMS"][name]
     program = folder / ("run_bundle.exe" if platform.is_windows else "run_bundle")
-    sources = [ROOT / "examples" / "native" / "run_bundle.c", *CORE.glob("*.c")]
-    compile_c(*sources, "-DGFXPACK_BUILDING", f"-I{INCLUDE}", "-o", program, platform=platform)
+    sources = [ROOT / "examples" / "native" / "run_bundle.c", *CORE_SOURCES]
+    compile_c(*sources, "-DGFXPACK_BUILDING", *INCLUDES, "-o", program, platform=platform)
     environment = os.environ | {"WINEPREFIX": str(folder / "wine")}
     command = [*launcher, program, bundle.name, device]
     return subprocess.run(
@@ -87,9 +87,9 @@ def test_a_processor_without_avx2_is_told_so(bundle, tmp_path):
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="there is no system C compiler")
 def test_the_pool_has_no_race(tmp_path):
-    sources = [Path(__file__).with_name("pool.c"), CORE / "cpu_pool.c", CORE / "cpu_platform.c"]
-    flags = ["-O1", "-g", "-fsanitize=thread", "-pthread", f"-I{CORE}", f"-I{INCLUDE}"]
-    subprocess.run(["cc", *flags, *sources, "-o", tmp_path / "pool"], check=True)
+    sources = [Path(__file__).with_name("pool.c"), *CORE_SOURCES]
+    flags = ["-O1", "-g", "-fsanitize=thread", "-pthread", *INCLUDES]
+    subprocess.run(["cc", *flags, *sources, "-ldl", "-o", tmp_path / "pool"], check=True)
     # Older ThreadSanitizers cannot cope with a newer kernel's random addresses.
     fixed = ["setarch", "-R"] if shutil.which("setarch") else []
     ended = subprocess.run([*fixed, tmp_path / "pool"], capture_output=True, text=True)

@@ -2,10 +2,10 @@
  * usage: fuzz MOCK_LIBRARY SEED COUNT BUNDLE...   The bundles are unsigned, raw and unaligned. */
 #define _GNU_SOURCE
 
-#include "error.h"
+#include "common/packed.h"
 #include "mock_driver.h"
-#include "packed.h"
-#include "sha256.h"
+#include "runtime/support/error.h"
+#include "runtime/support/sha256.h"
 
 #include <stdio.h>
 #include <stdlib.h>

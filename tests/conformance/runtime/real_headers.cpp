@@ -1,5 +1,5 @@
-// Holds driver_calls.h against a vendor's own header. It only has to compile.
-#include "driver_calls.h"
+// Holds the runtime's calls.h against a vendor's own header. It only has to compile.
+#include "calls.h"
 
 #include <cstddef>
 #include <type_traits>

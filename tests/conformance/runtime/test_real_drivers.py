@@ -12,7 +12,9 @@ from pathlib import Path
 import pytest
 
 from support.bundles import diamond
-from support.native import CORE
+from support.native import CSRC
+
+DRIVERS = CSRC / "runtime" / "drivers"
 
 
 def compile_against(vendor, declarations):
@@ -33,7 +35,7 @@ def compile_against(vendor, declarations):
 
 @pytest.mark.parametrize("vendor", ["amd", "nvidia"])
 def test_our_declarations_agree_with_the_header(vendor):
-    ended = compile_against(vendor, CORE)
+    ended = compile_against(vendor, DRIVERS)
     assert ended.returncode == 0, ended.stderr
 
 
@@ -46,8 +48,8 @@ def test_our_declarations_agree_with_the_header(vendor):
     ],
 )
 def test_a_wrong_declaration_would_be_noticed(tmp_path, right, wrong):
-    text = (CORE / "driver_calls.h").read_text()
-    (tmp_path / "driver_calls.h").write_text(text.replace(right, wrong))
+    text = (DRIVERS / "calls.h").read_text()
+    (tmp_path / "calls.h").write_text(text.replace(right, wrong))
     assert "static assertion failed" in compile_against("amd", tmp_path).stderr
 
 
@@ -60,7 +62,7 @@ def real_hip():
 
 def test_the_real_library_has_every_call_and_explains_having_no_gpu(write):
     library = real_hip()
-    calls = re.findall(r"CALL\(\w+, (hip\w+)", (CORE / "driver_calls.h").read_text())
+    calls = re.findall(r"CALL\(\w+, (hip\w+)", (DRIVERS / "calls.h").read_text())
     assert len(calls) > 25
     assert [call for call in calls if not hasattr(library, call)] == []
 

@@ -16,7 +16,7 @@ import gfxpack_runtime
 from gfxpack._bundle import Bundle, Dimension
 from gfxpack_runtime._bundle.container import BundleFile, pack, write_container
 from support.bundles import accumulator, appender, check_diamond, controller, diamond, seal, split
-from support.native import CORE, INCLUDE, TEST_SOURCES
+from support.native import CORE_SOURCES, INCLUDES, TEST_SOURCES
 
 HERE = Path(__file__).parent
 FUZZ_ROUNDS, FUZZED_MANIFESTS = 5, 200_000
@@ -27,12 +27,12 @@ def sanitized(source, sanitizers, folder):
     if not shutil.which("cc"):
         pytest.skip("there is no system C compiler")
     cc = ["cc", "-std=gnu11", "-O1", "-g", f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"]
-    cc += [f"-I{include}" for include in (CORE, INCLUDE, TEST_SOURCES)]
+    cc += [*INCLUDES, f"-I{TEST_SOURCES}"]
     mock, program = folder / "libmock.so", folder / "program"
     subprocess.run(
         [*cc, "-shared", "-fPIC", TEST_SOURCES / "mock_driver.c", "-o", mock], check=True
     )
-    sources = [HERE / source, *CORE.glob("*.c")]
+    sources = [HERE / source, *CORE_SOURCES]
     subprocess.run([*cc, *sources, mock, "-ldl", "-lpthread", "-o", program], check=True)
     return [program, mock]
 

@@ -5,8 +5,8 @@
 
 #include "mock_driver.h"
 
-#include "driver_calls.h"
 #include "kernels.h"
+#include "runtime/drivers/calls.h"
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -4,7 +4,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "../../support/platform.h"
+#include "../../support/compiler.h"
 
 #define REINTERPRET(name, From, To)                                                                \
     INLINE To name(From value) {                                                                   \

@@ -1,7 +1,7 @@
 // Integer helpers for the formulas in isa/.
 #pragma once
 
-#include "../../support/platform.h"
+#include "../../support/compiler.h"
 
 INLINE uint64_t low_bits(unsigned count) {
     return count < 64 ? (UINT64_C(1) << count) - 1 : UINT64_MAX;

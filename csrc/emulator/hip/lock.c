@@ -1,0 +1,3 @@
+#include "lock.h"
+
+host_monitor emulator_lock = NEW_MONITOR;

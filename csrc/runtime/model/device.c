@@ -1,0 +1,213 @@
+#include "device.h"
+
+#include "../drivers/cpu_code.h"
+#include "../tools/tools.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const driver_kind *const KINDS[] = {&HIP_DRIVER, &CUDA_DRIVER, &CPU_DRIVER,
+                                           &EMULATOR_DRIVER};
+static const char USE_THE_EMULATOR[] = "use --device emu to run in the emulator";
+
+static bool is_ordinal(const char *text) {
+    size_t digits = strspn(text, "0123456789");
+    return digits >= 1 && digits <= 6 && !text[digits];
+}
+
+gfxpack_status device_parse(const char *name, device_request *request, gfxpack_error *error) {
+    *request = (device_request){.ordinal = -1};
+    if (!name || strcmp(name, "auto") == 0) return GFXPACK_OK;
+
+    /* So that "emu:TARGET" runs any target without a GPU. This machine's own needs no emulator. */
+    if (cpu_target() && strncmp(name, "emu:", 4) == 0 && strcmp(name + 4, cpu_target()) == 0)
+        name = CPU_DRIVER.name;
+
+    size_t length = strcspn(name, ":");
+    const char *detail = name[length] ? name + length + 1 : NULL;
+    for (size_t i = 0; i < COUNT_OF(KINDS); i++) {
+        if (strlen(KINDS[i]->name) != length || memcmp(KINDS[i]->name, name, length) != 0) continue;
+        request->kind = KINDS[i];
+        if (!detail) return GFXPACK_OK;
+        if (KINDS[i]->is_emulator && *detail) request->processor = detail;
+        if (!KINDS[i]->is_emulator && is_ordinal(detail)) request->ordinal = atoi(detail);
+        if (request->processor || request->ordinal >= 0) return GFXPACK_OK;
+    }
+    return error_set(
+        error, GFXPACK_BAD_ARGUMENT,
+        "unknown device '%s'; use auto, hip[:N], cuda[:N], cpu[:THREADS] or emu[:PROCESSOR].",
+        name);
+}
+
+static gfxpack_status describe(const driver *gpu, int ordinal, gfxpack_device_info *info,
+                               gfxpack_error *error) {
+    gfxpack_device_info found = {.ordinal = ordinal};
+    TRY(driver_check(gpu, gpu->kind->describe(gpu, ordinal, &found), error, "querying GPU %d",
+                     ordinal));
+    *info = found;
+    if (gpu->kind->is_emulator)
+        snprintf(info->device, sizeof info->device, "%s:%s", gpu->kind->name, found.target);
+    else if (!found.device[0])
+        snprintf(info->device, sizeof info->device, "%s:%d", gpu->kind->name, ordinal);
+    return GFXPACK_OK;
+}
+
+static gfxpack_status try_device(driver *gpu, int ordinal, gfxpack_error *error) {
+    return describe(gpu, ordinal, &gpu->info, error);
+}
+
+static bool is_same_name(const char *left, const char *right) {
+    while (*left && tolower((unsigned char)*left) == tolower((unsigned char)*right))
+        left++, right++;
+    return !*left && !*right;
+}
+
+static void append_targets(gfxpack_error *error, const manifest *contents) {
+    const gfxpack_entry *entry = &contents->entries[0];
+    for (size_t i = 0; i < entry->program_count; i++) {
+        const char *target = entry->programs[i].target;
+        if (i == 0 || strcmp(target, entry->programs[i - 1].target) != 0)
+            error_append(error, "%s%s", i ? ", " : "", target);
+    }
+}
+
+static gfxpack_status no_program(const driver *gpu, const char *path, const manifest *contents,
+                                 gfxpack_error *error) {
+    error_set(error, GFXPACK_NO_PROGRAM, "'%s' has no program for %s (%s), only for ", path,
+              gpu->info.target, gpu->info.device);
+    append_targets(error, contents);
+    error_append(error, "; build it with --target %s", gpu->info.target);
+    if (!gpu->kind->is_emulator && gpu->kind != &CPU_DRIVER)
+        error_append(error, ", or %s", USE_THE_EMULATOR);
+    error_append(error, ".");
+    return GFXPACK_NO_PROGRAM;
+}
+
+/* Takes the first GPU that the bundle has a program for. */
+static gfxpack_status choose_gpu(int ordinal, const char *path, const manifest *contents,
+                                 driver *gpu, gfxpack_error *error) {
+    if (ordinal >= gpu->device_count)
+        return error_set(error, GFXPACK_NO_DEVICE, "there is no device %s:%d; the last is %s:%d.",
+                         gpu->kind->name, ordinal, gpu->kind->name, gpu->device_count - 1);
+    int first = ordinal < 0 ? 0 : ordinal;
+    int last = ordinal < 0 ? gpu->device_count - 1 : ordinal;
+    for (int candidate = first; candidate <= last; candidate++) {
+        TRY(try_device(gpu, candidate, error));
+        if (manifest_has_target(contents, gpu->info.target)) return GFXPACK_OK;
+    }
+    TRY(try_device(gpu, first, error));
+    return no_program(gpu, path, contents, error);
+}
+
+static gfxpack_status find_processor(driver *gpu, const char *processor, bool *found,
+                                     gfxpack_error *error) {
+    *found = false;
+    for (int ordinal = 0; ordinal < gpu->device_count && !*found; ordinal++) {
+        TRY(try_device(gpu, ordinal, error));
+        *found = is_same_name(gpu->info.target, processor);
+    }
+    return GFXPACK_OK;
+}
+
+/* Takes the processor that was asked for, or else the bundle's first that is emulated. */
+static gfxpack_status choose_emulated(const char *processor, const char *path,
+                                      const manifest *contents, driver *gpu, gfxpack_error *error) {
+    const gfxpack_entry *entry = &contents->entries[0];
+    bool found = false;
+    for (size_t i = 0; i < (processor ? 1 : entry->program_count) && !found; i++)
+        TRY(find_processor(gpu, processor ? processor : entry->programs[i].target, &found, error));
+    if (found)
+        return manifest_has_target(contents, gpu->info.target)
+                   ? GFXPACK_OK
+                   : no_program(gpu, path, contents, error);
+
+    error_set(error, GFXPACK_NO_DEVICE, "the emulator cannot run %s", processor ? processor : "");
+    if (!processor) append_targets(error, contents);
+    for (int ordinal = 0; ordinal < gpu->device_count; ordinal++) {
+        TRY(try_device(gpu, ordinal, error));
+        error_append(error, "%s%s", ordinal ? ", " : "; it has ", gpu->info.target);
+    }
+    error_append(error, ".");
+    return GFXPACK_NO_DEVICE;
+}
+
+static gfxpack_status open_driver(const device_request *request, driver *gpu,
+                                  gfxpack_error *error) {
+    TRY(driver_open(gpu, request->kind, request->library, error));
+    if (request->kind == &CPU_DRIVER && request->ordinal > 0)
+        gpu->cpu.threads = (unsigned)request->ordinal;
+    return GFXPACK_OK;
+}
+
+static gfxpack_status choose_from_driver(const device_request *request, const char *path,
+                                         const manifest *contents, driver *gpu,
+                                         gfxpack_error *error) {
+    gfxpack_status status = open_driver(request, gpu, error);
+    if (request->kind->is_emulator) {
+        if (!status) return choose_emulated(request->processor, path, contents, gpu, error);
+        error_append(error, ".");
+    } else if (request->kind == &CPU_DRIVER) {
+        if (!status) return choose_gpu(0, path, contents, gpu, error);
+        error_append(error, ", so it cannot run '%s'.", path);
+    } else {
+        if (!status) return choose_gpu(request->ordinal, path, contents, gpu, error);
+        error_append(error, "; install the GPU's driver, or %s.", USE_THE_EMULATOR);
+    }
+    return status;
+}
+
+static gfxpack_status choose_any_gpu(const device_request *request, const char *path,
+                                     const manifest *contents, driver *gpu, gfxpack_error *error) {
+    device_request hip = {.kind = &HIP_DRIVER, .ordinal = -1, .library = request->library};
+    gfxpack_status status = choose_from_driver(&hip, path, contents, gpu, error);
+    if (!status || request->library) return status;
+
+    /* HIP's complaint is the one to report, unless only CUDA has a GPU at all. */
+    device_request cuda = {.kind = &CUDA_DRIVER, .ordinal = -1};
+    gfxpack_error cuda_error;
+    gfxpack_status cuda_status = choose_from_driver(&cuda, path, contents, gpu, &cuda_error);
+    if (!cuda_status) return GFXPACK_OK;
+    if (status != GFXPACK_NO_DEVICE || cuda_status == GFXPACK_NO_DEVICE) return status;
+    return error_set(error, cuda_status, "%s", cuda_error.message);
+}
+
+static size_t count_cpu_programs(const gfxpack_entry *entry) {
+    size_t count = 0;
+    for (size_t i = 0; i < entry->program_count; i++)
+        count += strncmp(entry->programs[i].target, CPU_DRIVER.name, strlen(CPU_DRIVER.name)) == 0;
+    return count;
+}
+
+gfxpack_status device_choose(const device_request *request, const char *path,
+                             const manifest *contents, driver *gpu, gfxpack_error *error) {
+    if (request->kind) return choose_from_driver(request, path, contents, gpu, error);
+
+    /* A bundle that is only for CPUs has no reason to wake a GPU's driver. */
+    device_request cpu = {.kind = &CPU_DRIVER};
+    size_t for_cpus = count_cpu_programs(&contents->entries[0]);
+    if (for_cpus == contents->entries[0].program_count)
+        return choose_from_driver(&cpu, path, contents, gpu, error);
+
+    gfxpack_error cpu_error;
+    gfxpack_status status = choose_any_gpu(request, path, contents, gpu, error);
+    if (!status || !for_cpus) return status;
+    if (!choose_from_driver(&cpu, path, contents, gpu, &cpu_error)) return GFXPACK_OK;
+    error_append(error, "\n  The CPU cannot stand in: %s", cpu_error.message);
+    return status;
+}
+
+gfxpack_status gfxpack_tools_list_devices(const char *name, const char *library,
+                                          gfxpack_device_info *devices, size_t *count,
+                                          gfxpack_error *error) {
+    device_request request;
+    driver gpu;
+    TRY(device_parse(name, &request, error));
+    request.library = library;
+    if (!request.kind) request.kind = &HIP_DRIVER;
+    TRY(open_driver(&request, &gpu, error));
+    if (*count > (size_t)gpu.device_count) *count = (size_t)gpu.device_count;
+    for (size_t i = 0; i < *count; i++)
+        TRY(describe(&gpu, (int)i, &devices[i], error));
+    return GFXPACK_OK;
+}

@@ -1,0 +1,40 @@
+/* A bundle's weights and code, on a device. Nothing here changes after the load. */
+#ifndef GFXPACK_MODEL_H
+#define GFXPACK_MODEL_H
+
+#include "../bundle/bundle_file.h"
+#include "../drivers/driver.h"
+
+#include <stdatomic.h>
+
+/* What a buffer became. Those that only other targets use stay zero. */
+typedef struct {
+    void *constant; /* On the device. */
+    uint8_t *code;  /* On the host, where the driver may read it until the module is unloaded. */
+    void *module;
+} loaded_buffer;
+
+/* The most that any of the target's programs needs of a context. */
+typedef struct {
+    uint64_t arena_bytes;
+    size_t block_bytes, streams, events, steps, host_steps, tensors;
+} context_needs;
+
+struct gfxpack_model {
+    atomic_size_t references; /* The caller's, and one for each context and allocation. */
+    manifest contents;
+    driver gpu;
+    bool is_attached;
+    bool uses_graphs;
+    loaded_buffer *buffers;
+    void **functions; /* By kernel number. */
+    context_needs needs;
+};
+
+bool model_can_run(const gfxpack_model *model, const program *candidate);
+
+/* Streams the rest of the file into the buffers that have been given memory. */
+gfxpack_status model_fill_buffers(gfxpack_model *model, bundle_file *bundle,
+                                  const gfxpack_options *options, gfxpack_error *error);
+
+#endif

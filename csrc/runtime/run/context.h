@@ -1,0 +1,152 @@
+/* All that a run changes: memory, state, streams, and the graphs captured over them. */
+#ifndef GFXPACK_CONTEXT_H
+#define GFXPACK_CONTEXT_H
+
+#include "../model/model.h"
+#include "../tools/tools.h"
+#include "shapes.h"
+
+/* Steps for the device that follow one another, with no step for the host among them. */
+typedef step_list stretch;
+
+typedef struct {
+    stretch steps;
+    extent *extents;  /* By step of the stretch. */
+    void **addresses; /* By tensor. */
+    void *executable;
+    uint64_t last_use;
+} cached_graph;
+
+typedef struct {
+    cached_graph *slots;
+    size_t capacity;
+    uint64_t uses, captures;
+    bool is_enabled; /* Until a capture fails. */
+} graph_cache;
+
+/* A context's own memory for an input or an output, allocated when a run first needs it. */
+typedef struct {
+    void *device, *pinned;
+} port_memory;
+
+/* How a run moves one input or output. */
+typedef struct {
+    void *host;    /* The caller's memory, or NULL if kernels use that in place. */
+    void *staging; /* Pinned memory that the data passes through if it fits, or NULL. */
+    uint64_t staging_bytes;
+    uint64_t bytes;
+} transfer;
+
+typedef struct {
+    void *current, *next; /* The same for a state that is changed in place. */
+    state_shape next_shape;
+} state_memory;
+
+typedef struct {
+    int64_t value;
+    uint32_t error_word;
+} readback;
+
+struct gfxpack_context {
+    gfxpack_model *model;
+    const driver *gpu;
+
+    void *arena;
+    void *block;
+    int32_t block_words[1 + MAX_DIMENSIONS]; /* What the device's block holds; -1 if unknown. */
+    readback *read;                          /* Pinned. */
+    port_memory *ports;                      /* By port number. */
+    state_memory *states;                    /* These two by the manifest's numbering. */
+    state_shape *state_shapes;
+
+    void *streams[MAX_STREAMS];
+    void **events; /* The programs' own, then one for each stream to start or finish with. */
+    graph_cache graphs;
+
+    /* The latest run. */
+    const gfxpack_entry *entry;
+    const program *program;
+    int64_t first_dimensions[MAX_DIMENSIONS]; /* Before any step has set one. */
+    int64_t dimensions[MAX_DIMENSIONS];
+    void **addresses;    /* By tensor, on the device. */
+    uint64_t *rooms;     /* The bytes at each address. */
+    transfer *transfers; /* By input and output. */
+    extent *extents;     /* By step of the stretch below. */
+    const step *sized;   /* The start of the stretch that `extents` are right for, or NULL. */
+    void *callers_stream;
+    bool is_on_callers_stream;
+    bool is_pending;    /* It has been submitted, and not waited for. */
+    bool has_succeeded; /* It can be repeated. */
+
+    gfxpack_tools_observer observer;
+    const step *observed;
+    const extent *observed_size;
+};
+
+/* The stream on which a run starts and ends. */
+static inline void *context_stream(const gfxpack_context *context) {
+    return context->is_on_callers_stream ? context->callers_stream : context->streams[0];
+}
+
+/* Creates the streams and events that do not exist. */
+gfxpack_status context_create_streams(gfxpack_context *context, gfxpack_error *error);
+void context_destroy_streams(gfxpack_context *context);
+/* Ends a failed run: waits until nothing uses the caller's memory, and forgets the block. */
+void context_abandon(gfxpack_context *context);
+
+/* ---- ports.c ---- */
+gfxpack_status ports_place(gfxpack_context *context, const gfxpack_tensor *inputs,
+                           const gfxpack_tensor *outputs, gfxpack_error *error);
+gfxpack_status ports_upload(gfxpack_context *context, gfxpack_error *error);
+/* Once every dimension is known, gives the outputs their shapes. */
+gfxpack_status ports_describe_outputs(gfxpack_context *context, gfxpack_tensor *outputs,
+                                      gfxpack_error *error);
+/* Also waits for the run, unless there is nothing to copy and it `has_finished`. */
+gfxpack_status ports_download(gfxpack_context *context, bool has_finished, gfxpack_error *error);
+bool ports_are_in_place(const gfxpack_context *context);
+
+/* ---- state.c ---- */
+gfxpack_status state_place(gfxpack_context *context, gfxpack_error *error);
+gfxpack_status state_describe_next(gfxpack_context *context, gfxpack_error *error);
+/* Makes the next state the current one. Nothing before this has changed the state. */
+void state_commit(gfxpack_context *context);
+
+/* ---- control.c ---- */
+/* Starts from the first dimensions, and enqueues the program or carries out its host steps. */
+gfxpack_status control_run_program(gfxpack_context *context, gfxpack_error *error);
+/* Waits for the run so far, and fails if a kernel has set the error word. */
+gfxpack_status control_check_errors(gfxpack_context *context, gfxpack_error *error);
+
+/* ---- schedule.c ---- */
+gfxpack_status schedule_choose(const gfxpack_model *model, const gfxpack_entry *entry,
+                               const int64_t *dimensions, const program **chosen,
+                               gfxpack_error *error);
+/* Sets the context's extents. */
+gfxpack_status schedule_size(gfxpack_context *context, stretch steps, gfxpack_error *error);
+/* Whether the bytes at a pointer lie within this run's tensor, if it points into one. */
+bool schedule_has_room(const gfxpack_context *context, const pointer *place, uint64_t bytes);
+void *schedule_address(const gfxpack_context *context, const pointer *place);
+/* Enqueues a launch or a copy that is not empty, with an address for each of its pointers. */
+gfxpack_status schedule_enqueue_work(gfxpack_context *context, const step *action,
+                                     const extent *size, void **addresses, void *stream,
+                                     gfxpack_error *error);
+/* Enqueues the sized stretch so that `main` runs before and after all of it. */
+gfxpack_status schedule_enqueue(gfxpack_context *context, stretch steps, void *main,
+                                gfxpack_error *error);
+
+/* ---- graph.c ---- */
+/* Captures whatever `enqueue` puts on the context's stream 0. If the driver will not,
+ * `*executable` is NULL and the context launches kernels one by one from then on. */
+gfxpack_status graph_capture(gfxpack_context *context,
+                             gfxpack_status (*enqueue)(gfxpack_context *, void *), void *user,
+                             void **executable, gfxpack_error *error);
+/* Enqueues the sized stretch, as a graph if the driver has them. */
+gfxpack_status graph_enqueue(gfxpack_context *context, stretch steps, gfxpack_error *error);
+bool graph_cache_create(gfxpack_context *context);
+void graph_cache_destroy(gfxpack_context *context);
+
+/* ---- observe.c ---- */
+/* Runs the sized stretch one step at a time, for the context's observer. */
+gfxpack_status observe_stretch(gfxpack_context *context, stretch steps, gfxpack_error *error);
+
+#endif
