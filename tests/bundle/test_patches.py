@@ -11,10 +11,9 @@ import numpy as np
 import pytest
 
 from gfxpack._bundle import Bundle
-from gfxpack._bundle.editing import diff
 from gfxpack._bundle.signing import keygen, sign
 from gfxpack_runtime import Error
-from gfxpack_runtime._bundle.patch import apply_patch
+from gfxpack_runtime._bundle.patch import apply_patch, write_patch
 from gfxpack_runtime._cli import main
 from support.bundles import diamond, entry, kernels, program
 
@@ -29,7 +28,7 @@ def network(layers, *targets):
 def files(write, tmp_path):
     old = write("old", network(LAYERS[:50], "gfx942"))
     new = write("new", network((*LAYERS[:49], LAYERS[50]), "gfx942"))
-    diff(old, new, tmp_path / "patch")
+    write_patch(old, new, tmp_path / "patch")
     return old, new, tmp_path / "patch"
 
 
@@ -47,7 +46,7 @@ def test_an_added_target_costs_its_code_and_signatures_come_along(write, tmp_pat
     new = write("new", network(LAYERS, "gfx1151", "gfx942"), compress=compress)
     keygen(tmp_path / "key", tmp_path / "pub")
     sign(new, tmp_path / "key", new)
-    diff(old, new, tmp_path / "patch")
+    write_patch(old, new, tmp_path / "patch")
     code = sum(len(kernel.code) for kernel in kernels("gfx1151"))
     assert (tmp_path / "patch").stat().st_size < code + 700
     apply_patch(old, tmp_path / "patch", tmp_path / "rebuilt")
@@ -73,7 +72,7 @@ def test_a_damaged_patch_is_refused_unless_it_still_gives_the_right_bytes(write,
     (first,) = main_entry.programs["gfx942"]
     programs = {"gfx942": (replace(first, constants=(bytes(range(40)), first.constants[1])),)}
     new = write("new", Bundle((replace(main_entry, programs=programs),)))
-    diff(old, new, patch)
+    write_patch(old, new, patch)
     whole = patch.read_bytes()
     for damaged in [whole + b"\0", *(whole[:length] for length in range(len(whole)))]:
         patch.write_bytes(damaged)

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 
+from gfxpack_runtime._bundle.manifest import read_manifest
 from gfxpack_runtime._cli import main as on_device
 from support.command import gfxpack, succeed
 from support.models import normal, parse_model
@@ -43,6 +44,15 @@ def test_entry_points_take_their_own_dimensions_and_share_weights(two_models):
     np.savez("in.npz", z=normal(32, 64))
     out = succeed("run", "m.gfxpack", "--device", "emu", "--entry", "second", "--inputs", "in.npz")
     assert "u: float32[32, 512]" in out
+
+
+def test_entry_points_that_are_verified_one_by_one_all_keep_their_samples(two_models):
+    succeed(*BUILD, *two_models)
+    for model in ("first=a.onnx", "second=b.onnx", "first=a.onnx"):
+        succeed("verify", "m.gfxpack", "--model", model, "--embed")
+    samples = read_manifest("m.gfxpack")["samples"]
+    assert [sample["entry"] for sample in samples] == ["second", "first", "first", "first"]
+    assert on_device(["check", "m.gfxpack", "--device", "emu"]) == 0
 
 
 def test_a_dimension_that_no_entry_point_has_is_refused(two_models):

@@ -1,15 +1,18 @@
 """A bundle's way from CI to a device, through both programs."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
+import onnx
 import pytest
 
 import gfxpack_runtime
 from gfxpack_runtime._cli import main as on_device
 from support.command import gfxpack, succeed
 from support.manual import ROOT
+from support.models import parse_model
 
 
 def targets(bundle):
@@ -78,3 +81,31 @@ def test_perf_and_trace_name_the_kernel(built):
     flags = ("--device", "emu", "--inputs", "in.npz", "--trace", "trace.json")
     assert "none gave a NaN" in succeed("run", "model.gfxpack", *flags)
     assert "contract" in Path("trace.json").read_text()
+
+
+def test_merged_targets_are_each_held_to_their_own_precision(built):
+    verify = ("--model", "model.onnx", "--embed")
+    succeed("build", "model.onnx", "--dim", "rows=1..40", "--target", "gfx1201", "-o", "exact")
+    succeed("verify", "exact", *verify)
+    merged = gfxpack("merge", "exact", "model.gfxpack", "-o", "both")
+    assert (merged.status, "no samples are kept" in merged.err) == (0, True)
+    out = succeed("verify", "both", *verify)
+    assert re.findall(r"at most (.*)", out) == ["0.0001, on gfx1201", "0.01, on gfx1151, gfx942"]
+    assert on_device(["check", "both", "--device", "emu:gfx942"]) == 0
+    assert re.search(r"gfx942 options .*precision fp16", succeed("inspect", "both"))
+
+
+def test_stripping_a_merged_bundle_gives_back_its_part(built):
+    succeed("build", "model.onnx", "--dim", "rows=1..40", "--target", "gfx1201", "-o", "exact")
+    succeed("merge", "exact", "model.gfxpack", "-o", "both")
+    for names, part in (("gfx1201", "exact"), ("gfx1151,gfx942", "model.gfxpack")):
+        succeed("strip", "both", "--target", names, "-o", "part")
+        assert Path("part").read_bytes() == Path(part).read_bytes()
+
+
+def test_bundles_with_different_constants_are_not_merged():
+    model = parse_model("(float[4] x, float k) => (float[4] y) { y = Mul(x, k) }")
+    onnx.save(model, "m.onnx")
+    for target, constant in (("gfx942", "k=2"), ("gfx1151", "k=3")):
+        succeed("build", "m.onnx", "--target", target, "--constant", constant, "-o", target)
+    assert "different constants" in gfxpack("merge", "gfx942", "gfx1151", "-o", "both").err

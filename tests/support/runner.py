@@ -8,7 +8,8 @@ import onnx
 import gfxpack
 import gfxpack_runtime
 from gfxpack._verify.compare import Tolerance, compare, default_relative_l2
-from gfxpack._verify.reference import Reference, narrowest_float
+from gfxpack._verify.reference import Reference
+from gfxpack._verify.traits import narrowest_float
 from gfxpack_runtime._bundle.summary import summarize
 from gfxpack_runtime._core.emulator import checking
 

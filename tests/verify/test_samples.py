@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from gfxpack._errors import Error
-from gfxpack._verify.reference import Reference, narrowest_float
+from gfxpack._verify.reference import Reference
 from gfxpack._verify.samples import make_sample, size_points
+from gfxpack._verify.traits import narrowest_float
 from support.models import parse_model
 
 

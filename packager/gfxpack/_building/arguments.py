@@ -18,7 +18,7 @@ from gfxpack._calibration import read_batches
 from gfxpack._errors import UsageError
 from gfxpack._frontends.convert import is_module, to_onnx
 from gfxpack._ir.dtypes import Array
-from gfxpack._options import ESTIMATORS, GROUP_SIZES, PRECISIONS, Calibration, Options
+from gfxpack._options import ESTIMATORS, GROUP_SIZES, PRECISIONS, Options
 from gfxpack._sizes import MAX_SIZE, is_whole
 from gfxpack._targets import Target, resolve
 
@@ -73,8 +73,6 @@ def make_request(
         cache=_switch(cache, "cache"),
         scheduler=str(scheduler) if scheduler else None,
     )
-    if isinstance(calibration, Calibration):  # An earlier build's, for excerpts of its model.
-        options, calibration = replace(options, calibration=calibration), None
     batches = () if calibration is None else read_batches(calibration)
     texts = {key: str(value) for key, value in _named(meta, "meta")}
     names = list(_several(targets))

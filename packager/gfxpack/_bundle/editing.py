@@ -1,6 +1,7 @@
 """New bundles from old ones. A result is unsigned, since its manifest is new."""
 
 import io
+import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,13 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from gfxpack._bundle import provenance
 from gfxpack._bundle.storage import Storage
-from gfxpack._bundle.writer import as_compiler_errors, checked_output
+from gfxpack._bundle.writer import checked_output
 from gfxpack._errors import Error, UsageError
 from gfxpack_runtime._bundle.container import BundleFile
 from gfxpack_runtime._bundle.manifest import Record
-from gfxpack_runtime._bundle.patch import write_patch
 from gfxpack_runtime._bundle.repack import Repacker
+
+log = logging.getLogger(__name__)
 
 StrPath = str | os.PathLike[str]
 Arrays = Mapping[str, np.ndarray[Any, Any]]
@@ -51,19 +54,8 @@ def merge(paths: Sequence[StrPath], output: StrPath) -> None:
                     raise Error(
                         f"both '{owner.path}' and '{file.path}' have {target}; strip it from one."
                     )
-        entries = _entries(repacker, owners)
-        provenance = first.manifest["provenance"]
-        differing = {
-            target: file.manifest["provenance"]
-            for target, file in owners.items()
-            if file.manifest["provenance"] != provenance
-        }
-        if differing:
-            provenance = provenance | {"targets": provenance.get("targets", {}) | differing}
-        proven = next((file for file in files if file.manifest["samples"]), first)
-        samples = [repacker.sample(proven, sample) for sample in proven.manifest["samples"]]
-        changes = {"provenance": provenance, "samples": samples, "entries": entries}
-        repacker.write(temporary, first.manifest | changes)
+        programs = _programs(repacker, owners)
+        repacker.write(temporary, first.manifest | programs | _common_samples(repacker, files))
 
 
 def strip(path: StrPath, targets: Sequence[str], output: StrPath) -> None:
@@ -75,32 +67,20 @@ def strip(path: StrPath, targets: Sequence[str], output: StrPath) -> None:
         present = _targets(file)
         if missing := [target for target in targets if target not in present]:
             raise Error(f"'{path}' has no program for {missing[0]}, only {', '.join(present)}.")
-        entries = _entries(repacker, {target: file for target in present if target in targets})
-        samples = [repacker.sample(file, sample) for sample in file.manifest["samples"]]
-        repacker.write(temporary, file.manifest | {"samples": samples, "entries": entries})
+        programs = _programs(repacker, {target: file for target in present if target in targets})
+        repacker.write(temporary, file.manifest | programs | _common_samples(repacker, [file]))
 
 
 def embed_samples(path: StrPath, samples: Sequence[Sample], output: StrPath) -> None:
-    """Replaces the samples that `gfxpack-runtime check` runs."""
+    """Stores what `gfxpack-runtime check` runs. Other entry points keep the samples they have."""
     with _repacking(output) as (repacker, temporary):
         file = BundleFile(path)
-        entries = _entries(repacker, dict.fromkeys(_targets(file), file))
-        compress = file.manifest["alignment"] == 1
-        encoded = [
-            vars(sample)
-            | {
-                role: {name: _embed(repacker, x, compress) for name, x in arrays.items()}
-                for role, arrays in (("inputs", sample.inputs), ("outputs", sample.outputs))
-            }
-            for sample in samples
-        ]
-        repacker.write(temporary, file.manifest | {"samples": encoded, "entries": entries})
-
-
-def diff(old: StrPath, new: StrPath, output: StrPath) -> None:
-    """Writes the patch from which `gfxpack-runtime patch` rebuilds `new`, signatures and all."""
-    with as_compiler_errors():
-        write_patch(old, new, output)
+        programs = _programs(repacker, dict.fromkeys(_targets(file), file))
+        renewed, compress = {x.entry for x in samples}, file.manifest["alignment"] == 1
+        kept = (x for x in file.manifest["samples"] if x["entry"] not in renewed)
+        encoded = [repacker.sample(file, sample) for sample in kept]
+        encoded += (_encode(repacker, sample, compress) for sample in samples)
+        repacker.write(temporary, file.manifest | programs | {"samples": encoded})
 
 
 @contextmanager
@@ -118,26 +98,53 @@ def _targets(file: BundleFile) -> list[str]:
     return list(dict.fromkeys(program["target"] for program in programs))
 
 
-def _entries(repacker: Repacker, owners: Mapping[str, BundleFile]) -> list[Record]:
-    """The entry points, with each target's programs from the file that owns that target."""
-    return [
-        entry
-        | {
-            "programs": [
-                repacker.program(file, program)
-                for target, file in owners.items()
-                for program in file.manifest["entries"][index]["programs"]
-                if program["target"] == target
-            ]
-        }
-        for index, entry in enumerate(next(iter(owners.values())).manifest["entries"])
-    ]
+def _programs(repacker: Repacker, owners: Mapping[str, BundleFile]) -> Record:
+    """The entry points and the provenance, with each target's part from the file that owns it."""
+
+    def programs_of(index: int) -> list[Record]:
+        return [
+            repacker.program(file, program)
+            for target, file in owners.items()
+            for program in file.manifest["entries"][index]["programs"]
+            if program["target"] == target
+        ]
+
+    first, *_ = owners.values()
+    entries = enumerate(first.manifest["entries"])
+    return {
+        "provenance": provenance.joined({x: _build_of(file, x) for x, file in owners.items()}),
+        "entries": [entry | {"programs": programs_of(index)} for index, entry in entries],
+    }
+
+
+def _build_of(file: BundleFile, target: str) -> Record:
+    return provenance.of_target(file.manifest["provenance"], target)
+
+
+def _common_samples(repacker: Repacker, files: Sequence[BundleFile]) -> Record:
+    """Those of the first file that has any, unless their tolerance is another precision's."""
+
+    def precisions(file: BundleFile) -> set[str | None]:
+        return {_build_of(file, x).get("options", {}).get("precision") for x in _targets(file)}
+
+    needed = set().union(*map(precisions, files))
+    proven = [file for file in files if file.manifest["samples"]]
+    for file in proven:
+        if precisions(file) == needed:
+            return {"samples": [repacker.sample(file, x) for x in file.manifest["samples"]]}
+    if proven:
+        log.warning("the precisions differ, so no samples are kept; run `gfxpack verify --embed`.")
+    return {"samples": []}
 
 
 def _require_same_model(first: BundleFile, other: BundleFile) -> None:
     def facts(manifest: Record) -> Record:
         return {
             "come from different models": manifest["provenance"].get("model_sha256"),
+            # As text, since a NaN is equal to nothing.
+            "fix their inputs to different constants": repr(
+                manifest["provenance"].get("options", {}).get("constants")
+            ),
             "have different state": manifest["states"],
             "have different entry points, inputs, outputs or dimensions": [
                 entry | {"programs": None} for entry in manifest["entries"]
@@ -150,6 +157,13 @@ def _require_same_model(first: BundleFile, other: BundleFile) -> None:
             raise Error(
                 f"'{first.path}' and '{other.path}' {difference}, so they cannot be merged."
             )
+
+
+def _encode(repacker: Repacker, sample: Sample, compress: bool) -> Record:
+    return vars(sample) | {
+        role: {name: _embed(repacker, array, compress) for name, array in arrays.items()}
+        for role, arrays in (("inputs", sample.inputs), ("outputs", sample.outputs))
+    }
 
 
 def _embed(repacker: Repacker, array: np.ndarray[Any, Any], compress: bool) -> Record:

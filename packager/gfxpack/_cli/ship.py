@@ -111,8 +111,8 @@ def diff(old: Path, new: Path, /, *, output: Output) -> None:
     output
         The patch to write.
     """
-    from gfxpack._bundle import editing
+    from gfxpack_runtime._bundle.patch import write_patch
 
     check_outputs(output, inputs=[old, new])
-    editing.diff(old, new, output)
+    write_patch(old, new, output)
     report_written(output)

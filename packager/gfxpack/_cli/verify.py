@@ -5,19 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rich.padding import Padding
-from rich.table import Table
-from rich.text import Text
-
 from gfxpack._cli.diagnosis import show_bisection, show_losses
-from gfxpack._cli.output import show, table
+from gfxpack._cli.output import show
 from gfxpack._cli.settings import parse_models
-from gfxpack._errors import Error
+from gfxpack._cli.verdicts import conclusion, show_result, show_terms
 from gfxpack._formatting import format_count, printable
 from gfxpack._outputs import check_outputs
 
 if TYPE_CHECKING:
-    from gfxpack._verify import TargetResult, Verification
+    from gfxpack._verify import TargetResult
 
 
 def verify(
@@ -72,7 +68,7 @@ def verify(
     scheduler
         The address of a Dask scheduler, whose workers then do the emulating.
     """
-    from gfxpack._verify import verifications
+    from gfxpack._verify import embedding, verifications
     from gfxpack._verify.junit import write_junit
     from gfxpack_runtime._npz import load_npz
 
@@ -83,17 +79,11 @@ def verify(
     checks = verifications(bundle, models, arrays, rtol=rtol, atol=atol)
     results: dict[str, list[TargetResult]] = {}
     for check in checks:
-        if check.entry != "main":
-            show(f"Entry point: {printable(check.entry)}")
-        show(f"Reference: {check.reference.name}\nTolerance: {check.tolerance}")
-        if not check.same_model:
-            show(f"Note: {check.model_path} is not the very file that the bundle was built from.")
-        if check.is_random:
-            show("Note: the model draws random numbers, and the reference draws others.")
+        show_terms(check)
         results[check.entry] = []
         for result in check.run(device, check=not no_check, scheduler=scheduler):
             results[check.entry].append(result)
-            _show_result(result, _where(result, device, no_check))
+            show_result(result, device, checked=not no_check)
         show("")
     if unchecked := [name for name in checks[0].all_entries if name not in results]:
         show(f"Note: no model was given for {', '.join(map(printable, unchecked))}.")
@@ -107,75 +97,7 @@ def verify(
         if bisect and failed:
             show_bisection(check, failed[0], reproducer)
             break
-    show(_conclusion([result for each in results.values() for result in each]))
+    show(conclusion([result for each in results.values() for result in each]))
     if embed:
-        _embed(bundle, checks)
-
-
-def _show_result(result: TargetResult, where: str) -> None:
-    show(f"\n{printable(result.target)}: {where}")
-    if result.comparisons:
-        show(Padding.indent(_errors(result), 2))
-    if result.error:
-        show(Text.assemble("  ", ("FAIL", "bold red"), " ", result.error))
-
-
-def _embed(bundle: Path, checks: list[Verification]) -> None:
-    from gfxpack._bundle.editing import Sample, embed_samples
-
-    samples = [
-        Sample(
-            check.entry,
-            sample.inputs,
-            {each["name"]: sample.expected[each["name"]] for each in check.interface.outputs},
-            **vars(check.tolerance),
-            continues=bool(number and sample.state),
-        )
-        for check in checks
-        for number, sample in enumerate(check.samples)
-    ]
-    embed_samples(bundle, samples, bundle)
-    show(f"Stored {format_count(len(samples), 'sample')} in {bundle}. Sign it after this.")
-
-
-def _where(result: TargetResult, request: str, no_check: bool) -> str:
-    from gfxpack._verify.devices import is_emulated
-
-    if result.device is None and request in ("auto", "emu"):
-        return "builds only; the emulator cannot run it"
-    if result.device is None:
-        return f"skipped; {request} cannot run it"
-    if is_emulated(result.device):
-        return "ran in the emulator" + ("" if no_check else ", in checking mode")
-    if result.device.device.startswith("cpu"):
-        return f"ran on this machine's {result.device.name}"
-    return f"ran on the GPU {result.device.device} ({result.device.name})"
-
-
-def _errors(result: TargetResult) -> Table:
-    figures = ("relative L2", "largest error")
-    errors = table("inputs", "output", *figures, "result", right=figures)
-    for label, outputs in result.comparisons.items():
-        for name, each in outputs.items():
-            verdict = (("FAIL", "bold red"), f" {each.fault}") if each.fault else (("ok", "green"),)
-            errors.add_row(
-                printable(label),
-                printable(name),
-                f"{each.relative_l2:.2e}",
-                f"{each.max_absolute:.2e}",
-                Text.assemble(*verdict),
-            )
-    return errors
-
-
-def _conclusion(results: list[TargetResult]) -> str:
-    if failed := [result for result in results if result.fault]:
-        names = ", ".join(dict.fromkeys(result.target for result in failed))
-        raise Error(f"verification failed on {names}: {failed[0].fault}")
-    not_run = ", ".join(dict.fromkeys(result.target for result in results if not result.device))
-    count = len({result.target for result in results if result.device})
-    if not count:
-        raise Error(f"nothing was verified, since nothing here can run {not_run}.")
-    return f"Verified {format_count(count, 'target')}." + (
-        f" Not run: {not_run}." if not_run else ""
-    )
+        count = format_count(embedding.embed(bundle, checks), "sample")
+        show(f"Stored {count} in {bundle}. Sign it after this.")

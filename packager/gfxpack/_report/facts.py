@@ -19,9 +19,9 @@ def interface(summary: Record) -> Iterator[tuple[str, str]]:
                 yield prefix + role, format_tensor(tensor["name"], tensor["dtype"], tensor["shape"])
         for each in entry["dimensions"]:
             yield f"{prefix}dimension", f"{printable(each['name'])}: {each['low']}..{each['high']}"
-    for key, value in summary["provenance"].items():
+    for label, value in _provenance(summary["provenance"]):
         if text := _spell(value):
-            yield printable(key), printable(textwrap.shorten(text, _MAX_FACT_LENGTH))
+            yield printable(label), printable(textwrap.shorten(text, _MAX_FACT_LENGTH))
     for key in ("signatures", "samples"):
         if summary[key]:
             yield key, str(summary[key])
@@ -37,6 +37,13 @@ def target_figures(target: Record) -> list[tuple[int, str]]:
     )
     sizes = (target["arena_bytes"], target["weight_bytes"], target["code_bytes"])
     return [*((n, str(n)) for n in counts), *((n, format_bytes(n)) for n in sizes)]
+
+
+def _provenance(told: Record) -> Iterator[tuple[str, object]]:
+    """Of a target that was merged in from another build, only what differs."""
+    yield from ((key, value) for key, value in told.items() if key != "targets")
+    for target, own in told.get("targets", {}).items():
+        yield from ((f"{target} {key}", x) for key, x in own.items() if x != told.get(key))
 
 
 def _spell(value: object) -> str:

@@ -1,5 +1,6 @@
 """Holds each target of a bundle against a reference run of its model."""
 
-from gfxpack._verify.verification import TargetResult, Verification, verifications
+from gfxpack._verify.results import TargetResult
+from gfxpack._verify.verification import Verification, verifications
 
 __all__ = ["TargetResult", "Verification", "verifications"]

@@ -4,7 +4,7 @@ import math
 import tempfile
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gfxpack._building.arguments import make_request
@@ -17,7 +17,8 @@ from gfxpack._verify.compare import Tolerance, compare
 from gfxpack._verify.excerpts import Excerpt, Excerpts
 from gfxpack._verify.execution import Execution, execute
 from gfxpack._verify.reference import Arrays
-from gfxpack._verify.verification import TargetResult, Verification
+from gfxpack._verify.results import TargetResult
+from gfxpack._verify.verification import Verification
 from gfxpack_runtime._bundle.manifest import Record, all_steps, read_manifest
 
 
@@ -43,13 +44,12 @@ class Diagnosis:
     def __init__(self, verification: Verification, result: TargetResult) -> None:
         assert result.device
         self._verification, self._result, self._device = verification, result, result.device.device
-        self._keywords = verification.options
+        self._build = verification.builds[result.target]
         wrong = (each for each in verification.samples if not result.passed(each.label))
         sample = next(wrong, verification.samples[-1])
         inputs = {**sample.inputs, **sample.state}
-        self._excerpts = Excerpts(
-            verification.model, verification.data_path, inputs, verification.constants
-        )
+        source = verification.source
+        self._excerpts = Excerpts(source.proto, source.data_path, inputs, verification.constants)
 
     def bisect(self) -> Finding:
         """Find the shortest failing prefix of the model, and the shortest end of that."""
@@ -90,7 +90,7 @@ class Diagnosis:
     def _blame(self, excerpt: Excerpt) -> Finding:
         nodes = tuple(node.name for node in excerpt.model.graph.node)
         stages: list[tuple[str, Graph]] = []
-        lower_request(self._request(excerpt), lambda name, graph: stages.append((name, graph)))
+        lower_request(self._request_for(excerpt), lambda name, graph: stages.append((name, graph)))
         for name, graph in stages:
             try:
                 fault = self._departure(interpret(graph, excerpt.inputs), excerpt)
@@ -113,9 +113,7 @@ class Diagnosis:
     def _compare_with_rebuild(self) -> Finding:
         verification, fault = self._verification, self._result.fault or ""
         with tempfile.TemporaryDirectory(prefix="gfxpack-") as folder:
-            request = make_request(
-                {verification.entry: verification.model}, self._result.target, **self._keywords
-            )
+            request = self._request({verification.entry: verification.source.proto})
             write_program(request, lower_request(request), Path(folder, "rebuilt"))
             rebuilt = list(self._launches(read_manifest(Path(folder, "rebuilt"))))
         launches = self._launches(read_manifest(verification.bundle))
@@ -147,13 +145,13 @@ class Diagnosis:
 
     def _departure(self, outputs: Arrays, excerpt: Excerpt) -> str | None:
         for name, expected in excerpt.expected.items():
-            result = compare(outputs[name], expected, self._verification.tolerance)
+            result = compare(outputs[name], expected, self._result.tolerance)
             if result.fault:
                 return f"{name!r} {result.fault} (relative L2 error {result.relative_l2:.2e})."
         return None
 
     def _run(self, excerpt: Excerpt) -> tuple[Arrays, str | None]:
-        request = self._request(excerpt)
+        request = self._request_for(excerpt)
         with tempfile.TemporaryDirectory(prefix="gfxpack-") as folder:
             bundle = Path(folder, "excerpt.gfxpack")
             write_program(request, lower_request(request), bundle)
@@ -162,7 +160,12 @@ class Diagnosis:
             )
         return outputs[0] if outputs else {}, error
 
-    def _request(self, excerpt: Excerpt) -> Request:
-        dropped = ("constants", "state", *(() if excerpt.is_prefix else ("dims", "shapes")))
-        keywords = {key: value for key, value in self._keywords.items() if key not in dropped}
-        return make_request(excerpt.model, self._result.target, compress="none", **keywords)
+    def _request_for(self, excerpt: Excerpt) -> Request:
+        sizes = {} if excerpt.is_prefix else {"dims": None, "shapes": None}
+        return self._request(excerpt.model, constants=None, state=None, compress="none", **sizes)
+
+    def _request(self, model: object, **changes: object) -> Request:
+        """As the bundle was built, with what its calibration settled."""
+        request = make_request(model, self._result.target, **{**self._build.keywords, **changes})
+        options = replace(request.options, calibration=self._build.calibration)
+        return replace(request, options=options)

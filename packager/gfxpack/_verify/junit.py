@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
-from gfxpack._verify.verification import TargetResult
+from gfxpack._verify.results import TargetResult
 from gfxpack_runtime._files import replacing
+
+_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def write_junit(path: Path, results: Mapping[str, Sequence[TargetResult]]) -> None:
@@ -22,9 +24,6 @@ def write_junit(path: Path, results: Mapping[str, Sequence[TargetResult]]) -> No
         ElementTree(root).write(temporary, "utf-8", xml_declaration=True)
 
 
-_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
-
-
 def _suite(name: str, result: TargetResult) -> Element:
     suite = Element("testsuite", name=name, time=f"{result.seconds:.3f}")
 
@@ -36,9 +35,8 @@ def _suite(name: str, result: TargetResult) -> Element:
             element = case(f"{output} ({label})")
             if each.fault:
                 SubElement(element, "failure", message=_text(f"output {output!r} {each.fault}"))
-            SubElement(
-                element, "system-out"
-            ).text = f"relative L2 {each.relative_l2:.2e}, largest error {each.max_absolute:.2e}"
+            figures = f"relative L2 {each.relative_l2:.2e}, largest error {each.max_absolute:.2e}"
+            SubElement(element, "system-out").text = figures
     if result.error:
         SubElement(case("run"), "error", message=_text(result.error))
     if result.device is None:

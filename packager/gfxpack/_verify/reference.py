@@ -1,7 +1,7 @@
 """The answers that a bundle is held to: ONNX Runtime's, or else onnx's reference evaluator's."""
 
 import importlib.util
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,8 @@ import onnx
 from onnx import TensorProto
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx.model.ordering import subgraphs
 from gfxpack._ir.dtypes import Array
+from gfxpack._verify.traits import all_nodes
 
 Arrays = Mapping[str, Array]
 
@@ -92,25 +92,3 @@ class Reference:
         if self._path:
             onnx.load_external_data_for_model(self._model, str(self._path.parent))
         return ReferenceEvaluator(self._model).run(outputs, inputs)
-
-
-def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    """Those of its subgraphs and functions too."""
-    pending = [*model.graph.node, *(node for each in model.functions for node in each.node)]
-    while pending:
-        yield (node := pending.pop())
-        pending += (inner for graph in subgraphs(node) for inner in graph.node)
-
-
-def narrowest_float(model: onnx.ModelProto) -> str:
-    """The coarsest floating-point type that a model's inputs, outputs, weights or casts name."""
-    graph = model.graph
-    types = {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
-    types |= {tensor.data_type for tensor in graph.initializer}
-    casts = (node for node in graph.node if node.op_type == "Cast")
-    types |= {
-        attribute.i for node in casts for attribute in node.attribute if attribute.name == "to"
-    }
-    if TensorProto.BFLOAT16 in types:
-        return "bf16"
-    return "fp16" if TensorProto.FLOAT16 in types else "fp32"
