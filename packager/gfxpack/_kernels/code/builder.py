@@ -80,6 +80,8 @@ class Builder:
     def convert(self, x: Value, dtype: DType) -> Value:
         if x.operator == "convert" and x.type == dtypes.widened(x.operands[0].type):
             x = x.operands[0]  # Widening a half float loses nothing.
+        if {x.type, dtype} == {dtypes.f16, dtypes.bf16}:  # C++ has no conversion between these.
+            return self.value("convert", dtype, self.convert(x, dtypes.f32))
         if x.type == dtype:
             return x
         if x.operator == "literal" and x.detail == 0 and not dtypes.is_float(x.type):
