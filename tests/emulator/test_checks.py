@@ -65,8 +65,8 @@ def reverse(processor, code, writers=THREADS, shift=0):
 
 
 def without_wait(processor, kernel, after):
-    """The same kernel without the first wait that follows a certain instruction."""
-    pattern = rf"(\n\s*{after}\w* .*?)\n\s*s_wait(cnt|_\w+cnt) [^\n]*"
+    """The same kernel without the first run of waits that follows a certain instruction."""
+    pattern = rf"(\n\s*{after}\w* .*?)(\n\s*(s_wait(cnt|_\w+cnt) |;;#ASM)[^\n]*)+"
     listing, count = re.subn(pattern, r"\1", kernel.assembly, count=1, flags=re.DOTALL)
     assert count == 1
     return assemble(processor, listing)

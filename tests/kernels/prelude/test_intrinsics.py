@@ -2,11 +2,14 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from gfxpack._kernels.prelude import prelude
+from gfxpack._selftest.check import Check
 from gfxpack._targets import resolve
-from support.checks import ONE_PER_FAMILY, compile_body
+from gfxpack_runtime._core.emulator import checking
+from support.checks import ONE_PER_FAMILY, compile_body, failures, run_checks
 
 BRANCH = re.compile(r"s_cbranch|saveexec|v_cmpx|\bbra\b")
 
@@ -34,6 +37,23 @@ def test_a_guarded_load_stays_in_flight_across_a_barrier_that_waits_for_lds(name
     assert re.search(r"ds_(write|store).*(lgkmcnt\(0\)|dscnt 0x0)", before_barrier, re.DOTALL)
     assert not re.search("vmcnt|loadcnt", before_barrier)
     assert not BRANCH.search(assembly)
+
+
+@pytest.mark.parametrize("name", [x for x in ONE_PER_FAMILY if resolve(x).backend == "amdgcn"])
+def test_a_barrier_at_the_top_of_a_loop_waits_for_the_last_steps_stores(name, tmp_path):
+    body = """
+        u32 *cells = (u32 *)lds, sum = 0;
+        cells[i] = 1;
+        barrier();
+        _Pragma("nounroll") for (u32 step = 0; step < 9; step++) {
+          barrier();
+          sum += cells[step % 2 * 128 + (i ^ 64)];
+          cells[(step + 1) % 2 * 128 + i] = sum;
+        }
+        out[i] = sum;"""
+    check = Check("steps", body, {}, np.full(128, 2**8, np.uint32), threads=128, lds_bytes=1024)
+    with checking():
+        assert failures(run_checks([check], name, "emu", tmp_path)) == {}
 
 
 @pytest.mark.parametrize(

@@ -22,10 +22,16 @@ DEVICE u32 block_z() {
     return __builtin_amdgcn_workgroup_id_z();
 }
 
-// The bare barrier does not wait for LDS stores. The fences do, and since they name LDS alone,
-// loads from global memory stay in flight.
+// The bare barrier does not wait for LDS stores. The fences name LDS alone, so that loads from
+// global memory stay in flight. The wait is spelt out as well: at the top of a loop, clang drops
+// the fence's own if nothing is pending on the way in, whatever the last step left pending.
 DEVICE void barrier() {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
+#if __has_builtin(__builtin_amdgcn_s_barrier_signal)
+    asm volatile("s_wait_dscnt 0x0");
+#else
+    asm volatile("s_waitcnt lgkmcnt(0)");
+#endif
     __builtin_amdgcn_s_barrier();
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
 }
