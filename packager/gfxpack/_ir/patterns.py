@@ -9,8 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
-import numpy as np
-
 from gfxpack._ir.dtypes import Number
 from gfxpack._ir.primitives import Constant, Map
 from gfxpack._ir.tensor import Tensor
@@ -23,14 +21,7 @@ _COMMUTATIVE = frozenset(["add", "mul", "min", "max", "and", "or", "xor", "eq", 
 
 
 def match(pattern: Pattern, node: Tensor) -> Captures | None:
-    return next(matches(pattern, node, {}), None)
-
-
-def matches(pattern: Pattern, node: Tensor, captures: Captures) -> Iterator[Captures]:
-    if not isinstance(pattern, str):
-        yield from pattern(node, captures)
-    elif captures.get(pattern, node) is node:
-        yield captures | {pattern: node}
+    return next(_matches(pattern, node, {}), None)
 
 
 def both(*patterns: Pattern) -> Matcher:
@@ -40,7 +31,7 @@ def both(*patterns: Pattern) -> Matcher:
 
 def either(*patterns: Pattern) -> Matcher:
     return lambda node, captures: (
-        found for pattern in patterns for found in matches(pattern, node, captures)
+        found for pattern in patterns for found in _matches(pattern, node, captures)
     )
 
 
@@ -74,6 +65,11 @@ def known(name: str) -> Matcher:
     return both(such_that(is_known), name)
 
 
+def scalar(name: str) -> Matcher:
+    """A scalar constant, broadcast or not."""
+    return both(such_that(lambda node: scalar_value(node) is not None), name)
+
+
 def number(value: Number) -> Matcher:
     """A scalar constant of this value, broadcast or not."""
     return such_that(lambda node: scalar_value(node) == value)
@@ -86,9 +82,16 @@ def is_known(node: Tensor) -> bool:
 def scalar_value(node: Tensor) -> Number | None:
     op = node.base.op
     if isinstance(op, Constant) and op.array.size == 1 and not node.mapping.mask:
-        value: Number = np.asarray(op.array).item()
+        value: Number = op.array.item()
         return value
     return None
+
+
+def _matches(pattern: Pattern, node: Tensor, captures: Captures) -> Iterator[Captures]:
+    if not isinstance(pattern, str):
+        yield from pattern(node, captures)
+    elif captures.get(pattern, node) is node:
+        yield captures | {pattern: node}
 
 
 def _pairwise(
@@ -97,5 +100,5 @@ def _pairwise(
     if not patterns:
         yield captures
         return
-    for extended in matches(patterns[0], nodes[0], captures):
+    for extended in _matches(patterns[0], nodes[0], captures):
         yield from _pairwise(patterns[1:], nodes[1:], extended)

@@ -7,8 +7,7 @@ Either contraction may have its operands the other way round.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Container, Iterator
 
 from gfxpack._ir import dtypes
 from gfxpack._ir import index as ix
@@ -24,26 +23,27 @@ from gfxpack._ir.patterns import (
     maybe_cast,
     number,
     primitive,
-    scalar_value,
     such_that,
 )
 from gfxpack._ir.primitives import Attention, Contract, Formula, Map, Reduce, View
-from gfxpack._ir.tensor import Tensor, constant
+from gfxpack._ir.tensor import Tensor
+from gfxpack._passes.users import rewrite_sparing_shared
 
-MAX_HEAD_SIZE = 256
+_MAX_HEAD_SIZE = 256
 _MAX_FORMULA_SIZE = 32
 _SWAP = (0, 2, 1)
-_LEAST_SCALE = 1 / 256  # A smaller one may be what keeps an operand in range.
 
 
 def _over_keys(kind: str, name: str, axis: int, inverted: bool = False) -> Matcher:
     """The reduction of the captured tensor over an axis, or its inverse, broadcast back."""
+    before_broadcast = call("div", number(1), "reduced") if inverted else "reduced"
 
     def matcher(node: Tensor, captures: Captures) -> Iterator[Captures]:
-        reduced, x = node.base, captures[name]
-        if inverted:
-            reduced = (match(call("div", number(1), "total"), reduced) or {}).get("total", x)
-        if not isinstance(reduced.op, Reduce) or reduced.op.kind != kind or node.mapping.mask:
+        found = match(before_broadcast, node.base)
+        if found is None or node.mapping.mask:
+            return
+        reduced, x = found["reduced"], captures[name]
+        if not isinstance(reduced.op, Reduce) or reduced.op.kind != kind:
             return
         (operand,) = reduced.inputs
         columns = operand.shape[reduced.rank :]
@@ -82,33 +82,24 @@ _ATTENTION = either(
     both(primitive(Contract, "v", _WEIGHTS), "mixed", "values_first"),
     call("div", _DIVIDED_LAST, _over_keys("sum", "powers", 2)),
 )
-_SCALAR = both(such_that(lambda x: scalar_value(x) is not None), "by")
-_SCALED = either(call("mul", "x", _SCALAR), call("div", "x", _SCALAR))
 
 
 def recognise_attention(graph: Graph) -> Graph:
     """Weights that something else needs too are left in memory."""
-    shared: set[Tensor] = set()
-
-    def rule(node: Tensor, original: Tensor) -> Tensor | None:
-        found = match(_ATTENTION, node) if isinstance(node.op, Contract | Map) else None
-        private = found and found["weights" if found["mixed"] is node else "mixed"]
-        result = _attention(node, found) if found and private not in shared else None
-        if len(graph.users[original]) > 1:
-            shared.add(result or node)
-        return result
-
-    return graph.rewrite(rule)
+    return rewrite_sparing_shared(graph, _recognised)
 
 
-def _attention(node: Tensor, found: Captures) -> Tensor | None:
+def _recognised(node: Tensor, shared: Container[Tensor]) -> Tensor | None:
+    found = match(_ATTENTION, node) if isinstance(node.op, Contract | Map) else None
+    if found is None or found["weights" if found["mixed"] is node else "mixed"] in shared:
+        return None
     if "guarded" in found and not _tests_for_nan(found["is_nan"], found["softmax"]):
         return None
     chain = _score_chain(found["scores"])
     if chain is None or not dtypes.is_float(node.dtype) or node.dtype == dtypes.f64:
         return None
     q, k = chain[0].inputs
-    if ix.high(q.shape[2]) > MAX_HEAD_SIZE or q.dtype != node.dtype:
+    if ix.high(q.shape[2]) > _MAX_HEAD_SIZE or q.dtype != node.dtype:
         return None
     arguments = [chain[0]]
     score = _formula(found["scores"], set(chain[1:]), arguments)
@@ -120,39 +111,6 @@ def _attention(node: Tensor, found: Captures) -> Tensor | None:
     parts = [*chain, found["powers"], found["mixed"], node]
     result.sources = tuple(dict.fromkeys(name for part in parts for name in part.sources))
     return result.transpose(_SWAP) if "values_first" in found else result
-
-
-def scale_scores(graph: Graph) -> Graph:
-    """A scale of the queries or keys that no weights absorbed moves to the scores.
-
-    The operands can then be loaded as they are, straight from a cache.
-    """
-
-    def rule(node: Tensor, _: Tensor) -> Tensor | None:
-        if not isinstance(node.op, Attention):
-            return None
-        operands, factor = list(node.inputs), 1.0
-        for side, x in enumerate(node.inputs[:2]):
-            while not x.mapping.mask and (found := match(_SCALED, x.base)):
-                by = float(scalar_value(found["by"]) or 0)
-                if not _LEAST_SCALE < abs(by) < 1 / _LEAST_SCALE:
-                    break
-                factor *= by if x.base.op == Map("mul") else 1 / by
-                x = operands[side] = found["x"].view(x.mapping)
-        if operands == list(node.inputs):
-            return None
-        scale = constant(factor, dtypes.f32).broadcast([*node.shape[:2], operands[1].shape[1]])
-        scaled = Formula("mul", (0, len(operands) - 2), dtypes.f32)
-        op = replace(node.op, score=_on_products(node.op.score, scaled))
-        return Tensor(op, [*operands, scale], node.shape, node.dtype)
-
-    return graph.rewrite(rule)
-
-
-def _on_products(formula: Formula | int, products: Formula) -> Formula | int:
-    if isinstance(formula, int):
-        return formula or products
-    return replace(formula, operands=tuple(_on_products(x, products) for x in formula.operands))
 
 
 def _tests_for_nan(test: Tensor, x: Tensor) -> bool:

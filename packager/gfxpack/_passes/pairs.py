@@ -15,6 +15,7 @@ from gfxpack._ir.interpreter import value_of
 from gfxpack._ir.patterns import either, match
 from gfxpack._ir.primitives import Concat, Contract, Map, View
 from gfxpack._ir.tensor import Tensor, constant
+from gfxpack._passes.users import slices_of
 from gfxpack._passes.weights import BIASED, WEIGHTED, column_values, plus
 
 _MOST_SLICES = 16
@@ -26,7 +27,8 @@ def pair_columns(graph: Graph) -> Graph:
         if not isinstance(node.op, Contract | Map) or not (distance := _distance(graph, original)):
             return None
         found = match(either(WEIGHTED, BIASED), node)
-        if found is None or any(len(graph.users[x]) > 1 for x in original.inputs if _is_product(x)):
+        products = (x for x in original.inputs if isinstance(x.op, Contract))
+        if found is None or any(len(graph.users[x]) > 1 for x in products):
             return None
         weights = _interleaved(value_of(found["weights"]), 1, distance)
         result = product = ops.contract(found["x"], constant(weights))
@@ -39,15 +41,10 @@ def pair_columns(graph: Graph) -> Graph:
     return graph.rewrite(rule)
 
 
-def _is_product(x: Tensor) -> bool:
-    return isinstance(x.op, Contract)
-
-
 def _distance(graph: Graph, node: Tensor) -> int | None:
     """How many columns apart two slices of `node` lie that meet in an elementwise function."""
-    users = graph.users[node]
-    slices = [x for x in users if x and isinstance(x.op, View) and not x.mapping.mask]
-    if node.rank != 3 or not len(slices) == len(users) <= _MOST_SLICES:
+    slices = slices_of(graph, node)
+    if node.rank != 3 or len(slices) > _MOST_SLICES:
         return None
     for a, b in combinations(slices, 2):
         first, second = a.mapping.index, b.mapping.index

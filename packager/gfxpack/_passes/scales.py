@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 import numpy as np
 
 from gfxpack._ir import ops
@@ -10,6 +12,7 @@ from gfxpack._ir.interpreter import value_of
 from gfxpack._ir.patterns import both, call, either, match
 from gfxpack._ir.primitives import Map
 from gfxpack._ir.tensor import Tensor, constant
+from gfxpack._passes.users import rewrite_sparing_shared
 from gfxpack._passes.weights import BIASED, WEIGHTED, column_values, per_column, plus
 
 _LINEAR = both(either(WEIGHTED, BIASED), "linear")
@@ -21,21 +24,13 @@ _SHIFTED = either(
 
 def fold_scales(graph: Graph) -> Graph:
     """Batch norm is the usual case. A product that something else reads is left alone."""
-    shared: set[Tensor] = set()
-
-    def rule(node: Tensor, original: Tensor) -> Tensor | None:
-        result = _folded(node, shared) if isinstance(node.op, Map) else None
-        if len(graph.users[original]) > 1:
-            shared.add(result or node)
-        return result
-
-    return graph.rewrite(rule)
+    return rewrite_sparing_shared(graph, _folded)
 
 
-def _folded(node: Tensor, shared: set[Tensor]) -> Tensor | None:
+def _folded(node: Tensor, shared: Container[Tensor]) -> Tensor | None:
     scaled = match(_SCALED, node)
     found = scaled or match(_SHIFTED, node)
-    if found is None or {found["linear"], found["product"]} & shared:
+    if found is None or found["linear"] in shared or found["product"] in shared:
         return None
     product, by = found["product"], column_values(found["by"])
     bias = column_values(found["bias"]) if "bias" in found else None

@@ -52,10 +52,11 @@ def _merged(graph: Graph, x: Tensor, family: list[Tensor]) -> dict[Tensor, Tenso
     if any(end is not node for end, node in zip(ends, family, strict=True)):
         merged = plus(product, _side_by_side(biases, 2))
         merged.sources = tuple(name for end in ends for name in end.sources)
-    slices, start = {}, 0
+    slices = {}
+    start: ix.Size = 0
     for end in ends:
         slices[end] = ops.narrow(merged, 2, start, end.shape[2])
-        start += -(-ix.high(end.shape[2]) // _ALIGNMENT) * _ALIGNMENT
+        start += ix.ceil_div(end.shape[2], _ALIGNMENT) * _ALIGNMENT
     return slices
 
 

@@ -1,8 +1,6 @@
-"""Exact local simplifications, and sharing of equal nodes."""
+"""Local simplifications: identities, empty and uniform tensors, and views in disguise."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
 
 import numpy as np
 
@@ -12,8 +10,6 @@ from gfxpack._ir.graph import Graph
 from gfxpack._ir.indexmap import IndexMap, axes, within
 from gfxpack._ir.ops import within_one_part
 from gfxpack._ir.patterns import (
-    Captures,
-    Pattern,
     both,
     call,
     either,
@@ -35,39 +31,23 @@ from gfxpack._ir.primitives import (
 )
 from gfxpack._ir.tensor import Tensor, constant
 
-
-def _undo_widening(node: Tensor, found: Captures) -> Tensor | None:
-    x, middle = found["x"], node.inputs[0]
-    exact = dtypes.is_float(x.dtype) and dtypes.widened(x.dtype) == middle.dtype
-    return x.cast(node.dtype) if exact else None
-
-
-_IDENTITIES: dict[str, tuple[Pattern, Callable[[Tensor, Captures], Tensor | None]]] = {
-    function: (pattern, lambda _, found: found["x"])
-    for function, pattern in {
-        "add": call("add", "x", number(0)),
-        "sub": call("sub", "x", number(0)),
-        "mul": call("mul", "x", number(1)),
-        "div": call("div", "x", number(1)),
-        "and": call("and", "x", both(number(True), such_that(lambda x: x.dtype == dtypes.boolean))),
-        "not": call("not", call("not", "x")),
-        "select": either(
-            call("select", number(True), "x", "other"), call("select", number(False), "other", "x")
-        ),
-    }.items()
-} | {"cast": (call("cast", call("cast", "x")), _undo_widening)}
+_ALL_TRUE = both(number(True), such_that(lambda x: x.dtype == dtypes.boolean))
+_IDENTITIES = {
+    "add": call("add", "x", number(0)),
+    "sub": call("sub", "x", number(0)),
+    "mul": call("mul", "x", number(1)),
+    "div": call("div", "x", number(1)),
+    "and": call("and", "x", _ALL_TRUE),
+    "not": call("not", call("not", "x")),
+    "select": either(
+        call("select", number(True), "x", "other"), call("select", number(False), "other", "x")
+    ),
+}
+"""By their outermost function, the ways to spell just `x`."""
 
 
 def simplify(graph: Graph) -> Graph:
     return graph.rewrite(lambda node, _: _simplified(node))
-
-
-def share_common_nodes(graph: Graph) -> Graph:
-    """Common subexpressions become one node. Dead ones need no pass: nothing leads to them."""
-    seen: dict[object, Tensor] = {}
-    return graph.rewrite(
-        lambda node, _: seen.setdefault((node.op, node.shape, node.dtype, node.inputs), node)
-    )
 
 
 def _simplified(node: Tensor) -> Tensor:
@@ -90,11 +70,10 @@ def _simplified(node: Tensor) -> Tensor:
         case Contract() if node.inputs[0].max_size == 0:
             return _filled(node, 0)
         case Reduce(kind) if node.inputs[0].shape[node.rank :].count(1) == node.op.depth:
-            return (
-                _filled(node, 0) if kind.startswith("arg") else node.inputs[0].reshape(node.shape)
-            )
+            only = node.inputs[0].reshape(node.shape)
+            return _filled(node, 0) if kind.startswith("arg") else only
         case Map(function):
-            return _without_identity(node, function) or _before_broadcast(node) or node
+            return _shortened(node, function) or _before_broadcast(node) or node
     return node
 
 
@@ -139,15 +118,22 @@ def _is_uniform(array: dtypes.Array) -> bool:
     return bool(bits.flat[0] == bits.flat[-1] and np.all(bits == bits.flat[0]))
 
 
-def _without_identity(node: Tensor, function: str) -> Tensor | None:
+def _shortened(node: Tensor, function: str) -> Tensor | None:
+    x = node.inputs[0]
     if function == "pow" and (exponent := scalar_value(node.inputs[1])) in (1, 2, 3):
-        x = node.inputs[0]
         return x if exponent == 1 else _simplified(x * x if exponent == 2 else x * x * x)
-    if function in _IDENTITIES:
-        pattern, replace = _IDENTITIES[function]
-        if found := match(pattern, node):
-            return replace(node, found)
+    if function == "cast" and _is_widening(x):
+        return x.inputs[0].cast(node.dtype)
+    if function in _IDENTITIES and (found := match(_IDENTITIES[function], node)):
+        return found["x"]
     return None
+
+
+def _is_widening(node: Tensor) -> bool:
+    if node.op != Map("cast"):
+        return False
+    narrow = node.inputs[0].dtype
+    return dtypes.is_float(narrow) and dtypes.widened(narrow) == node.dtype
 
 
 def _before_broadcast(node: Tensor) -> Tensor | None:

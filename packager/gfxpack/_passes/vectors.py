@@ -7,12 +7,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from gfxpack._ir import index as ix
 from gfxpack._ir.graph import Graph
 from gfxpack._ir.indexmap import IndexMap
 from gfxpack._ir.primitives import Map, Reduce, View
 from gfxpack._ir.tensor import Tensor
+from gfxpack._passes.users import slices_of
 
 _MOST_MOVED_NODES = 48
 _MOST_REPEATED_ELEMENTS = 1 << 22  # Past this, the repetitions take longer than a launch.
@@ -21,9 +23,9 @@ _MOST_REPEATED_ELEMENTS = 1 << 22  # Past this, the repetitions take longer than
 def reduce_slices_apart(graph: Graph) -> Graph:
     """Equal slices of a reduction each get their own, and so meet in one thread (gate and up)."""
     movers: dict[Tensor, _Mover] = {}
-    for node, users in graph.users.items():
-        slices = [x for x in users if x and isinstance(x.op, View) and not x.mapping.mask]
-        if not 1 < len(slices) == len(users) or len({x.shape for x in slices}) > 1:
+    for node in graph.nodes:
+        slices = slices_of(graph, node)
+        if len(slices) < 2 or len({x.shape for x in slices}) > 1:
             continue
         if slices[0].size * len(slices) == node.size and all(map(_repeats_nothing, slices)):
             moved = _only_feeding(graph, slices, _repeats_nothing)
@@ -37,13 +39,7 @@ def repeat_statistics(graph: Graph) -> Graph:
     movers: dict[Tensor, _Mover] = {}
     for node in graph.nodes:
         if _is_vector_operand(graph, node):
-
-            def fits(x: Tensor, length: ix.Size = node.shape[-1]) -> bool:
-                if isinstance(x.op, Reduce):
-                    return x.size == 1 and x.inputs[0].shape[x.rank :] == (length,)
-                return x.size in (1, length)
-
-            moved = _only_feeding(graph, [node], fits)
+            moved = _only_feeding(graph, [node], partial(_suits_a_row, node.shape[-1]))
             if any(isinstance(x.op, Reduce) for x in moved):
                 movers[node] = _Mover(moved, reduced_axes=1)
     return _move(graph, movers)
@@ -61,6 +57,13 @@ def _is_vector_operand(graph: Graph, node: Tensor) -> bool:
     return all(x and isinstance(x.op, Map) for x in products) and all(
         x and x.op == Reduce("sum", 1) for x in sums
     )
+
+
+def _suits_a_row(length: ix.Size, node: Tensor) -> bool:
+    """Whether it is a vector of that length, a scalar, or the reduction of one to the other."""
+    if isinstance(node.op, Reduce):
+        return node.size == 1 and node.inputs[0].shape[node.rank :] == (length,)
+    return node.size in (1, length)
 
 
 def _repeats_nothing(node: Tensor) -> bool:

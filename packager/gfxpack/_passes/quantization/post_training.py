@@ -6,7 +6,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from gfxpack._ir import dtypes, ops
+from gfxpack._ir import dtypes
 from gfxpack._ir.dtypes import Array
 from gfxpack._ir.graph import Graph, attribute
 from gfxpack._ir.interpreter import value_of
@@ -16,8 +16,9 @@ from gfxpack._ir.symbols import is_static
 from gfxpack._ir.tensor import Tensor, constant
 from gfxpack._options import Options
 from gfxpack._passes.contractions import is_thin
-from gfxpack._passes.precision import LEAST_TABLE_SIZE, is_pinned
-from gfxpack._passes.quantization import rounding
+from gfxpack._passes.precision import is_pinned
+from gfxpack._passes.quantization import rounding, tables
+from gfxpack._passes.quantization.activations import quantised
 from gfxpack._passes.quantization.products import (
     Activations,
     Weights,
@@ -25,13 +26,11 @@ from gfxpack._passes.quantization.products import (
     float_product,
     narrow_product,
 )
-from gfxpack._passes.quantization.requantisation import quantised
 from gfxpack._passes.simplify import simplify
 
 _TYPES = (dtypes.f16, dtypes.bf16, dtypes.f32)
 _VECTOR = 16
 _MOST_GROWTH = 3  # Of padded weights, such as a transposed convolution has.
-_LEAST_ROW = 16  # Of a table. Shorter ones would not pay for their scales.
 
 
 def quantise(graph: Graph, options: Options) -> Graph:
@@ -46,8 +45,9 @@ class _Quantiser:
         is_float = options.precision in ("fp8", "mxfp4")
         self.dtype = np.dtype(options.float8) if is_float else dtypes.i8
         free = [x for x in graph.nodes if x.dtype in _TYPES and not is_pinned(x, options)]
-        self.lookups = {x: _rows(x.inputs[0]) for x in free if _reads_table(x)}
-        self.tables = {rows: rounding.to_int8(_wide(rows.array)) for rows in self.lookups.values()}
+        self.lookups = {x: tables.rows_of(x.inputs[0]) for x in free if _reads_table(x)}
+        """For each gather from a table, the table's rows."""
+        self.table_codes = {x: rounding.to_int8(_wide(x.array)) for x in self.lookups.values()}
         self.sides = {x: side for x in free if (side := _activation_side(x)) is not None}
         """For each product with weights, which operand is the other one."""
         self.readers: dict[Tensor, list[Tensor]] = defaultdict(list)
@@ -60,7 +60,7 @@ class _Quantiser:
 
     def rule(self, node: Tensor, original: Tensor) -> Tensor:
         if original in self.lookups:
-            node = _look_up(node, self.tables[self.lookups[original]])
+            node = tables.look_up(node, self.table_codes[self.lookups[original]])
         elif original in self.sides:
             node = self._product(node, original)
         if original in self.readers:
@@ -123,7 +123,7 @@ class _Quantiser:
         return result.transpose((0, 2, 1)) if side else result
 
     def _rounded(self, values: Array) -> Weights:
-        if tied := self.tables.get(Constant(values)):
+        if tied := self.table_codes.get(Constant(values)):
             return tied
         match self.options.precision:
             case "int4":
@@ -171,29 +171,8 @@ def _gains_from_codes(product: Tensor, operand: Tensor) -> bool:
 
 
 def _reads_table(node: Tensor) -> bool:
-    """One of sines and cosines stays as it is, for it holds positions."""
-    if not isinstance(node.op, Gather) or not _are_weights(table := node.inputs[0]):
-        return False
-    values = value_of(table)
-    is_large = values.size >= LEAST_TABLE_SIZE and values.ndim > 1
-    return is_large and values.shape[-1] >= _LEAST_ROW and not 0.9999 < np.abs(values).max() <= 1
-
-
-def _rows(table: Tensor) -> Constant:
-    """As a product with the same weights would see them, so that the two can share their codes."""
-    values = value_of(table)
-    return Constant(values.reshape(1, -1, values.shape[-1]))
-
-
-def _look_up(node: Tensor, rows: Weights) -> Tensor:
-    table, *indices = node.inputs
-    codes, scales = constant(rows.codes), constant(rows.scales).reshape((*table.shape[:-1], 1))
-    if table.rank == 2:  # A view would be folded into a second copy.
-        picked = ops.gather(codes, [ops.iota(node.shape, lambda _: 0), *indices])
-    else:
-        picked = ops.gather(codes.reshape(table.shape), indices)
-    factors = ops.gather(scales.broadcast(table.shape), indices)
-    return (picked.cast(dtypes.f32) * factors).cast(node.dtype)
+    is_lookup = isinstance(node.op, Gather) and _are_weights(node.inputs[0])
+    return is_lookup and tables.is_worth_quantising(node.inputs[0])
 
 
 def _wide(values: Array) -> Array:

@@ -52,13 +52,10 @@ class Activations:
 
 def float_product(x: Tensor, weights: Weights, operand_type: DType) -> Tensor:
     """The weights are expanded as they are loaded. The result is in fp32."""
-
-    def contract(b: Tensor) -> Tensor:
-        return Tensor(Contract(operand_type), [x, b], (*x.shape[:2], b.shape[1]), dtypes.f32)
-
     if weights.is_per_channel and weights.zeros is None:
-        return contract(constant(weights.codes).cast(dtypes.f32)) * _columns(weights.scales)
-    return contract(weights.expanded())
+        codes = constant(weights.codes).cast(dtypes.f32)
+        return _contract(x, codes, operand_type, dtypes.f32) * _columns(weights.scales)
+    return _contract(x, weights.expanded(), operand_type, dtypes.f32)
 
 
 def can_multiply(dtype: DType, weights: Weights) -> bool:
@@ -76,17 +73,36 @@ def narrow_product(x: Activations, weights: Weights) -> Tensor:
     a, b = x.codes, weights.codes
     if weights.scales.dtype == dtypes.e8:
         return float_product(a, weights, dtypes.f16) * x.scale
-    wide = dtypes.i32 if a.dtype == dtypes.i8 else dtypes.f32
-    sums = Tensor(Contract(a.dtype), [a, constant(b)], (*a.shape[:2], b.shape[1]), wide)
+    sums = _sums(a, constant(b))
     zeros = 0 if weights.zeros is None else weights.zeros.astype(np.int64)
     if weights.zeros is not None:
-        sums -= a.cast(wide).sum(2, keepdims=True) * _columns(weights.zeros, wide)
+        sums -= a.cast(sums.dtype).sum(2, keepdims=True) * _columns(weights.zeros, sums.dtype)
     scales = weights.scales.astype(np.float64) * x.scale
     result = sums.cast(dtypes.f32) * _columns(scales)
     if x.zero:
         totals = b.sum(2, np.int64, keepdims=True) - b.shape[2] * zeros
         result += _columns(-x.zero * totals * scales)
     return result
+
+
+def product_of_activations(a: Activations, b: Activations) -> Tensor:
+    """Of codes of one type. The result is in fp32."""
+    sums = _sums(a.codes, b.codes)
+    if b.zero:
+        sums -= a.codes.cast(sums.dtype).sum(2, keepdims=True) * b.zero
+    if a.zero:
+        totals = (b.codes.cast(sums.dtype) - b.zero).sum(2, keepdims=True)
+        sums -= totals.transpose((0, 2, 1)) * a.zero
+    return sums.cast(dtypes.f32) * (a.scale * b.scale)
+
+
+def _sums(a: Tensor, b: Tensor) -> Tensor:
+    """The contraction of codes as they are."""
+    return _contract(a, b, a.dtype, dtypes.i32 if a.dtype == dtypes.i8 else dtypes.f32)
+
+
+def _contract(a: Tensor, b: Tensor, operand_type: DType, dtype: DType) -> Tensor:
+    return Tensor(Contract(operand_type), [a, b], (*a.shape[:2], b.shape[1]), dtype)
 
 
 def _columns(values: Array, dtype: DType = dtypes.f32) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -31,7 +31,9 @@ from gfxpack._passes.quantization.products import (
     can_multiply,
     float_product,
     narrow_product,
+    product_of_activations,
 )
+from gfxpack._passes.quantization.rounding import nibbles
 
 _UNSIGNED_SHIFT = 128
 _ROUNDED = call("round", "x")
@@ -50,7 +52,7 @@ class _Dequantised:
     scale: Tensor | None
     views: tuple[View, ...]
 
-    def seen(self, x: Tensor | None, default: float) -> Array:
+    def seen(self, x: Tensor | None, default: float = 0) -> Array:
         """The values of one of the parts, as the product would see them."""
         x = constant(default, dtypes.f32).broadcast(self.codes.shape) if x is None else x
         for view in self.views:
@@ -65,6 +67,7 @@ def sign_codes(graph: Graph) -> Graph:
     def rule(node: Tensor, _: Tensor) -> Tensor | None:
         if node.dtype == dtypes.f32 and (found := match(_THROUGH_UINT8, node)):
             codes = ops.saturate(found["whole"] - _UNSIGNED_SHIFT, dtypes.i8)
+            # A subtraction, as a zero point is, so that the next one can merge with it.
             shifted.add(result := codes.cast(node.dtype) - -_UNSIGNED_SHIFT)
             return result
         if node.op == Map("sub") and node.inputs[0] in shifted:
@@ -99,16 +102,15 @@ def _on_codes(node: Tensor, operand_type: DType, static: set[Tensor]) -> Tensor 
     activations = _activations(x, static)
     if other not in static:
         others = _activations(other, static)
-        if not activations or not others:
+        if not activations or not others or activations.codes.dtype != others.codes.dtype:
             return None
-        return _product_of_activations(activations, others, node.dtype)
+        return product_of_activations(activations, others).cast(node.dtype)
     found = _dequantised(other, static)
     if found is None or not (activations or found.scale or found.views):
         return None
     is_depthwise = is_thin(node) and node.shape[0] != 1
-    weights = (
-        None if is_depthwise else _weights(found, activations.codes.dtype if activations else None)
-    )
+    wants_int8 = activations is not None and activations.codes.dtype == dtypes.i8
+    weights = None if is_depthwise else _weights(found, wants_int8)
     if weights is None:
         return node.with_inputs([y if y is x else constant(value_of(y)) for y in node.inputs])
     if activations and can_multiply(activations.codes.dtype, weights):
@@ -122,7 +124,8 @@ def _on_codes(node: Tensor, operand_type: DType, static: set[Tensor]) -> Tensor 
 def _dequantised(x: Tensor, static: set[Tensor]) -> _Dequantised | None:
     views: list[View] = []
     while isinstance(x.op, View) or (x.op == Map("cast") and dtypes.is_float(x.inputs[0].dtype)):
-        views[:0] = [x.op] if isinstance(x.op, View) else []
+        if isinstance(x.op, View):
+            views.insert(0, x.op)
         x = x.inputs[0]
     scale = zero = None
     if x.op == Map("mul") and x.inputs[1] in static:
@@ -165,14 +168,12 @@ def _uniform(x: Tensor | None, default: float) -> float | None:
     return value if value is not None and math.isfinite(value) else None
 
 
-def _weights(found: _Dequantised, wanted: DType | None) -> Weights | None:
-    """In the `wanted` type if they have a scale for each channel, or else in the narrowest."""
+def _weights(found: _Dequantised, wants_int8: bool) -> Weights | None:
+    """In the narrowest type, unless int8 is wanted and they have a scale for each channel."""
     if any(view.mapping.mask for view in found.views):
         return None
-    codes, scales, zeros = (
-        found.seen(x, default)
-        for x, default in ((found.codes, 0), (found.scale, 1), (found.zero, 0))
-    )
+    codes = found.seen(found.codes)
+    scales, zeros = found.seen(found.scale, default=1), found.seen(found.zero)
     changes = ((x[..., 1:] != x[..., :-1]).any((0, 1)) for x in (scales, zeros))
     group = math.gcd(*(np.flatnonzero(np.logical_or(*changes)) + 1).tolist()) or codes.shape[2]
     scales, zeros = scales[..., ::group], zeros[..., ::group]
@@ -181,20 +182,25 @@ def _weights(found: _Dequantised, wanted: DType | None) -> Weights | None:
     if scales.shape[2] > 1:
         scales = _narrowest(scales, [dtypes.e8] * (codes.dtype == dtypes.f4) + [dtypes.f16])
     codes = codes.view(dtypes.u8) if codes.dtype == dtypes.u4 else codes
-    if codes.dtype.kind not in "iu":
+    if not dtypes.is_integer(codes.dtype):
         return None if zeros.any() else Weights(codes, scales, None, group)
+    keeps_bytes = wants_int8 and scales.shape[2] == 1
+    return _integer_weights(Weights(codes, scales, zeros, group), keeps_bytes)
 
+
+def _integer_weights(given: Weights, keeps_bytes: bool) -> Weights | None:
+    """With the codes and zeros shifted alike, into uint4 if they fit and else into int8."""
+    codes, zeros = given.codes, given.zeros
+    assert zeros is not None
     least, greatest = int(min(codes.min(), zeros.min())), int(max(codes.max(), zeros.max()))
-    if greatest - least < 16 and not (wanted == dtypes.i8 and scales.shape[2] == 1):
-        shifted = (
-            (x.astype(np.int16) - least).astype(np.uint8).view(dtypes.u4) for x in (codes, zeros)
-        )
-        return Weights(next(shifted), scales, next(shifted), group)
+    if greatest - least < 16 and not keeps_bytes:
+        codes, zeros = (nibbles(x.astype(np.int16) - least) for x in (codes, zeros))
+        return replace(given, codes=codes, zeros=zeros)
     shift = _UNSIGNED_SHIFT * (codes.dtype == dtypes.u8)
     if least - shift < -128 or greatest - shift > 127:
         return None
     codes, zeros = ((x.astype(np.int16) - shift).astype(dtypes.i8) for x in (codes, zeros))
-    return Weights(codes, scales, zeros if zeros.any() else None, group)
+    return replace(given, codes=codes, zeros=zeros if zeros.any() else None)
 
 
 def _narrowest(values: Array, types: list[DType]) -> Array:
@@ -202,17 +208,3 @@ def _narrowest(values: Array, types: list[DType]) -> Array:
     with np.errstate(all="ignore"):
         copies = (values.astype(dtype) for dtype in types)
         return next((x for x in copies if np.array_equal(x.astype(values.dtype), values)), values)
-
-
-def _product_of_activations(a: Activations, b: Activations, dtype: DType) -> Tensor | None:
-    if a.codes.dtype != b.codes.dtype:
-        return None
-    wide = dtypes.i32 if a.codes.dtype == dtypes.i8 else dtypes.f32
-    shape = (*a.codes.shape[:2], b.codes.shape[1])
-    sums = Tensor(Contract(a.codes.dtype), [a.codes, b.codes], shape, wide)
-    if b.zero:
-        sums -= a.codes.cast(wide).sum(2, keepdims=True) * b.zero
-    if a.zero:
-        totals = (b.codes.cast(wide) - b.zero).sum(2, keepdims=True)
-        sums -= totals.transpose((0, 2, 1)) * a.zero
-    return (sums.cast(dtypes.f32) * (a.scale * b.scale)).cast(dtype)

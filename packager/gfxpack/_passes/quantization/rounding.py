@@ -16,6 +16,9 @@ _MX_GROUP, _E8_BIAS = 32, 127
 _HALF_SCALES = (2.0**-10, 2.0**15)  # If the largest lies between these, fp16 serves for all.
 _CHUNK = 1 << 16  # Elements that are worked on together, in the cache.
 
+_Attempt = tuple[Array, tuple[Array, ...]]
+"""For groups that lie in columns: what they come to, then their codes and their parameters."""
+
 
 def to_int8(values: Array) -> Weights:
     """Symmetric, with a scale for each channel."""
@@ -48,7 +51,7 @@ def to_int4(values: Array, group: int) -> Weights:
         return results
 
     codes, scales, zeros = _best(values, group, attempts)
-    return Weights(_nibbles(codes), scales, _nibbles(zeros), group)
+    return Weights(nibbles(codes), scales, nibbles(zeros), group)
 
 
 def to_mxfp4(values: Array) -> Weights:
@@ -68,8 +71,8 @@ def to_mxfp4(values: Array) -> Weights:
     return Weights(codes.view(dtypes.f4), scales.view(dtypes.e8), None, _MX_GROUP)
 
 
-_Attempt = tuple[Array, tuple[Array, ...]]
-"""For groups that lie in columns: what they come to, then their codes and their parameters."""
+def nibbles(whole: Array) -> Array:
+    return whole.astype(np.uint8).view(dtypes.u4)
 
 
 def _best(values: Array, group: int, attempts: Callable[[Array], list[_Attempt]]) -> list[Array]:
@@ -94,7 +97,3 @@ def _channel_scales(values: Array, largest: float) -> Array:
 
 def _positive(divisors: Array) -> Array:
     return np.maximum(divisors, np.finfo(np.float32).tiny)
-
-
-def _nibbles(whole: Array) -> Array:
-    return whole.astype(np.uint8).view(dtypes.u4)

@@ -6,12 +6,11 @@ from collections.abc import Container
 
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir.dtypes import DType
-from gfxpack._ir.patterns import both, call, is_known, known, match, scalar_value, such_that
+from gfxpack._ir.patterns import call, is_known, known, match, scalar, scalar_value
 from gfxpack._ir.primitives import Concat, Map
 from gfxpack._ir.tensor import Tensor, apply, as_tensor
 from gfxpack._passes.quantization.products import Activations
 
-_SCALAR = both(such_that(lambda x: scalar_value(x) is not None), "bound")
 _FP8_HEADROOM = 2  # Floats lose next to nothing by leaving room for values past those seen.
 _LEAST_SPAN = 1e-30
 _MOST_TERMS = 4
@@ -54,7 +53,7 @@ class _Scaler:
     def _clamped(self, x: Tensor) -> Tensor:
         least, greatest = dtypes.saturation(self.dtype)
         for function in ("max", "min") if x not in self.shared else ():
-            if found := match(call(function, "x", _SCALAR), x):
+            if found := match(call(function, "x", scalar("bound")), x):
                 inner = self._clamped(found["x"])
                 bound = (scalar_value(found["bound"]) or 0) * self.factor + self.zero
                 saturates = bound < least + 0.5 if function == "max" else bound > greatest - 0.5

@@ -2,12 +2,13 @@
 
 import pytest
 
-from gfxpack._ir import ops
+from gfxpack._ir import dtypes, ops
 from gfxpack._ir.interpreter import interpret
-from gfxpack._ir.primitives import Attention, Input
-from gfxpack._ir.tensor import apply
+from gfxpack._ir.primitives import Attention, Formula, Input
+from gfxpack._ir.tensor import Tensor, apply
 from gfxpack._options import Options
 from gfxpack._passes import optimise
+from gfxpack._passes.attention import recognise_attention
 from support.graphs import assert_agree, calls, f32, graph, sample, softmax
 
 TYPES = f32[2, 5, 8], f32[2, 7, 8], f32[2, 7, 4], f32[5, 7]
@@ -44,6 +45,17 @@ def keys_first(q, k, v, mask):
     return ops.matmul(t(v), softmax(ops.matmul(k, t(q)) + mask.transpose((1, 0)), 1))
 
 
+def test_two_contractions_around_a_softmax_are_attention():
+    types = f32[2, 5, 8], f32[2, 7, 8], f32[2, 4, 7], f32[2, 5, 7]
+
+    def fused(q, k, v, mask):
+        op = Attention(dtypes.f32, Formula("add", (0, 1), dtypes.f32), zero_nan_rows=False)
+        return Tensor(op, (q, k, v, mask), (2, 5, 4), dtypes.f32)
+
+    before = graph(lambda q, k, v, m: ops.contract(softmax(ops.contract(q, k) + m), v), *types)
+    assert recognise_attention(before) == graph(fused, *types)
+
+
 @pytest.mark.parametrize(
     "spelling", [scaled_before, by_a_reciprocal, divided_last, values_first, keys_first]
 )
@@ -57,5 +69,11 @@ def test_a_spelling_is_recognised(spelling):
 
 
 def test_a_softmax_over_the_queries_is_not_attention():
+    types = f32[2, 7, 8], f32[2, 7, 8], f32[2, 4, 7]
+    before = graph(lambda q, k, v: ops.contract(softmax(ops.contract(q, k), 1), v), *types)
+    assert recognise_attention(before) == before
+
+
+def test_no_other_pass_makes_attention_of_a_softmax_over_the_queries():
     subject = graph(lambda q, k, v: ops.matmul(softmax(ops.matmul(q, t(k)), 1), v), *TYPES[:3])
     assert not any(isinstance(x.op, Attention) for x in optimise(subject, Options()).nodes)
