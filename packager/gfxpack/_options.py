@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 QUANTISED = ("int8", "fp8", "int4", "mxfp4")
 PRECISIONS = ("fp16", "bf16", *QUANTISED)
+OWN_PRECISION = "fp32"
+"""What users may write for no precision, which keeps the model's own types."""
 ESTIMATORS = ("mse", "minmax", "percentile")
 FLOAT8_FORMATS = ("float8_e4m3fn", "float8_e4m3fnuz")
 GROUP_SIZES = (16, 32, 64, 128, 256)

@@ -1,10 +1,11 @@
 """The sizes that a user gives for dimensions and shapes, as text or as Python values."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from math import prod
 from numbers import Integral
+from typing import TypeGuard
 
 from gfxpack._errors import UsageError
 
@@ -24,22 +25,23 @@ SHAPE_FORM = "INPUT=1x3x224x224, where a size may be a range such as 1..8"
 
 def dimension(value: object, name: str) -> Dimension:
     """From 8, (1, 512), [1, 128, (1, 512)], or text: "1,128,1..512" or "past+new"."""
+    if isinstance(value, str) and _TIE.fullmatch(value):
+        return value
+    several: Iterable[object]
     if isinstance(value, str):
-        if _TIE.fullmatch(value):
-            return value
-        given = [_bounds(text, f"--dim {name}={value}", DIM_FORM) for text in value.split(",")]
-        return _with_hull(_extent(each, f"dimension {name!r}") for each in given)
-    is_pair = isinstance(value, list) and len(value) == 2 and all(map(is_whole, value))
-    several = value if isinstance(value, list) and value and not is_pair else [value]
+        several = _split(value, ",", f"--dim {name}={value}", DIM_FORM)
+    elif isinstance(value, list) and value and not _is_pair(value):
+        several = value
+    else:
+        several = [value]
     return _with_hull(_extent(each, f"dimension {name!r}") for each in several)
 
 
 def shape(value: object, name: str) -> tuple[Extent, ...]:
     """From [(1, 8), 3], or text: "1..8x3". The empty text is a scalar."""
     if isinstance(value, str):
-        sizes = value.split("x") if value else []
-        value = [_bounds(size, f"--shape {name}={value}", SHAPE_FORM) for size in sizes]
-    if not isinstance(value, Iterable):
+        value = _split(value, "x", f"--shape {name}={value}", SHAPE_FORM) if value else []
+    if not isinstance(value, Iterable) or isinstance(value, Mapping):
         raise UsageError(f"the shape of {name!r} must be a list of sizes, not {value!r}.")
     return tuple(_extent(size, f"axis {axis} of {name!r}") for axis, size in enumerate(value))
 
@@ -55,7 +57,7 @@ def variants(dims: Mapping[str, Dimension]) -> Iterator[dict[str, Extent | str]]
         yield dict(zip(dims, combination, strict=True))
 
 
-def is_whole(value: object) -> bool:
+def is_whole(value: object) -> TypeGuard[Integral]:
     return isinstance(value, Integral) and not isinstance(value, bool)
 
 
@@ -66,16 +68,23 @@ def _with_hull(extents: Iterable[Extent]) -> tuple[Extent, ...]:
     return tuple(low if low == high else (low, high) for low, high in ordered)
 
 
-def _bounds(text: str, setting: str, form: str) -> tuple[int, int]:
-    match = _EXTENT.fullmatch(text)
-    if not match:
+def _split(text: str, separator: str, setting: str, form: str) -> list[str]:
+    extents = text.split(separator)
+    if not all(map(_EXTENT.fullmatch, extents)):
         raise UsageError(f"cannot read '{setting}'; write {form}.")
-    return int(match[1]), int(match[2] or match[1])
+    return extents
+
+
+def _is_pair(values: Sequence[object]) -> bool:
+    return len(values) == 2 and all(map(is_whole, values))
 
 
 def _extent(value: object, what: str) -> Extent:
+    """From 8, (1, 512), "8" or "1..512"."""
+    if isinstance(value, str) and (match := _EXTENT.fullmatch(value)):
+        value = int(match[1]), int(match[2] or match[1])
     bounds = value if isinstance(value, tuple | list) else (value, value)
-    if len(bounds) != 2 or not all(map(is_whole, bounds)):
+    if not _is_pair(bounds):
         raise UsageError(f"{what} needs a whole number or a pair (low, high), not {value!r}.")
     low, high = map(int, bounds)
     if low > high:

@@ -115,7 +115,6 @@ def _interrupts_ignored() -> Iterator[None]:
     """Processes inherit this, so Ctrl-C is left to this one even while they are starting."""
     with ExitStack() as undo:
         if threading.current_thread() is threading.main_thread():
-            undo.callback(
-                signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN)
-            )
+            before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+            undo.callback(signal.signal, signal.SIGINT, before)
         yield

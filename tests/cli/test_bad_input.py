@@ -71,7 +71,7 @@ def test_a_free_dimension_names_the_flag():
     ("flags", "phrase"),
     [
         ("--target gfx1511", "did you mean 'gfx1151'"),
-        ("--precision fp17", "use fp32 or fp16"),
+        ("--precision fp17", "use fp32, fp16, bf16"),
         ("--jobs 0", "1 or more"),
         ("--jobs many", "--jobs"),
         ("--compress gzip", "use zstd or none"),
@@ -80,6 +80,7 @@ def test_a_free_dimension_names_the_flag():
         ("--dim n=8", "no such free dimension"),
         ("--shape z=4", "no such input"),
         ("--frobnicate", "--frobnicate"),
+        ("--target gfx1151 gfx942", "2 models were given: m.onnx, gfx942"),
     ],
 )
 def test_wrong_usage_exits_with_2(flags, phrase):

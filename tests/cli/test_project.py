@@ -70,6 +70,11 @@ def test_a_bundle_over_budget_leaves_the_old_one(built, name):
         ("[models.tiny]", "[models.tiny", "line 6"),
         ("dims =", 'fast_math = "no"\ndims =', "must be true or false"),
         ("dims =", 'output = "{name}"\ndims =', "may use only"),
+        ("dims =", 'output = "gfxpack.toml"\ndims =', "would replace the project file"),
+        ("dims =", 'output = ""\ndims =', "names no file"),
+        ('["gfx1151", "gfx942"]', '"gfx1151, gfx942"', 'be a list: ["gfx1151", "gfx942"]'),
+        ("rows =", "x.0 =", 'needs quotes in dims: "x.0"'),
+        ('"vision"', "1.10", "meta value 'team' must be text"),
         (PROJECT, "", "lists no model"),
     ],
 )
@@ -79,6 +84,20 @@ def test_a_mistake_is_named_before_anything_is_built(old, new, phrase):
     assert status == 2
     assert err.startswith("error: gfxpack.toml: ")
     assert phrase in err
+
+
+def test_sizes_in_a_list_may_be_spelt_as_on_the_command_line(built):
+    project(PROJECT.replace('dims = { rows = "1..40" }', 'shapes = { x = ["1..40", 32] }'))
+    succeed("build")
+    assert "rows: 1..40" in succeed("inspect", "dist/tiny-fp16.gfxpack")
+
+
+def test_a_folder_that_cannot_be_made_fails_only_its_own_bundle(built):
+    Path("fp16").touch()
+    both = PROJECT.replace('["fp16"]', '["fp16", "fp32"]')
+    project(f'{both}output = "{{precision}}/tiny.gfxpack"')
+    assert "cannot make the folder 'fp16'" in gfxpack("build").err
+    assert Path("fp32/tiny.gfxpack").exists()
 
 
 def test_without_a_model_or_a_project():

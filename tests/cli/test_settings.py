@@ -73,5 +73,5 @@ def test_a_file_whose_name_has_an_equals_sign_is_no_entry_point():
     Path("epoch=3.onnx").touch()
     assert parse_models(["epoch=3.onnx"]) == {"main": Path("epoch=3.onnx")}
     assert parse_models(["a=epoch=3.onnx", "b=c"]) == {"a": Path("epoch=3.onnx"), "b": Path("c")}
-    with pytest.raises(UsageError, match="name each of several models"):
+    with pytest.raises(UsageError, match="Name each of several models"):
         parse_models(["a.onnx", "b.onnx"])

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import SupportsInt
 
 import numpy as np
 import onnx
@@ -18,7 +17,7 @@ from gfxpack._calibration import read_batches
 from gfxpack._errors import UsageError
 from gfxpack._frontends.convert import is_module, to_onnx
 from gfxpack._ir.dtypes import Array
-from gfxpack._options import ESTIMATORS, GROUP_SIZES, PRECISIONS, Options
+from gfxpack._options import ESTIMATORS, GROUP_SIZES, OWN_PRECISION, PRECISIONS, Options
 from gfxpack._sizes import MAX_SIZE, is_whole
 from gfxpack._targets import Target, resolve
 
@@ -29,42 +28,57 @@ def make_request(
     *,
     example_inputs: object = None,
     dynamic_dims: object = None,
-    precision: object = None,
     calibration: object = None,
-    estimator: object = None,
-    keep_fp32: object = (),
-    group_size: object = None,
     dims: object = None,
     shapes: object = None,
     constants: object = None,
     max_data_size: object = None,
     state: object = None,
-    fast_math: object = False,
-    disabled_passes: object = (),
-    tuning: object = (),
     meta: object = None,
     compress: object = "zstd",
-    jobs: object = None,
-    cache: object = True,
-    scheduler: object = None,
+    **settings: object,
 ) -> Request:
-    """Turn whatever a caller passed into a request, or say what is wrong with it."""
-    given = _models(model)
+    """Turn whatever a caller passed into a request, or say what is wrong with it.
+
+    `settings` are those of `make_options`. The models are converted last, since that is slow.
+    """
+    models, target_names = _models(model), list(_several(targets))
     subject = Subject(
         {},
         {name: sizes.dimension(size, name) for name, size in _named(dims, "dims")},
         {name: sizes.shape(shape, name) for name, shape in _named(shapes, "shapes")},
         {name: _constant(values, name) for name, values in _named(constants, "constants")},
         _count(max_data_size, "the bound of sizes that the data decides"),
-        {name: _text(x, f"the output for state {name!r}") for name, x in _named(state, "state")},
+        {name: _name(x, f"the output for state {name!r}") for name, x in _named(state, "state")},
     )
-    precision = _choice(
-        "fp32" if precision is None else precision, ("fp32", *PRECISIONS), "precision"
-    )
-    options = Options(
-        precision=None if precision == "fp32" else precision,
-        keep_fp32=frozenset(_text(x, "a node to keep in fp32") for x in _several(keep_fp32)),
+    options = make_options(**settings)
+    texts = {key: _meta_value(value, key) for key, value in _named(meta, "meta")}
+    resolved, codec = _targets(target_names), _choice(compress, CODECS, "compression")
+    batches = () if calibration is None else read_batches(calibration)
+    sources = (*models.values(), *options.tuning, *(batch.source for batch in batches))
+    files = (*(each for each in sources if isinstance(each, Path)), *target_files(target_names))
+    for name, each in models.items():
+        subject = _with_model(subject, name, each, example_inputs, dynamic_dims)
+    return Request(subject, resolved, options, texts, codec, files, batches)
+
+
+def make_options(
+    *,
+    precision: object = None,
+    estimator: object = None,
+    keep_fp32: object = (),
+    group_size: object = None,
+    fast_math: object = False,
+    disabled_passes: object = (),
+    tuning: object = (),
+    jobs: object = None,
+    cache: object = True,
+    scheduler: object = None,
+) -> Options:
+    return Options(
+        precision=_precision(precision),
         estimator=None if estimator is None else _choice(estimator, ESTIMATORS, "estimator"),
+        keep_fp32=frozenset(_name(x, "a node to keep in fp32") for x in _several(keep_fp32)),
         group_size=_group_size(group_size),
         fast_math=_switch(fast_math, "fast_math"),
         disabled_passes=frozenset(map(pass_name, _several(disabled_passes))),
@@ -73,15 +87,15 @@ def make_request(
         cache=_switch(cache, "cache"),
         scheduler=str(scheduler) if scheduler else None,
     )
-    batches = () if calibration is None else read_batches(calibration)
-    texts = {key: str(value) for key, value in _named(meta, "meta")}
-    names = list(_several(targets))
-    resolved, codec = _targets(names), _choice(compress, CODECS, "compression")
-    sources = (*given.values(), *options.tuning, *(batch.source for batch in batches))
-    files = (*(each for each in sources if isinstance(each, Path)), *target_files(names))
-    for name, each in given.items():
-        subject = _with_model(subject, name, each, example_inputs, dynamic_dims)
-    return Request(subject, resolved, options, texts, codec, files, batches)
+
+
+def checked_path(value: object, what: str) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        expected = "a path, an onnx.ModelProto or a PyTorch module" if what == "model" else "a path"
+        raise UsageError(f"the {what} must be {expected}, not {type(value).__name__}.")
+    if not os.fspath(value) or "\0" in os.fspath(value):
+        raise UsageError(f"the {what} path {os.fspath(value)!r} names no file.")
+    return Path(value)
 
 
 def target_files(names: Iterable[object]) -> list[Path]:
@@ -124,10 +138,17 @@ def _several(values: object) -> Iterable[object]:
     return values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
 
 
-def _text(value: object, what: str) -> str:
+def _name(value: object, what: str) -> str:
     if not isinstance(value, str) or not value:
         raise UsageError(f"{what} must be a name, not {value!r}.")
     return value
+
+
+def _meta_value(value: object, key: str) -> str:
+    # Any other type would lose its spelling, as a version 1.10 becomes 1.1.
+    if not isinstance(value, str) and not is_whole(value):
+        raise UsageError(f"the meta value {key!r} must be text, not {value!r}.")
+    return str(value)
 
 
 def _switch(value: object, what: str) -> bool:
@@ -139,23 +160,22 @@ def _switch(value: object, what: str) -> bool:
 def _count(value: object, what: str) -> int | None:
     if value is None:
         return None
-    if not isinstance(value, SupportsInt) or not is_whole(value) or not 1 <= int(value) <= MAX_SIZE:
-        raise UsageError(f"{what} must be 1 or more, and at most {MAX_SIZE}, not {value!r}.")
+    if not is_whole(value):
+        raise UsageError(f"{what} must be a whole number, not {value!r}.")
+    if not 1 <= int(value) <= MAX_SIZE:
+        raise UsageError(f"{what} must be 1 or more, and at most {MAX_SIZE}, not {value}.")
     return int(value)
+
+
+def _precision(value: object) -> str | None:
+    name = OWN_PRECISION if value is None else value
+    name = _choice(name, (OWN_PRECISION, *PRECISIONS), "precision")
+    return None if name == OWN_PRECISION else name
 
 
 def _group_size(value: object) -> int:
     size = _count(value, "the group size") or Options.group_size
     return int(_choice(str(size), tuple(map(str, GROUP_SIZES)), "group size"))
-
-
-def checked_path(value: object, what: str) -> Path:
-    if not isinstance(value, str | os.PathLike):
-        expected = "a path, an onnx.ModelProto or a PyTorch module" if what == "model" else "a path"
-        raise UsageError(f"the {what} must be {expected}, not {type(value).__name__}.")
-    if not os.fspath(value) or "\0" in os.fspath(value):
-        raise UsageError(f"the {what} path {os.fspath(value)!r} names no file.")
-    return Path(value)
 
 
 def _targets(names: Iterable[object]) -> tuple[Target, ...]:
@@ -173,7 +193,8 @@ def _targets(names: Iterable[object]) -> tuple[Target, ...]:
 
 def _choice(value: object, choices: tuple[str, ...], what: str) -> str:
     if not isinstance(value, str) or value not in choices:
-        raise UsageError(f"the {what} {value!r} is not supported; use {' or '.join(choices)}.")
+        listed = f"{', '.join(choices[:-1])} or {choices[-1]}"
+        raise UsageError(f"the {what} {value!r} is not supported; use {listed}.")
     return value
 
 

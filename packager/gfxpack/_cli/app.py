@@ -20,11 +20,12 @@ from cyclopts import App, CycloptsError, Parameter
 from gfxpack._cli.build import build
 from gfxpack._cli.cache import cache
 from gfxpack._cli.inspect import inspect
+from gfxpack._cli.passes import passes
 from gfxpack._cli.perf import perf
 from gfxpack._cli.run import run
 from gfxpack._cli.selftest import selftest
 from gfxpack._cli.ship import diff, keygen, merge, sign, strip
-from gfxpack._cli.show import passes, show
+from gfxpack._cli.show import show
 from gfxpack._cli.targets import targets
 from gfxpack._cli.tune import tune
 from gfxpack._cli.verify import verify

@@ -1,17 +1,22 @@
 """`gfxpack build`."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from gfxpack._cli.flags import NO_MODEL_FLAGS, NO_WORK_FLAGS, ModelFlags, WorkFlags
-from gfxpack._cli.output import progress_bar, report_written, show
+from gfxpack._cli.output import progress_bar, report_written, show, table
 from gfxpack._cli.project import build_project
 from gfxpack._cli.settings import assignments, parse_models, split_commas
-from gfxpack._cli.show import trace_table
 from gfxpack._errors import UsageError
 from gfxpack._outputs import check_outputs
+
+if TYPE_CHECKING:
+    from gfxpack._report.stages import Row
 
 
 def build(
@@ -37,7 +42,7 @@ def build(
     ----------
     model
         An ONNX, TensorFlow or `.pt2` file, or several entry points:
-        `encoder=a.onnx decoder=b.onnx`. With none, all of a project file is built.
+        `encoder=a.onnx decoder=b.onnx`. Without one, the project file is built.
     target
         GPU names, product names or target files, separated by commas. See `gfxpack targets`.
     output
@@ -99,6 +104,13 @@ def build(
             write_trials(request, entries, tuning_bundle, count, stage("Compiling candidates"))
         stages.dump_kernels(request, entries)
     if trace:
-        show(trace_table(stages.rows))
+        _show_trace(stages.rows)
     for path in filter(None, (output, tuning_bundle)):
         report_written(path, (each.name for each in request.targets))
+
+
+def _show_trace(rows: Sequence[Row]) -> None:
+    listing = table("stage", "ms", "nodes", "effect", right=("ms", "nodes"))
+    for row in rows:
+        listing.add_row(row.stage, f"{row.seconds * 1e3:.0f}", str(row.nodes or ""), row.effect)
+    show(listing)

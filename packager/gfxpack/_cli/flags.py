@@ -19,7 +19,7 @@ class ModelFlags:
     """`fp16`, `bf16`, `int8`, `fp8`, `int4` or `mxfp4`; by default, the model's own.
     Inputs and outputs keep their types."""
     calibration: Path | None = None
-    """Sample inputs: an `.npz` file of stacked ones, or a folder of such files."""
+    """Sample inputs: a `.npz` file of stacked ones, or a folder of such files."""
     estimator: str | None = None
     """How ranges follow from the samples: `mse`, `minmax` or `percentile`."""
     keep_fp32: Annotated[list[str] | None, Parameter(name="--keep-fp32")] = None
@@ -36,7 +36,8 @@ class ModelFlags:
     max_data_size: int | None = None
     """The bound for sizes that only the data decides."""
     state: list[str] | None = None
-    """Keep inputs on the device, with outputs as their next values: `'past.*=present.*'`."""
+    """Keep inputs on the device, with outputs as their next values: `'past.*=present.*'`.
+    Repeatable."""
     fast_math: bool = False
     """Allow rewrites that change rounding by more than reassociation does."""
     disable_pass: list[str] | None = None

@@ -58,8 +58,11 @@ def progress_bar(first: str) -> Iterator[Callable[[str], Progress]]:
     )
     with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(first, total=None)
-        yield (
-            lambda stage: (
-                lambda done, total: bar.update(task, description=stage, completed=done, total=total)
-            )
-        )
+
+        def stage(description: str) -> Progress:
+            def advance(done: int, total: int) -> None:
+                bar.update(task, description=description, completed=done, total=total)
+
+            return advance
+
+        yield stage

@@ -29,7 +29,7 @@ def perf(
     entry
         The entry point; by default the first.
     kernel
-        Time only the kernel of this name, with cold caches.
+        Time only the kernel or source node of this name, with cold caches.
     against
         Another bundle: run the two in turn, and give the median ratio.
     json

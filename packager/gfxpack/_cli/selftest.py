@@ -14,9 +14,9 @@ from gfxpack._outputs import check_outputs
 
 def selftest(
     *,
-    target: str,
+    target: Annotated[str, Parameter(alias="-t")],
     device: str | None = None,
-    output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
     json: bool = False,
     no_cache: bool = False,
 ) -> int:
@@ -29,9 +29,9 @@ def selftest(
     target
         One GPU, by its name, its product's name or the path of a target file.
     device
-        Where to run: auto, hip[:N], cuda[:N] or emu. By default a matching GPU, else the emulator.
+        `auto`, `hip[:N]`, `cuda[:N]` or `emu`. By default a matching GPU, else the emulator.
     output
-        Write the test as a bundle for `gfxpack-runtime selftest`, and run it only with --device.
+        Write the test as a bundle for `gfxpack-runtime selftest`, and run it only with `--device`.
     json
         Print the results as JSON.
     no_cache

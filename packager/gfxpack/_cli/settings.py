@@ -48,7 +48,10 @@ def parse_models(words: Sequence[str]) -> dict[str, Path]:
     if not words:
         raise UsageError("no model was given.")
     if not all(map(is_named, words)):
-        raise UsageError("name each of several models: encoder=a.onnx decoder=b.onnx.")
+        raise UsageError(
+            f"{len(words)} models were given: {', '.join(words)}.\n"
+            "  Name each of several models (encoder=a.onnx decoder=b.onnx). A flag takes one word."
+        )
     named = assignments(words, "the list of models", "NAME=FILE", in_value=True)
     return {name: Path(path) for name, path in named.items()}
 

@@ -20,7 +20,7 @@ def merge(*bundles: Path, output: Output) -> None:
     Parameters
     ----------
     bundles
-        Files made by `gfxpack build`, from the same model with the same sizes.
+        Files made by `gfxpack build`, from the same model with the same sizes and constants.
     output
         The bundle to write. It is unsigned.
     """

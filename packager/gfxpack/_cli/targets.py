@@ -43,14 +43,16 @@ def targets(*names: str, json: bool = False) -> None:
             target.family,
             *map(str, (target.wave_size, target.compute_units, target.lds_bytes // 1024)),
             *_matrix_support(target),
-            "native"
-            if target.is_host
-            else "emulated"
-            if target.name in emulated
-            else "builds only",
+            _without_a_gpu(target, emulated),
             ", ".join(target.products),
         )
     show(listing)
+
+
+def _without_a_gpu(target: Target, emulated: Container[str]) -> str:
+    if target.is_host:
+        return "native"
+    return "emulated" if target.name in emulated else "builds only"
 
 
 def _matrix_support(target: Target) -> tuple[str, str]:

@@ -51,10 +51,8 @@ def tune(
 
     if device.startswith(("emu", "cpu")):
         raise UsageError("tuning needs a real GPU; a CPU's or the emulator's time will not do.")
-    gpu = find_gpu(device)
-    request = make_request(
-        parse_models(model), target or gpu.target, **flags.keywords(), **work.keywords()
-    )
+    models, gpu = parse_models(model), find_gpu(device)
+    request = make_request(models, target or gpu.target, **flags.keywords(), **work.keywords())
     check_outputs(record, output, inputs=request.inputs)
     with tempfile.TemporaryDirectory() as folder, progress_bar("Optimising the graph") as stage:
         entries, trials = lower_request(request), Path(folder, "trials.gfxpack")

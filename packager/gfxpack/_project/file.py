@@ -2,14 +2,15 @@
 
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from gfxpack._building.arguments import make_request
+from gfxpack._building.arguments import checked_path, make_request, target_files
 from gfxpack._building.request import ENTRY_NAME, ONLY_ENTRY
 from gfxpack._errors import UsageError
-from gfxpack._options import PRECISIONS
+from gfxpack._options import OWN_PRECISION, PRECISIONS
 from gfxpack._project.product import BUDGETS, Product
 
 Table = Mapping[str, Any]
@@ -20,31 +21,44 @@ _BUILD_KEYS = (
 )
 _SHARED_KEYS = ("targets", "precisions", "output", "budget", *_BUILD_KEYS)
 _MERGED_KEYS = ("budget", "meta")
-_DEFAULT_OUTPUT = "dist/{model}-{precision}.gfxpack"
+_KEYS_OF_NAMES = ("dims", "shapes", "constants", "state", "meta")
+_DEFAULTS = {"precisions": OWN_PRECISION, "output": "dist/{model}-{precision}.gfxpack"}
 _MOST_BYTES = 1 << 20
 
 
 def read_project(path: Path, meta: Mapping[str, str], work: Mapping[str, object]) -> list[Product]:
     """Every bundle that the file asks for, checked before any is built."""
-    try:
+    with _prefixed(f"{path}: "):
         top = _parse(path)
         _check_keys(top, ("models", *_SHARED_KEYS), "the file")
         models = _table(top.get("models", {}), "models")
         if not models:
             raise UsageError("it lists no model; add a table such as [models.encoder].")
-        products = [
-            product
-            for name, own in models.items()
-            for product in _products(name, top, own, path.parent, meta, work)
-        ]
-        outputs = [product.output for product in products]
-        if twice := next((each for each in outputs if outputs.count(each) > 1), None):
-            raise UsageError(
-                f"two bundles would be '{twice}'; put {{model}} and {{precision}} in output."
-            )
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
+        products: list[Product] = []
+        for name, own in models.items():
+            if not ENTRY_NAME.fullmatch(name):
+                raise UsageError(f"{name!r} cannot name a model; use letters, digits and _.-")
+            with _prefixed(f"in [models.{name}], "):
+                products += _products(name, _settings(top, own), path.parent, meta, work)
+        _check_distinct([product.output for product in products], path)
     return products
+
+
+@contextmanager
+def _prefixed(place: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{place}{error}") from None
+
+
+def _check_distinct(outputs: list[Path], project: Path) -> None:
+    if project in outputs:
+        raise UsageError("an output would replace the project file.")
+    if twice := next((each for each in outputs if outputs.count(each) > 1), None):
+        raise UsageError(
+            f"two bundles would be '{twice}'; put {{model}} and {{precision}} in output."
+        )
 
 
 def _parse(path: Path) -> Table:
@@ -61,70 +75,78 @@ def _parse(path: Path) -> Table:
 
 
 def _products(
-    name: str,
-    top: Table,
-    own: object,
-    folder: Path,
-    meta: Mapping[str, str],
-    work: Mapping[str, object],
+    name: str, table: Table, folder: Path, meta: Mapping[str, str], work: Mapping[str, object]
 ) -> Iterator[Product]:
-    where = f"[models.{name}]"
-    if not ENTRY_NAME.fullmatch(name):
-        raise UsageError(f"{name!r} cannot name a model; use letters, digits and _.-")
-    own = _table(own, where)
-    _check_keys(own, ("file", "inputs", *_SHARED_KEYS), where)
-    table = {**top, **own}
-    for key in _MERGED_KEYS:
-        table[key] = {**_table(top.get(key, {}), key), **_table(own.get(key, {}), key)}
+    """One for each precision. Paths in `table` are relative to `folder`."""
     for key in ("file", "targets"):
         if key not in table:
-            raise UsageError(f"{where} needs the key {key!r}.")
+            raise UsageError(f"it needs the key {key!r}.")
 
     def place(value: object, key: str) -> Path:
         if not isinstance(value, str):
-            raise UsageError(f"{key} in {where} must be a path in quotes, not {value!r}.")
-        return folder / value
+            raise UsageError(f"{key} must be a path in quotes, not {value!r}.")
+        return folder / checked_path(value, key)
 
     given = table["file"] if isinstance(table["file"], dict) else {ONLY_ENTRY: table["file"]}
     files = {entry: place(each, "file") for entry, each in given.items()}
+    targets = [place(x, "targets") if target_files([x]) else x for x in _names(table, "targets")]
+    inputs = place(table["inputs"], "inputs") if "inputs" in table else None
     keywords = {key: table[key] for key in _BUILD_KEYS if key in table}
     keywords |= {"meta": {**table["meta"], **meta}, **work}
     keywords["tuning"] = [place(each, "tuning") for each in _list(table.get("tuning", []))]
     if "calibration" in table:
         keywords["calibration"] = place(table["calibration"], "calibration")
-    targets = [
-        place(each, "targets") if str(each).endswith(".toml") else each
-        for each in _list(table["targets"])
-    ]
-    precisions = _list(table.get("precisions", "fp32"))
-    if not precisions:
-        raise UsageError(f"precisions in {where} is empty.")
-    for precision in precisions:
-        try:
-            request = make_request(files, targets, precision=precision, **keywords)
-        except UsageError as error:
-            raise UsageError(f"in {where}, {error}") from None
-        pattern = table.get("output", _DEFAULT_OUTPUT)
-        if isinstance(pattern, str):
-            pattern = pattern.replace("{model}", name).replace("{precision}", precision)
-            if "{" in pattern:
-                raise UsageError(f"output in {where} may use only {{model}} and {{precision}}.")
-        inputs = place(table["inputs"], "inputs") if "inputs" in table else None
-        budget = _budget(table["budget"], precision, where)
-        yield Product(request, files, place(pattern, "output"), budget, inputs)
+    for precision in _names(table, "precisions"):
+        request = make_request(files, targets, precision=precision, **keywords)
+        output = place(_filled(table["output"], name, precision), "output")
+        yield Product(request, files, output, _budget(table["budget"], precision), inputs)
 
 
-def _budget(table: Table, precision: str, where: str) -> dict[str, float]:
+def _settings(top: Table, own: object) -> Table:
+    """A model's own keys, over those at the top, over the defaults."""
+    own = _table(own, "it")
+    _check_keys(own, ("file", "inputs", *_SHARED_KEYS), "it")
+    table = {**_DEFAULTS, **top, **own}
+    for key in _MERGED_KEYS:
+        table[key] = {**_table(top.get(key, {}), key), **_table(own.get(key, {}), key)}
+    for key in _KEYS_OF_NAMES:
+        for name, value in _table(table.get(key, {}), key).items():
+            if isinstance(value, dict):  # TOML reads input.1 as the key 1 in a table "input".
+                dotted = f"{name}.{next(iter(value), '')}"
+                raise UsageError(f'a name with a dot needs quotes in {key}: "{dotted}" = ...')
+    return table
+
+
+def _names(table: Table, key: str) -> list[Any]:
+    names = _list(table[key])
+    if not names:
+        raise UsageError(f"{key} is empty.")
+    if joined := next((x for x in names if isinstance(x, str) and "," in x), None):
+        listed = ", ".join(f'"{name.strip()}"' for name in joined.split(","))
+        raise UsageError(f"{key} must be a list: [{listed}].")
+    return names
+
+
+def _filled(output: object, model: str, precision: str) -> object:
+    if not isinstance(output, str):
+        return output
+    filled = output.replace("{model}", model).replace("{precision}", precision)
+    if "{" in filled:
+        raise UsageError("output may use only {model} and {precision}.")
+    return filled
+
+
+def _budget(table: Table, precision: str) -> dict[str, float]:
     """A limit is a number, or a table of numbers by precision."""
-    _check_keys(table, BUDGETS, f"the budget of {where}")
+    _check_keys(table, BUDGETS, "the budget")
     limits = {}
     for name, limit in table.items():
         if isinstance(limit, dict):
-            _check_keys(limit, ("fp32", *PRECISIONS), f"the budget's {name} in {where}")
+            _check_keys(limit, (OWN_PRECISION, *PRECISIONS), f"the budget's {name}")
             if (limit := limit.get(precision)) is None:
                 continue
         if isinstance(limit, bool) or not isinstance(limit, int | float) or not limit >= 0:
-            raise UsageError(f"the budget's {name} in {where} must be a number, not {limit!r}.")
+            raise UsageError(f"the budget's {name} must be a number, not {limit!r}.")
         limits[name] = limit
     return limits
 

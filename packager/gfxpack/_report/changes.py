@@ -5,7 +5,7 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 from gfxpack._formatting import format_bytes, format_count, printable
-from gfxpack._report.facts import TARGET_FIGURES, interface, target_figures
+from gfxpack._report.facts import TARGET_FIGURES, buffers_by_kind, interface, target_figures
 from gfxpack_runtime._bundle.manifest import Record, read_manifest
 from gfxpack_runtime._bundle.summary import summarize
 
@@ -30,19 +30,14 @@ def changes(old: Path, new: Path) -> Iterator[str]:
 
 def _contents(old: Record, new: Record) -> Iterator[str]:
     def buffers(manifest: Record, kind: str) -> dict[tuple[bytes, ...], int]:
-        programs = [program for entry in manifest["entries"] for program in entry["programs"]]
-        numbers = (
-            {n for program in programs for n in program["constants"]}
-            if kind == "weight"
-            else {kernel["code"] for program in programs for kernel in program["kernels"]}
-        )
+        numbers = buffers_by_kind(manifest)[kind]
         lists = ([manifest["blobs"][blob] for blob in manifest["buffers"][n]] for n in numbers)
         return {tuple(x["sha256"] for x in each): sum(x["bytes"] for x in each) for each in lists}
 
-    for kind in ("weight", "code object"):
+    for kind, noun in (("weights", "weight"), ("code", "code object")):
         known, present = buffers(old, kind), buffers(new, kind)
         if fresh := [size for hashes, size in present.items() if hashes not in known]:
-            counts = f"{len(fresh)} of {format_count(len(present), kind)}"
+            counts = f"{len(fresh)} of {format_count(len(present), noun)}"
             yield f"new or changed: {counts}, {format_bytes(sum(fresh))}"
 
 

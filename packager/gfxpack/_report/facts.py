@@ -1,4 +1,4 @@
-"""The facts of a bundle's summary that every view of it shows."""
+"""The facts of a bundle that its several views share."""
 
 import textwrap
 from collections.abc import Iterator, Mapping
@@ -37,6 +37,15 @@ def target_figures(target: Record) -> list[tuple[int, str]]:
     )
     sizes = (target["arena_bytes"], target["weight_bytes"], target["code_bytes"])
     return [*((n, str(n)) for n in counts), *((n, format_bytes(n)) for n in sizes)]
+
+
+def buffers_by_kind(manifest: Record) -> dict[str, set[int]]:
+    """The numbers of the buffers that hold "weights", and of those that hold "code"."""
+    programs = [program for entry in manifest["entries"] for program in entry["programs"]]
+    return {
+        "weights": {buffer for program in programs for buffer in program["constants"]},
+        "code": {kernel["code"] for program in programs for kernel in program["kernels"]},
+    }
 
 
 def _provenance(told: Record) -> Iterator[tuple[str, object]]:

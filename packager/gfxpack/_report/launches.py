@@ -54,16 +54,14 @@ def read_program(entry: Record, program: Record) -> tuple[list[Launch], list[Spa
     latest: dict[int, Span] = {}
     for step in (each for each in all_steps(program["steps"]) if each["step"] == "launch"):
         kernel = program["kernels"][step["kernel"]]
-        work = (evaluate_size(step[key], sizes) for key in ("flops", "bytes_moved"))
-        flops, moved = work
         launch = Launch(
-            len(launches),
-            kernel["symbol"],
-            step["nodes"],
-            step["stream"],
-            flops,
-            moved,
-            kernel["info"],
+            number=len(launches),
+            name=kernel["symbol"],
+            nodes=step["nodes"],
+            stream=step["stream"],
+            flops=evaluate_size(step["flops"], sizes),
+            bytes_moved=evaluate_size(step["bytes_moved"], sizes),
+            info=kernel["info"],
         )
         launches.append(launch)
         results = {result["argument"]: result for result in step.get("results", [])}

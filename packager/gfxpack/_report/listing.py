@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from gfxpack._formatting import printable
 from gfxpack._fusion import Buffer, Call, Fusion
 from gfxpack._ir.graph import Graph
 from gfxpack._ir.primitives import Input, Map, Reduce
@@ -86,6 +87,5 @@ def _dot(boxes: Iterable[tuple[str, Sequence[str]]], edges: Iterable[tuple[str, 
 
 def _label(lines: Sequence[str]) -> str:
     """Graphviz reads backslashes and HTML's entities even inside quotes."""
-    printable = (line if line.isprintable() else repr(line) for line in lines)
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
-    return "\\n".join(line.translate(escapes) for line in printable)
+    return "\\n".join(printable(line).translate(escapes) for line in lines)

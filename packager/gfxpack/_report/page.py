@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from gfxpack._formatting import format_bytes, printable
 from gfxpack._report import charts
-from gfxpack._report.facts import TARGET_FIGURES, interface, target_figures
+from gfxpack._report.facts import TARGET_FIGURES, buffers_by_kind, interface, target_figures
 from gfxpack._report.launches import Launch, read_program
 from gfxpack._report.markup import Cell, Figure, table, tag
 from gfxpack_runtime._bundle.manifest import Record, read_manifest
@@ -49,13 +49,8 @@ def page(bundle: Path) -> str:
 
 
 def _bytes(summary: Record, manifest: Record) -> Iterator[Element]:
-    programs = [program for entry in manifest["entries"] for program in entry["programs"]]
-    buffers = {
-        "weights": {buffer for program in programs for buffer in program["constants"]},
-        "code": {kernel["code"] for program in programs for kernel in program["kernels"]},
-    }
     stored, unpacked = {}, {}
-    for name, numbers in buffers.items():
+    for name, numbers in buffers_by_kind(manifest).items():
         blobs = [manifest["blobs"][n] for n in {x for n in numbers for x in manifest["buffers"][n]}]
         stored[name] = sum(blob["stored_bytes"] for blob in blobs)
         unpacked[name] = sum(blob["bytes"] for blob in blobs)

@@ -15,6 +15,8 @@ from gfxpack._selection.sources import source_for
 from gfxpack._toolchain import compile_kernel, default_cache
 from gfxpack._workers import no_progress
 
+_MOST_LETTERS = 40
+
 
 @dataclass(frozen=True)
 class Row:
@@ -57,9 +59,8 @@ class Stages:
             for number, (call, built) in enumerate(zip(calls.values(), kernels, strict=True)):
                 source = source_for(call.group, target, built.candidate.config, cache)
                 compiled = compile_kernel(source.text, source.name, target, cache)
-                label = "-".join(
-                    [f"{number:03}", source.name, *(x[-40:] for x in call.sources[:1])]
-                )
+                first_node = (name[-_MOST_LETTERS:] for name in call.sources[:1])
+                label = "-".join([f"{number:03}", source.name, *first_node])
                 stem = f"{_file_name(target.name)}/{_file_name(label)}"
                 self._write(f"{stem}.cpp", source.text)
                 self._write(f"{stem}.s", compiled.assembly)
