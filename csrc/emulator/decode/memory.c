@@ -130,11 +130,8 @@ void decode_buffer(Decoder *decoder) {
     instruction->has_index = bit(decoder, modes_at + 1);
     instruction->to_lds = generation < GFX11 && bit(decoder, 16);
     instruction->immediate = is_gfx12 ? field(decoder, 95, 72) : field(decoder, 11, 0);
-    refuse_if(decoder,
-              generation != GFX9 && bit(decoder, is_gfx12              ? 22
-                                                 : generation == GFX11 ? 53
-                                                                       : 55),
-              "tfe is not implemented");
+    unsigned tfe_at = is_gfx12 ? 22 : generation == GFX11 ? 53 : 55;
+    refuse_if(decoder, generation != GFX9 && bit(decoder, tfe_at), "tfe is not implemented");
     static const Type addresses[] = {TYPE_NONE, TYPE_R1, TYPE_R2};
     instruction->sources[0] =
         vector_operand(is_gfx12 ? field(decoder, 71, 64) : field(decoder, 39, 32),

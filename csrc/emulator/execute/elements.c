@@ -18,6 +18,20 @@ INLINE float element_value(Element element, uint32_t word, unsigned index) {
     }
 }
 
+// Callers give the element as a constant, so that each gets a loop of its own.
+INLINE void unpack_words(float *restrict out, size_t lanes, const uint32_t *restrict registers,
+                         Element element, unsigned per_word, unsigned count, unsigned taken) {
+    for (size_t word = 0; word < count / per_word; word++)
+        for (size_t first = 0; first < taken; first += 16)
+            for (size_t i = 0; i < per_word; i++) {
+                float *values = out + (word * per_word + i) * taken + first;
+                const uint32_t *words = registers + word * lanes + first;
+#pragma clang loop vectorize(assume_safety) vectorize_width(16)
+                for (size_t lane = 0; lane < 16; lane++)
+                    values[lane] = element_value(element, words[lane], i);
+            }
+}
+
 INLINE void unpack_small_floats(float *restrict out, const Wave *wave, const uint32_t *registers,
                                 Element element, unsigned count, unsigned taken) {
     const SmallFloat format = *small_float(wave->program->processor, element);
@@ -34,21 +48,8 @@ ACCELERATED(unpack_elements,
             (float *restrict out, const Wave *wave, const uint32_t *restrict registers,
              Element element, unsigned count, unsigned taken),
             (out, wave, registers, element, count, taken)) {
-    size_t lanes = wave->lanes;
 #define UNPACK(element, per_word)                                                                  \
-    case element:                                                                                  \
-        for (size_t word = 0; word < count / per_word; word++)                                     \
-            for (size_t first = 0; first < taken; first += 16)                                     \
-                for (size_t i = 0; i < per_word; i++)                                              \
-                    _Pragma(                                                                       \
-                        "clang loop vectorize(assume_safety) vectorize_width(16)") for (size_t     \
-                                                                                            lane = \
-                                                                                                0; \
-                                                                                        lane < 16; \
-                                                                                        lane++)    \
-                        out[(word * per_word + i) * taken + first + lane] =                        \
-                            element_value(element, registers[word * lanes + first + lane], i);     \
-        break;
+    case element: unpack_words(out, wave->lanes, registers, element, per_word, count, taken); break;
     switch (element) {
         UNPACK(ELEMENT_F32, 1)
         UNPACK(ELEMENT_XF32, 1)
@@ -70,6 +71,18 @@ static double scale_in(const Wave *wave, const Instruction *instruction, const O
     if (scales[lane] != (scales[0] & 255) * 0x01010101u)
         fault(wave, instruction, "cannot be emulated: only equal scales are implemented");
     return scale_of(scales[lane]);
+}
+
+// Widening multiplies by the scale, and narrowing divides.
+static uint32_t converted(const Wave *wave, Element to, unsigned bits, float value, double scale) {
+    switch (to) {
+    case ELEMENT_F32: return float_bits(value * scale);
+    case ELEMENT_F16: return to_half(value * scale);
+    case ELEMENT_BF16: return to_bfloat(value * scale);
+    default:
+        return narrow(small_float(wave->program->processor, to), value / scale,
+                      bits < 8 || wave->mode & MODE_SATURATES);
+    }
 }
 
 // Converts many elements in each lane to or from a small float. Two sources are interleaved.
@@ -94,12 +107,7 @@ void execute_wide_conversion(Wave *wave, const Instruction *instruction) {
         for (unsigned e = 0; e < count; e++) {
             double scale = scale_in(wave, instruction, &sources[parts], scales, lane);
             float value = values[(e % parts * per_part + e / parts) * lanes + lane];
-            uint64_t code = to == ELEMENT_F32   ? float_bits(value * scale)
-                            : to == ELEMENT_F16 ? to_half(value * scale)
-                            : to == ELEMENT_BF16
-                                ? to_bfloat(value * scale)
-                                : narrow(small_float(wave->program->processor, to), value / scale,
-                                         bits < 8 || wave->mode & MODE_SATURATES);
+            uint64_t code = converted(wave, to, bits, value, scale);
             uint32_t *word = &results[e * bits / 32 * lanes + lane];
             word[0] |= code << e * bits % 32;
             word[lanes] |= code << e * bits % 32 >> 32;

@@ -156,20 +156,17 @@ INLINE void unpack_factors(Product *product, const Wave *wave, const Instruction
 static void add_to_halves(Wave *wave, const Instruction *instruction, const uint32_t *sums,
                           const float *products) {
     bool is_bfloat = instruction->operation->matrix.c == ELEMENT_BF16;
-    bool is_packed = !repeats_factors(wave),
-         is_constant = instruction->sources[2].place != IN_VECTOR;
-    uint32_t *result = vector_register(wave, instruction->result.index), totals[256];
-    for (unsigned pass = 0; pass < 2; pass++)
-        for (unsigned i = 0; i < 256; i++) {
-            unsigned word = is_packed ? i / 64 * 32 + i % 32 : i;
-            unsigned half = is_packed ? i / 32 % 2 : instruction->op_sel >> 2;
-            uint16_t old = sums[word] >> (is_constant ? 0 : 16 * half);
-            if (pass == 0)
-                totals[i] = is_bfloat ? to_bfloat(from_bfloat(old) + products[i])
-                                      : to_half(from_half(old) + products[i]);
-            else
-                result[word] = insert(result[word], 16, half, totals[i]);
-        }
+    bool is_packed = !repeats_factors(wave);
+    bool is_constant = instruction->sources[2].place != IN_VECTOR;
+    uint32_t *result = vector_register(wave, instruction->result.index);
+    for (unsigned i = 0; i < 16 * 16; i++) {
+        unsigned word = is_packed ? i / 64 * 32 + i % 32 : i;
+        unsigned half = is_packed ? i / 32 % 2 : instruction->op_sel >> 2;
+        uint16_t old = sums[word] >> (is_constant ? 0 : 16 * half);
+        uint16_t total = is_bfloat ? to_bfloat(from_bfloat(old) + products[i])
+                                   : to_half(from_half(old) + products[i]);
+        result[word] = insert(result[word], 16, half, total);
+    }
 }
 
 ACCELERATED(execute_matrix, (Wave * wave, const Instruction *instruction), (wave, instruction)) {

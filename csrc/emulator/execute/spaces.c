@@ -14,9 +14,11 @@ INLINE Span measure(const Wave *wave, Access *access) {
     uint32_t *offsets = access->offsets;
     Words first = offsets[__builtin_ctzll(access->lanes)], lowest = first, highest = first;
     uint64_t mask = access->lanes;
-    if (mask != wave->all_lanes) FOR_EACH_EIGHT(lane, wave->lanes) {
+    if (mask != wave->all_lanes) {
+        FOR_EACH_EIGHT(lane, wave->lanes) {
             WORDS(offsets + lane) = blend(expand_mask(mask, lane), WORDS(offsets + lane), first);
         }
+    }
     FOR_EACH_EIGHT(lane, wave->lanes) {
         lowest = __builtin_elementwise_min(lowest, WORDS(offsets + lane));
         highest = __builtin_elementwise_max(highest, WORDS(offsets + lane));

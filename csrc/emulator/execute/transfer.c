@@ -95,7 +95,19 @@ static uint64_t lane_value(const Wave *wave, const uint32_t *words, unsigned lan
     return join(words[lane], is_wide ? words[wave->lanes + lane] : 0);
 }
 
-// Other threads run other workgroups, so the update is atomic on the host too.
+// Returns the old value. Other threads run other workgroups, so this is atomic on the host too.
+#define DEFINE_UPDATE(name, Word)                                                                  \
+    static Word name(Wave *wave, Word *address, ScalarFunction *function, uint64_t datum,          \
+                     uint64_t comparand) {                                                         \
+        Word old = __atomic_load_n(address, __ATOMIC_RELAXED);                                     \
+        while (!__atomic_compare_exchange_n(address, &old, function(wave, old, datum, comparand),  \
+                                            true, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED))             \
+            continue;                                                                              \
+        return old;                                                                                \
+    }
+DEFINE_UPDATE(update_32, uint32_t)
+DEFINE_UPDATE(update_64, uint64_t)
+
 static void update(Wave *wave, const Access *access, uint8_t *memory) {
     const Instruction *instruction = access->instruction;
     ScalarFunction *function = instruction->operation->scalar;
@@ -111,17 +123,10 @@ static void update(Wave *wave, const Access *access, uint8_t *memory) {
         if ((uintptr_t)address % access->bytes)
             fault(wave, instruction, "updates an address that is not a multiple of %u",
                   access->bytes);
-        uint64_t datum = lane_value(wave, data, lane, is_wide), old = 0;
+        uint64_t datum = lane_value(wave, data, lane, is_wide);
         uint64_t comparand = lane_value(wave, comparands, lane, is_wide);
-#define UPDATE(Word)                                                                               \
-    for (Word seen = __atomic_load_n((Word *)address, __ATOMIC_RELAXED);                           \
-         old = seen, !__atomic_compare_exchange_n((Word *)address, &seen,                          \
-                                                  function(wave, seen, datum, comparand), true,    \
-                                                  __ATOMIC_SEQ_CST, __ATOMIC_RELAXED);) {          \
-    }
-        if (is_wide) UPDATE(uint64_t)
-        if (!is_wide) UPDATE(uint32_t)
-#undef UPDATE
+        uint64_t old = is_wide ? update_64(wave, address, function, datum, comparand)
+                               : update_32(wave, address, function, datum, comparand);
         if (access->result) access->result[lane] = old;
         if (access->result && is_wide) access->result[wave->lanes + lane] = old >> 32;
     }

@@ -130,7 +130,10 @@ static bool run_round(Worker *worker, bool is_first) {
     for (Wave *wave = worker->waves; wave < worker->waves + worker->wave_count; wave++) {
         if (is_first) start_wave(wave);
         if (wave->state != ENDED) run_to_barrier(wave);
-        *(wave->state == ENDED ? &ended : &waiting) = wave;
+        if (wave->state == ENDED)
+            ended = wave;
+        else
+            waiting = wave;
     }
     if (!waiting || !worker->launch->checking) return waiting;
     if (ended)

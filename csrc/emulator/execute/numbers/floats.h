@@ -8,11 +8,9 @@
 
 #define REINTERPRET(name, From, To)                                                                \
     INLINE To name(From value) {                                                                   \
-        return ((union {                                                                           \
-                   From from;                                                                      \
-                   To to;                                                                          \
-               }){value})                                                                          \
-            .to;                                                                                   \
+        To result;                                                                                 \
+        __builtin_memcpy(&result, &value, sizeof result);                                          \
+        return result;                                                                             \
     }
 REINTERPRET(float_bits, float, uint32_t)
 REINTERPRET(as_float, uint32_t, float)
