@@ -24,6 +24,7 @@ typedef struct {
 } helper;
 
 struct cpu_pool {
+    unsigned process;     /* The one that has the threads. */
     host_monitor monitor; /* Guards `spare`, and wakes helpers. */
     scratch *spare;
     atomic_bool is_taken, is_closing;
@@ -118,7 +119,21 @@ static void return_scratch(cpu_pool *pool, scratch *memory) {
     monitor_leave(&pool->monitor);
 }
 
+/* A forked child has none of the helpers, and its copy of their monitor may be locked for good. */
+static bool is_inherited(const cpu_pool *pool) {
+    return pool->process != host_process();
+}
+
+static bool run_without_pool(cpu_kernel kernel, void *const *arguments, uint32_t blocks) {
+    void *memory = host_allocate(CPU_SCRATCH_BYTES);
+    if (!memory) return false;
+    kernel(arguments, 0, blocks, memory);
+    host_release(memory);
+    return true;
+}
+
 bool cpu_pool_run(cpu_pool *pool, cpu_kernel kernel, void *const *arguments, uint32_t blocks) {
+    if (is_inherited(pool)) return run_without_pool(kernel, arguments, blocks);
     scratch *memory = borrow_scratch(pool);
     if (!memory) return false;
     if (blocks > 1 && pool->helper_count && !atomic_exchange(&pool->is_taken, true)) {
@@ -134,6 +149,7 @@ bool cpu_pool_run(cpu_pool *pool, cpu_kernel kernel, void *const *arguments, uin
 cpu_pool *cpu_pool_create(unsigned threads) {
     cpu_pool *pool = calloc(1, sizeof *pool + threads * sizeof *pool->helpers);
     if (!pool) return NULL;
+    pool->process = host_process();
     pool->monitor = (host_monitor)NEW_MONITOR;
     for (; pool->helper_count + 1 < threads; pool->helper_count++) {
         helper *next = &pool->helpers[pool->helper_count];
@@ -146,6 +162,7 @@ cpu_pool *cpu_pool_create(unsigned threads) {
 }
 
 void cpu_pool_destroy(cpu_pool *pool) {
+    if (is_inherited(pool)) return;
     pool->is_closing = true;
     wake_helpers(pool);
     for (unsigned i = 0; i < pool->helper_count; i++) {
