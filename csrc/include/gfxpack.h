@@ -1,8 +1,11 @@
-/* The gfxpack runtime: loads a bundle onto a GPU and runs it. See docs/runtime.md.
+/* The gfxpack runtime: loads a bundle onto a GPU and runs it. See docs/c-api.md.
  *
  * A model is immutable and may be shared between threads. A context holds all that a run changes,
  * and serves one thread at a time. No function prints or aborts: those that can fail return a
- * status, and describe the failure in `error` unless that is NULL. */
+ * status, and describe the failure in `error` unless that is NULL.
+ *
+ * A program built with this header works with every later library. Those may add functions, values
+ * of an enum, and fields where a comment says so. Every other structure keeps its layout. */
 #ifndef GFXPACK_H
 #define GFXPACK_H
 
@@ -28,6 +31,7 @@ enum {
     GFXPACK_ALIGNMENT = 256 /* Of tensors that the caller keeps in device memory. */
 };
 
+/* Take any value but GFXPACK_OK for a failure, whether or not it is listed here. */
 typedef enum gfxpack_status {
     GFXPACK_OK = 0,
     GFXPACK_BAD_ARGUMENT = 1, /* The call is wrong whatever the bundle holds. */
@@ -91,7 +95,8 @@ typedef int (*gfxpack_decompress)(void *user, void *destination, size_t destinat
 typedef int (*gfxpack_verify)(void *user, const uint8_t *message, size_t message_bytes,
                               const uint8_t *signature);
 
-/* Zero is every field's default. Later versions add fields at the end. */
+/* Zero is every field's default. Later versions add fields at the end. Each is as wide as a
+ * pointer, so that a new one never lies in an old program's padding. */
 typedef struct gfxpack_options {
     size_t struct_size; /* Set this to sizeof(gfxpack_options). */
     const char *device; /* "auto", "hip[:N]", "cuda[:N]", "cpu[:THREADS]" or "emu[:PROCESSOR]". */
@@ -99,7 +104,7 @@ typedef struct gfxpack_options {
     gfxpack_decompress decompress; /* By default, the system's libzstd. */
     gfxpack_verify verify;         /* If set, the bundle must be signed. */
     void *user;                    /* Passed to callbacks. */
-    uint32_t plain_launches;       /* Nonzero launches kernels one by one, not as a graph. */
+    size_t plain_launches;         /* Nonzero launches kernels one by one, not as a graph. */
 } gfxpack_options;
 
 /* Checks the whole bundle, and puts its weights and code on a device. `options` may be NULL. */
@@ -108,7 +113,7 @@ GFXPACK_API gfxpack_status gfxpack_load(const char *path, const gfxpack_options 
 /* The model's memory is freed once its contexts and allocations have gone too. NULL is ignored. */
 GFXPACK_API void gfxpack_unload(gfxpack_model *model);
 
-/* ---- Describing. These structures belong to the model; later versions may extend them. ---- */
+/* ---- Describing. These structures belong to the model. Later versions add fields at the end. */
 
 typedef struct gfxpack_device_info {
     char device[80]; /* As gfxpack_options.device would name it: "hip:0". */

@@ -38,7 +38,7 @@ static gfxpack_status check_magic(const bundle_file *bundle, const uint8_t *head
         return error_set(error, GFXPACK_BAD_BUNDLE,
                          "'%s' is a Git LFS pointer; fetch the bundle with 'git lfs pull'.",
                          bundle->path);
-    if (memcmp(header, MAGIC, bytes < strlen(MAGIC) ? bytes : strlen(MAGIC)) != 0)
+    if (memcmp(header, MAGIC, MIN(bytes, strlen(MAGIC))) != 0)
         return error_set(error, GFXPACK_BAD_BUNDLE,
                          "'%s' is not a gfxpack bundle; 'gfxpack build' makes one from a model.",
                          bundle->path);
@@ -75,7 +75,7 @@ static gfxpack_status check_signatures(const bundle_file *bundle, packed signatu
 static gfxpack_status read_header(bundle_file *bundle, const gfxpack_options *options,
                                   uint8_t sha256[SHA256_BYTES], gfxpack_error *error) {
     uint8_t header[MAX_HEADER_BYTES];
-    size_t bytes = bundle->bytes < sizeof header ? (size_t)bundle->bytes : sizeof header;
+    size_t bytes = (size_t)MIN(bundle->bytes, sizeof header);
     TRY(read_exactly(bundle, header, bytes, error));
     TRY(check_magic(bundle, header, bytes, error));
 
@@ -122,7 +122,7 @@ static gfxpack_status prepare_for_blobs(bundle_file *bundle, const manifest *con
     for (size_t i = 0; i < contents->blob_count; i++) {
         size_t stored_bytes = contents->blobs[i].stored_bytes;
         end += padding_before_blob(end, contents->alignment) + BLOB_HEAD_BYTES + stored_bytes;
-        if (stored_bytes > largest) largest = stored_bytes;
+        RAISE_TO(largest, stored_bytes);
     }
     if (end > bundle->bytes) return truncated(bundle, end, error);
     if (end < bundle->bytes)

@@ -1,5 +1,4 @@
-/* Decodes an entry point: its dimensions and tensors, and how a run finds the one from the other.
- */
+/* Decodes an entry point: its tensors, its dimensions, and how a run finds those from these. */
 #include "dtype.h"
 #include "manifest.h"
 
@@ -67,7 +66,10 @@ static void plan_solving(const gfxpack_entry *entry, tensor *input, bool *is_dec
         if (input->shape[axis].operand_count == 0) continue;
         size_mark_dimensions(&input->shape[axis], is_used);
         for (size_t i = 0; i < entry->dimension_count; i++)
-            if (is_used[i] && !is_decided[i]) open_count++, open = i;
+            if (is_used[i] && !is_decided[i]) {
+                open_count++;
+                open = i;
+            }
         if (open_count != 1) continue;
         input->solves[axis] = (uint8_t)(1 + open);
         is_decided[open] = true;

@@ -42,8 +42,8 @@ static bool combine(size_kind kind, int64_t left, int64_t right, int64_t *result
     switch (kind) {
     case SIZE_SUM: return !__builtin_add_overflow(left, right, result);
     case SIZE_PRODUCT: return !__builtin_mul_overflow(left, right, result);
-    case SIZE_MINIMUM: *result = left < right ? left : right; return true;
-    case SIZE_MAXIMUM: *result = left > right ? left : right; return true;
+    case SIZE_MINIMUM: *result = MIN(left, right); return true;
+    case SIZE_MAXIMUM: *result = MAX(left, right); return true;
     default: break;
     }
     if (left == INT64_MIN && right == -1) return false;

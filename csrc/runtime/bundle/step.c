@@ -206,7 +206,7 @@ step_list steps_decode(decoder *in, packed map, const char *key, const manifest 
                        gfxpack_entry *entry, program *owner) {
     packed steps = array_field(in, map, key, MAX_ITEMS);
     step_scope scope = {.contents = contents, .entry = entry, .owner = owner, .stretch = 1};
-    scope.max_events = steps.length < MAX_EVENTS ? steps.length : MAX_EVENTS;
+    scope.max_events = MIN(steps.length, MAX_EVENTS);
     scope.recorded_in = decoder_allocate(in, scope.max_events, sizeof(size_t));
     step_list result;
     result.steps = decoder_allocate_items(in, steps, sizeof(step), &result.count);

@@ -163,7 +163,7 @@ static const char *error_string(const driver *gpu, int result) {
 
 static unsigned thread_count(const driver *gpu) {
     unsigned wanted = gpu->cpu.threads ? gpu->cpu.threads : host_processors();
-    return wanted < CPU_MOST_THREADS ? wanted : CPU_MOST_THREADS;
+    return MIN(wanted, CPU_MOST_THREADS);
 }
 
 static int describe(const driver *gpu, int ordinal, gfxpack_device_info *info) {

@@ -39,7 +39,7 @@ static gfxpack_status place_blobs(filler *fill) {
     for (size_t i = 0; i < contents->buffer_count; i++)
         if (is_wanted(&fill->model->buffers[i])) count += contents->buffers[i].blob_count;
     for (size_t i = 0; i < contents->blob_count; i++)
-        if (contents->blobs[i].bytes > largest) largest = contents->blobs[i].bytes;
+        RAISE_TO(largest, contents->blobs[i].bytes);
     fill->placements = calloc(count + 1, sizeof *fill->placements);
     fill->first_placement = calloc(contents->blob_count + 1, sizeof *fill->first_placement);
     fill->expanded = malloc(largest + 1);

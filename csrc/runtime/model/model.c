@@ -125,8 +125,7 @@ static gfxpack_status adopt_options(const gfxpack_options *given, gfxpack_option
         if (((const uint8_t *)given)[i])
             return error_set(error, GFXPACK_UNSUPPORTED,
                              "an option is newer than this runtime; upgrade the runtime.");
-    memcpy(options, given,
-           given->struct_size < sizeof *options ? given->struct_size : sizeof *options);
+    memcpy(options, given, MIN(given->struct_size, sizeof *options));
     return GFXPACK_OK;
 }
 

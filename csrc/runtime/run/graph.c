@@ -102,7 +102,7 @@ bool graph_cache_create(gfxpack_context *context) {
     const gfxpack_model *model = context->model;
     graph_cache *cache = &context->graphs;
     size_t wanted = GRAPHS_PER_STRETCH * (model->contents.entry_count + model->needs.host_steps);
-    size_t capacity = wanted < MAX_GRAPHS ? wanted : MAX_GRAPHS;
+    size_t capacity = MIN(wanted, MAX_GRAPHS);
     cache->is_enabled = model->uses_graphs;
     cache->slots = calloc(capacity, sizeof *cache->slots);
     cache->capacity = cache->slots ? capacity : 0;

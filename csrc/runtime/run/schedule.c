@@ -29,7 +29,7 @@ static void round_to_buckets(const gfxpack_context *context, int64_t *buckets) {
         int64_t power = each->counts_up ? LEAST_COUNTING_BUCKET : context->dimensions[i] != 0;
         while (power < context->dimensions[i])
             power *= 2;
-        buckets[i] = power < each->info.high ? power : each->info.high;
+        buckets[i] = MIN(power, each->info.high);
     }
     for (size_t i = 0; i < chosen->guard_count; i++) {
         const guard *range = &chosen->guards[i];

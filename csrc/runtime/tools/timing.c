@@ -52,8 +52,7 @@ static gfxpack_status repeat_run(gfxpack_context *context, void *user) {
     return GFXPACK_OK;
 }
 
-/* A double-buffered state is read from where the last run read it, and written with equal values.
- */
+/* A state of two buffers is read where the last run read it, and written with equal values. */
 gfxpack_status gfxpack_tools_time_run(gfxpack_context *context, const gfxpack_tools_timing *timing,
                                       gfxpack_error *error) {
     if (!context->has_succeeded || timing->repeats == 0)
