@@ -93,6 +93,7 @@ def _describe_target(manifest: Record, target: str) -> Record:
 
 
 def _describe_program(entry: Record, program: Record) -> Record:
+    last_stream = max((step.get("stream", 0) for step in all_steps(program["steps"])), default=0)
     return {
         "entry": entry["name"],
         "guards": [
@@ -100,8 +101,7 @@ def _describe_program(entry: Record, program: Record) -> Record:
             for guard in program["guards"]
         ],
         "launches": _count_launches(program["steps"]),
-        "streams": 1
-        + max((step.get("stream", 0) for step in all_steps(program["steps"])), default=0),
+        "streams": 1 + last_stream,
         "arena_bytes": program["arena_bytes"],
     }
 
@@ -112,12 +112,14 @@ def _count_launches(steps: Sequence[Record]) -> int:
     for step in steps:
         if step["step"] == "if":
             count += max(_count_launches(step["then"]), _count_launches(step["otherwise"]))
+        elif step["step"] == "loop":
+            count += _count_launches(step["body"])
         else:
-            count += _count_launches(step["body"]) if step["step"] == "loop" else does_work(step)
+            count += _does_work(step)
     return count
 
 
-def does_work(step: Record) -> bool:
+def _does_work(step: Record) -> bool:
     """Whether a step is a launch or a copy that is not always empty."""
     if step["step"] == "launch":
         return 0 not in step["grid"]
@@ -131,7 +133,7 @@ def _describe_launches(entry: Record, program: Record, number: int) -> list[Reco
         largest[guard["dimension"]] = min(guard["high"], largest[guard["dimension"]])
     launches = []
     for step in all_steps(program["steps"]):
-        if step["step"] == "launch" and does_work(step):
+        if step["step"] == "launch" and _does_work(step):
             kernel = program["kernels"][step["kernel"]]
             launches.append(
                 {

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gfxpack_runtime._core.arrays import Allocation, DeviceArray, dlpack_device, numpy_dtype
+from gfxpack_runtime._core.arrays import Allocation, DeviceArray, dlpack_device
+from gfxpack_runtime._core.dtypes import numpy_dtype
 from gfxpack_runtime._core.entry import Entry, TensorInfo, each
 from gfxpack_runtime._core.library import call, core
 from gfxpack_runtime._errors import Error, UsageError

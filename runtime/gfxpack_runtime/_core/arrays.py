@@ -1,41 +1,29 @@
-"""Arrays in device or pinned memory, and NumPy's types for the bundle's."""
+"""Arrays in device or pinned memory."""
 
 import math
-from collections.abc import Sequence
-from functools import cache
-from importlib.util import find_spec
+import operator
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
+from gfxpack_runtime._core.dtypes import dtype_name, numpy_dtype
 from gfxpack_runtime._core.library import call, core, from_c
 from gfxpack_runtime._errors import Error, UsageError
 from gfxpack_runtime._types import Array
 
-_MAX_DTYPE_CODE = 64
 # DLPack's numbers for kinds of device. The emulator's memory is no real GPU's, so it is "other".
 _DLPACK_DEVICES = {"cpu": 1, "cuda": 2, "hip": 10, "emu": 12}
 
 
-@cache
-def _item_bytes() -> dict[str, int]:
-    _, lib = core()
-    names = {code: lib.gfxpack_dtype_name(code) for code in range(_MAX_DTYPE_CODE)}
-    return {from_c(name): lib.gfxpack_dtype_bytes(code) for code, name in names.items() if name}
-
-
-def numpy_dtype(name: str) -> np.dtype[Any]:
-    """NumPy lacks bfloat16 and the smallest types; without ml_dtypes they are raw bytes."""
-    if name not in _item_bytes():
-        raise UsageError(f"a bundle has no type {name!r}.")
-    if hasattr(np, name) or name == "bool":
-        return np.dtype(name)
-    raw = np.dtype((np.void, _item_bytes()[name]))
-    if find_spec("ml_dtypes") is None:
-        return raw
-    import ml_dtypes
-
-    return np.dtype(getattr(ml_dtypes, name, raw))
+def checked_shape(shape: Any) -> tuple[int, ...]:
+    try:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+    except TypeError:
+        raise UsageError(f"a shape is made of whole numbers, unlike {shape!r}.") from None
+    if any(size < 0 for size in sizes):
+        raise UsageError(f"a shape has no negative sizes, unlike {shape!r}.")
+    return sizes
 
 
 def dlpack_device(model: Any) -> tuple[int, int]:
@@ -80,9 +68,9 @@ class DeviceArray:
     One made by hand wraps memory that `owner` keeps alive; it serves only as a run's tensor.
     """
 
-    def __init__(self, address: int, shape: Sequence[int], dtype: str, owner: Any = None) -> None:
-        self.address, self.shape, self.dtype = address, tuple(shape), dtype
-        self.nbytes = math.prod(self.shape) * numpy_dtype(dtype).itemsize
+    def __init__(self, address: int, shape: Sequence[int], dtype: Any, owner: Any = None) -> None:
+        self.address, self.shape, self.dtype = address, checked_shape(shape), dtype_name(dtype)
+        self.nbytes = math.prod(self.shape) * numpy_dtype(self.dtype).itemsize
         self._owner = owner
 
     def numpy(self) -> Array:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gfxpack_runtime._core.arrays import DeviceArray, byte_interface, numpy_dtype
+from gfxpack_runtime._core.arrays import DeviceArray, byte_interface
+from gfxpack_runtime._core.dtypes import numpy_dtype
 from gfxpack_runtime._errors import Error
 
 # DLPack's type code and bits.

@@ -1,13 +1,15 @@
 """What a loaded model says about its entry points."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from itertools import count, takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 from gfxpack_runtime._core.library import core, from_c
 
 
-class TensorInfo(NamedTuple):
+@dataclass(frozen=True)
+class TensorInfo:
     """An input, output or state. A size is a number, a dimension's name, or None if derived."""
 
     name: str
@@ -15,7 +17,8 @@ class TensorInfo(NamedTuple):
     shape: tuple[int | str | None, ...]
 
 
-class Entry(NamedTuple):
+@dataclass(frozen=True)
+class Entry:
     """A function of the model, with the inclusive bounds of each size that varies."""
 
     name: str

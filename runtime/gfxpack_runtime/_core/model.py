@@ -1,5 +1,6 @@
 """Loading a bundle onto a device."""
 
+import math
 import threading
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from gfxpack_runtime._core.arrays import Allocation, DeviceArray, numpy_dtype
+from gfxpack_runtime._core.arrays import Allocation, DeviceArray, checked_shape
 from gfxpack_runtime._core.context import Context
+from gfxpack_runtime._core.dtypes import dtype_name, numpy_dtype
 from gfxpack_runtime._core.entry import describe_entry, each
 from gfxpack_runtime._core.library import Callbacks, call, core, emulator_path, from_c, to_c
 from gfxpack_runtime._errors import Error
@@ -73,9 +75,9 @@ class Model:
 
     def pinned(self, shape: Sequence[int], dtype: Any) -> Array:
         """An empty host array that an integrated GPU uses in place, and others copy directly."""
-        like = np.broadcast_to(np.empty((), dtype), shape)
-        memory = self._allocate(like.nbytes, is_pinned=True)
-        return np.asarray(memory).view(numpy_dtype(like.dtype.name)).reshape(like.shape)
+        sizes, element = checked_shape(shape), numpy_dtype(dtype_name(dtype))
+        memory = self._allocate(math.prod(sizes) * element.itemsize, is_pinned=True)
+        return np.asarray(memory).view(element).reshape(sizes)
 
     def close(self) -> None:
         """Frees the model's device memory and closes its contexts."""

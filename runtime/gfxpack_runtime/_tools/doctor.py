@@ -36,7 +36,8 @@ def diagnose(
     has_hip = "no HIP library" not in complaint
     lines.append(f"HIP library: {_loaded_hip(driver_library) if has_hip else 'none'}")
     lines += [f"GPU {gpu.device}: {gpu.target}, {gpu.name}" for gpu in amd + nvidia]
-    lines += [] if amd else [f"No AMD GPU: {complaint}."]
+    if not amd:
+        lines.append(f"No AMD GPU: {complaint}.")
     lines.append(f"CPU: {', '.join(f'target {x.target}' for x in cpus) or cpu_complaint}")
     lines.append(f"Emulator: {', '.join(x.target for x in emulated) or emulator_complaint}")
 
@@ -55,7 +56,9 @@ def diagnose(
         )
     if not amd + nvidia:
         advice.append("Meanwhile, --device emu runs bundles in the emulator.")
-    return Diagnosis(amd + nvidia, lines + ([""] if advice else []) + [f"- {x}" for x in advice])
+    if advice:
+        lines += ["", *(f"- {sentence}" for sentence in advice)]
+    return Diagnosis(amd + nvidia, lines)
 
 
 def _survey(driver: str, library: StrPath | None) -> tuple[list[Device], str]:

@@ -1,12 +1,11 @@
 """How fast a bundle is on a device: its latency, and where the time goes."""
 
-import json
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from difflib import get_close_matches
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from gfxpack_runtime._bundle.manifest import Record, all_steps
 from gfxpack_runtime._core.context import Context
 from gfxpack_runtime._core.model import Model, load
 from gfxpack_runtime._errors import Error
+from gfxpack_runtime._tools.perf_report import Report
 from gfxpack_runtime._tools.samples import default_inputs
 from gfxpack_runtime._tools.timing import SWEEP_BYTES, StepTime, time_last_run, time_steps
 from gfxpack_runtime._types import StrPath
@@ -23,34 +23,6 @@ PERCENTILES = (50, 90, 99)
 SECONDS = 1.0
 """How long each of the figures is measured for."""
 MAX_RUNS, ROUNDS = 1000, 15
-EMULATED = "These are the emulator's times on this CPU. They say nothing of a GPU's speed."
-
-
-class Report(NamedTuple):
-    figures: Record
-
-    def as_json(self) -> str:
-        return json.dumps(self.figures, indent=2)
-
-    def as_text(self) -> str:
-        figures = self.figures
-        lines = [
-            f"{figures['device']} ({figures['target']}), loaded in {figures['load_ms']:.0f} ms",
-            *([EMULATED] if figures["emulated"] else []),
-        ]
-        for key, title in (("device_ms", "on the device"), ("call_ms", "with the host's copies")):
-            if key in figures:
-                spelt = ", ".join(f"{name} {value:.4g}" for name, value in figures[key].items())
-                lines.append(f"milliseconds {title}: {spelt}")
-        if against := figures.get("against"):
-            lines.append(
-                f"{against['ms']:.4g} ms against {against['other_ms']:.4g} ms for "
-                f"'{against['other']}': a median ratio of {against['ratio']:.3f}"
-            )
-        if "kernels" in figures:
-            lines += ["", f"Each kernel alone, with {figures['caches']} caches:"]
-            lines += _table(figures["kernels"])
-        return "\n".join(lines)
 
 
 def measure(
@@ -181,17 +153,3 @@ def _row(launches: list[StepTime], total: float) -> Record:
         "roofline": max(reached.values(), default=None),
         "bound": max(reached, key=reached.__getitem__, default=None),
     }
-
-
-def _table(rows: list[Record]) -> list[str]:
-    width = max((len(row["name"]) for row in rows), default=6)
-    lines = [f"{'kernel':<{width}} launches   us each  share   GFLOP/s     GB/s  roofline"]
-    for row in rows:
-        microseconds = 1e3 * row["ms"] / row["launches"]
-        roofline = f"{row['roofline']:>4.0%} of {row['bound']}" if row["bound"] else ""
-        lines.append(
-            f"{row['name']:<{width}} {row['launches']:>8} {microseconds:>9.1f} "
-            f"{row['share']:>6.1%} {row['flops_per_second'] / 1e9:>9.1f} "
-            f"{row['bytes_per_second'] / 1e9:>8.1f}  {roofline}".rstrip()
-        )
-    return lines

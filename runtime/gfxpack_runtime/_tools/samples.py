@@ -6,20 +6,19 @@ import numpy as np
 
 from gfxpack_runtime._bundle.container import BundleFile
 from gfxpack_runtime._bundle.manifest import Record, evaluate_size
-from gfxpack_runtime._core.arrays import numpy_dtype
+from gfxpack_runtime._core.dtypes import numpy_dtype
 from gfxpack_runtime._errors import Error
 from gfxpack_runtime._tools.values import made_up
 from gfxpack_runtime._types import Array
 
 
 def sample_arrays(file: BundleFile, arrays: Mapping[str, Record]) -> dict[str, Array]:
+    def read(array: Record) -> Array:
+        flat = np.frombuffer(file.buffer(array["buffer"]), numpy_dtype(array["dtype"]))
+        return flat.reshape(array["shape"])
+
     try:
-        return {
-            name: np.frombuffer(file.buffer(x["buffer"]), numpy_dtype(x["dtype"])).reshape(
-                x["shape"]
-            )
-            for name, x in arrays.items()
-        }
+        return {name: read(array) for name, array in arrays.items()}
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise Error(f"'{file.path}' is damaged: a sample is malformed ({error}).") from None
 
@@ -34,10 +33,10 @@ def default_inputs(file: BundleFile, entry_name: str | None) -> dict[str, Array]
 
     in_inputs = [size for tensor in entry["inputs"] for size in tensor["shape"]]
     in_states = [size for use in entry["states"] for size in use["shape"]]
+    only_in_states = [size for size in in_states if size not in in_inputs]
     sizes = [
-        dimension["low" if axis in in_states and axis not in in_inputs else "high"]
+        dimension["low" if ["dim", index] in only_in_states else "high"]
         for index, dimension in enumerate(entry["dimensions"])
-        for axis in [["dim", index]]
     ]
     return {
         tensor["name"]: made_up(

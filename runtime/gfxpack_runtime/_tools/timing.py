@@ -30,27 +30,13 @@ class GraphCounts(NamedTuple):
     cached: int
 
 
-def time_runs(
-    model: Model,
-    inputs: Mapping[str, Any],
-    *,
-    repeats: int = 100,
-    samples: int = 9,
-    entry: str | None = None,
-) -> list[float]:
-    """Milliseconds per run, with the inputs already on the device.
-
-    Each sample is the mean of `repeats` replays, enqueued back to back.
-    """
-    with model.context() as context:
-        context.run(inputs, entry=entry)
-        return time_last_run(context, repeats, samples)
-
-
 def time_last_run(
     context: Context, repeats: int, samples: int, sweep: Allocation | None = None
 ) -> list[float]:
-    """Writing `sweep` empties the caches before each sample."""
+    """Milliseconds per run, on the inputs that the last run left on the device.
+
+    Each sample is the mean of `repeats` replays. Writing `sweep` empties the caches before it.
+    """
     _, lib = core()
     return _time(lib.gfxpack_tools_time_run, context, repeats, samples, sweep)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gfxpack_runtime._core.arrays import numpy_dtype
+from gfxpack_runtime._core.dtypes import numpy_dtype
 from gfxpack_runtime._types import Array
 
 # Drawing a hundred million numbers is slow, so they repeat. A prime shares no stride with a tile.
@@ -21,9 +21,11 @@ def made_up(shape: Sequence[int], dtype: str, *, seed: int, below: int) -> Array
     elif dtype.startswith("float8"):
         # In every such type, these bits are a finite number of modest size.
         values = chance.integers(0, 256, count, np.uint8) & 0xB7 | 0x08
+    elif dtype == "bfloat16":
+        singles = chance.uniform(-1, 1, count).astype(np.float32)
+        values = (singles.view(np.uint32) >> 16).astype(np.uint16)
     elif "float" in dtype:
-        values = chance.uniform(-1, 1, count).astype(np.float32 if dtype == "bfloat16" else dtype)
-        values = (values.view(np.uint32) >> 16).astype(np.uint16) if dtype == "bfloat16" else values
+        values = chance.uniform(-1, 1, count).astype(dtype)
     else:
         plain = dtype if numpy_dtype(dtype).isbuiltin == 1 and hasattr(np, dtype) else np.uint8
         values = chance.integers(0, 2 if dtype == "bool" else max(below, 1), count).astype(plain)

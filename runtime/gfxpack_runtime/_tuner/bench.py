@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gfxpack_runtime._core.arrays import Allocation, DeviceArray, numpy_dtype
+from gfxpack_runtime._core.arrays import Allocation, DeviceArray
+from gfxpack_runtime._core.dtypes import numpy_dtype
 from gfxpack_runtime._core.model import load
 from gfxpack_runtime._tools.timing import SWEEP_BYTES, time_last_run
 from gfxpack_runtime._tools.values import as_numbers, is_float, made_up

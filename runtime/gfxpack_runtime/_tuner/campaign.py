@@ -119,8 +119,10 @@ class _Campaign:
             tasks.append(task := _Task(problem, self.folder / f"{number}.npz"))
             for each in problem.candidates:
                 key = (problem.key, each.source, json.dumps(each.config, sort_keys=True))
-                task.sound += [] if failures.get(key) else [each]
-                task.untried += [] if key in failures else [each]
+                if not failures.get(key):
+                    task.sound.append(each)
+                if key not in failures:
+                    task.untried.append(each)
         return tasks
 
     def run(self, workers: Sequence[Worker]) -> Outcome:

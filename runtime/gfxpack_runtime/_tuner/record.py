@@ -71,10 +71,6 @@ def add_measurements(path: StrPath, measurements: Iterable[Measurement]) -> None
         database.executemany(_INSERT, rows)
 
 
-def merge_records(path: StrPath, others: Iterable[StrPath]) -> None:
-    add_measurements(path, [each for other in others for each in read_record(other)])
-
-
 def _parse(row: Any) -> Measurement:
     config = json.loads(row.config)
     if not isinstance(config, dict) or not isinstance(row.seconds, float | None):

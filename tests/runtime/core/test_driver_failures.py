@@ -7,7 +7,7 @@ import pytest
 
 from gfxpack._bundle import Bundle
 from gfxpack_runtime import Error
-from gfxpack_runtime._tools.timing import time_runs, time_steps
+from gfxpack_runtime._tools.timing import time_last_run, time_steps
 from support.bundles import (
     accumulator,
     check_controller,
@@ -26,7 +26,9 @@ OUT_OF_MEMORY, LAUNCH_FAILURE = 2, 719
 def use_diamond(model):
     check_diamond(model, 5)
     check_diamond(model, 100)
-    time_runs(model, diamond_inputs(5), repeats=1, samples=1)
+    with model.context() as context:
+        context.run(diamond_inputs(5))
+        time_last_run(context, repeats=1, samples=1)
     time_steps(model, diamond_inputs(5), repeats=1, samples=1)
 
 

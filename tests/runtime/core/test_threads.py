@@ -1,5 +1,7 @@
 """Threads that share a model."""
 
+import subprocess
+import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +10,7 @@ import numpy as np
 import pytest
 
 from gfxpack_runtime import Error
+from gfxpack_runtime._core.devices import list_devices
 from support.bundles import accumulator, check_diamond, diamond
 
 
@@ -56,3 +59,24 @@ def test_runs_leave_nothing_behind(mock, diamond_path):
         tracemalloc.stop()
         assert mock.alive == alive
     assert grown < 500 * 16
+
+
+FORKING = """
+import os, signal, sys, time
+import gfxpack_runtime
+
+model = gfxpack_runtime.load(sys.argv[1], "cpu:4")
+expected = model.run({"x": [3] * 1000})["y"].tolist()
+time.sleep(0.05)  # The helpers fall asleep.
+if os.fork() == 0:
+    signal.alarm(30)
+    assert model.run({"x": [3] * 1000})["y"].tolist() == expected
+    model.close()
+    sys.exit()
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+def test_a_forked_child_runs_and_closes_a_cpu_model_without_its_threads(write):
+    (cpu,) = list_devices("cpu")
+    subprocess.run([sys.executable, "-c", FORKING, write(diamond(cpu.target))], check=True)

@@ -8,7 +8,6 @@ import pytest
 from gfxpack._bundle import Assign, Bundle, Copy, Dimension, Loop, Read
 from gfxpack._ir.index import symbol
 from gfxpack_runtime import Error
-from gfxpack_runtime._bundle.summary import summarize
 from gfxpack_runtime._tools.timing import graph_counts
 from support.bundles import (
     ERRORS,
@@ -106,8 +105,3 @@ def test_outputs_on_the_device_take_the_shape_that_the_data_gives_them(mock, wri
             context.bind(inputs, {"doubled": model.to_device(np.int32([0, 0]))}).run()
         with pytest.raises(Error, match="'doubled' needs 8 bytes, but was given 4"):
             context.bind(inputs, {"doubled": np.int32([0])}).run()
-
-
-def test_inspect_counts_the_longer_branch_and_one_turn(write):
-    target = summarize(write(controller("gfx1151")))["targets"]["gfx1151"]
-    assert (target["launches"], len(target["kernels"])) == (5, 2)

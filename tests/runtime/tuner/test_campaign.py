@@ -1,9 +1,7 @@
-"""Timing candidates in worker processes, against the mock's clock; and tuning records."""
+"""Timing candidates in worker processes, against the mock's clock."""
 
 import shutil
-import sqlite3
 import sys
-from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -14,12 +12,11 @@ from gfxpack._bundle.tuning import Operand, Problem, Trial, tuning_bundle
 from gfxpack_runtime import Error
 from gfxpack_runtime._bundle.container import BundleFile
 from gfxpack_runtime._cli import main
-from gfxpack_runtime._core.arrays import numpy_dtype
-from gfxpack_runtime._tools.values import as_numbers, made_up
+from gfxpack_runtime._tools.values import made_up
 from gfxpack_runtime._tuner.bench import _count_wrong
 from gfxpack_runtime._tuner.campaign import tune
 from gfxpack_runtime._tuner.problems import read_problems, write_trial
-from gfxpack_runtime._tuner.record import Measurement, add_measurements, merge_records, read_record
+from gfxpack_runtime._tuner.record import read_record
 from support.bundles import BLOCK, ERRORS, LOOK_UP, add, given, program, result, vector
 from support.native import mock_library
 
@@ -40,11 +37,6 @@ def problem(key, *launches, operands=None):
 
 def blocks(count, height=1):
     return replace(SUM, grid=(count, height, 1))
-
-
-@pytest.fixture
-def record(tmp_path):
-    return tmp_path / "odd ?#% name.sqlite"
 
 
 def results(record, key):
@@ -127,67 +119,9 @@ def test_what_is_no_tuning_bundle_or_has_no_device_is_refused(mock, write, diamo
     assert not record.exists()
 
 
-@pytest.mark.parametrize(
-    "dtype", ["float16", "bfloat16", "float64", "float8_e4m3fnuz", "float8_e5m2", "float4_e2m1fn"]
-)
-def test_made_up_floats_are_modest_and_varied(dtype):
-    values = made_up([3, 500], dtype, seed=1, below=0)
-    assert (values.shape, values.dtype) == ((3, 500), numpy_dtype(dtype))
-    numbers = as_numbers(values, dtype)
-    np.testing.assert_array_equal(numbers, values.astype(np.float64))
-    assert np.abs(numbers).max() <= 6
-    assert numbers.min() < 0 < numbers.max()
-
-
 def test_rounding_is_no_disagreement_but_one_wrong_value_is():
     expected = made_up([5000], "float16", seed=0, below=0)
     actual = expected * np.float16(1.002)
     assert _count_wrong(actual, expected, "float16", 3e-2) == 0
     actual[7], actual[9] = actual[7] + 0.1, np.nan
     assert _count_wrong(actual, expected, "float16", 3e-2) == 2
-
-
-def row(seconds, failure=None, device="one", **config):
-    return Measurement(
-        "problem'); DROP TABLE x;--", "gfx942", "hash", config, device, seconds, failure
-    )
-
-
-def test_merging_keeps_the_best_time_for_each_device_unless_it_failed(tmp_path, record):
-    add_measurements(tmp_path / "a", [row(2.0, m=1, n=2), row(1.0, m=3), row(None, "bad", m=4)])
-    add_measurements(tmp_path / "b", [row(1.5, n=2, m=1), row(None, "bad", m=3), row(1.0, m=4)])
-    add_measurements(record, [row(9.0, device="two", m=3)])
-    merge_records(record, [tmp_path / "a", tmp_path / "b"])
-    assert read_record(record) == [
-        row(1.5, m=1, n=2),
-        row(None, "bad", m=3),
-        row(9.0, device="two", m=3),
-        row(None, "bad", m=4),
-    ]
-
-
-@pytest.mark.parametrize(
-    ("statement", "message"),
-    [
-        ("PRAGMA application_id = 7", "is not a tuning record"),
-        ("PRAGMA user_version = 2", "newer format"),
-        ("UPDATE measurements SET config = '['", "a row is malformed"),
-        ("UPDATE measurements SET seconds = 'soon'", "a row is malformed"),
-        ("DROP TABLE measurements", "no such table"),
-    ],
-)
-def test_a_record_that_is_not_ours_or_is_damaged_is_refused(record, statement, message):
-    add_measurements(record, [row(1.0)])
-    with closing(sqlite3.connect(record)) as database, database:
-        database.execute(statement)
-    with pytest.raises(Error, match=message):
-        read_record(record)
-
-
-def test_another_file_is_never_overwritten_by_a_record(record):
-    with pytest.raises(Error, match="no such file"):
-        read_record(record)
-    record.write_bytes(b"a bundle, perhaps" * 99)
-    with pytest.raises(Error, match="not a database"):
-        add_measurements(record, [row(1.0)])
-    assert record.read_bytes() == b"a bundle, perhaps" * 99

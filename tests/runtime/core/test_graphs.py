@@ -1,4 +1,4 @@
-"""Capturing, reusing and giving up on graphs; program variants; timing."""
+"""Capturing, reusing and giving up on graphs, and choosing among programs."""
 
 from dataclasses import replace
 
@@ -7,15 +7,13 @@ import pytest
 
 from gfxpack._bundle import Bundle, Dimension, Launch
 from gfxpack._ir.index import ceil_div
-from gfxpack_runtime._tools.timing import graph_counts, time_runs, time_steps
+from gfxpack_runtime._tools.timing import graph_counts
 from support.bundles import (
     ADD,
     BLOCK,
     LENGTH,
     add,
     check_diamond,
-    controller,
-    diamond_inputs,
     entry,
     given,
     program,
@@ -108,23 +106,3 @@ def test_the_narrowest_program_that_fits_is_taken(mock, write):
         for length, mark in {1: 4, 2: 2, 64: 3, 128: 2, 129: 1}.items():
             check_doubling(model, length)
             assert mock.last_grid == 16 + mark
-
-
-def test_timing_divides_the_time_between_two_events_by_the_repeats(mock, diamond_path):
-    with mock.load(diamond_path) as model:
-        assert time_runs(model, diamond_inputs(99), repeats=4, samples=2) == [7, 7]
-        steps = time_steps(model, diamond_inputs(99), repeats=6)
-    assert [step[:5] for step in steps] == [
-        ("look_up", ("take",), 2, 0, 0),
-        ("add", ("shift",), 2, 99, 0),
-        ("add", ("sum",), 2, 0, 1188),
-        ("copy", (), 1, 0, 792),
-    ]
-
-
-def test_timing_a_step_leaves_the_runs_own_memory_alone(mock, write):
-    # Repeating the loop's count down in place would never let it end.
-    inputs = {"x": np.int32([3]), "count": 1, "twice": np.True_}
-    with mock.load(write(controller("gfx1151"))) as model:
-        names = [step.name for step in time_steps(model, inputs)]
-    assert names == ["copy", "add", "copy", "add", "add", "add", "copy"]

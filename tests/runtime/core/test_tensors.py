@@ -10,7 +10,7 @@ from gfxpack._bundle import Bundle, Dimension, EntryPoint, Program, Tensor
 from gfxpack._ir.index import maximum, minimum, symbol
 from gfxpack_runtime import Error, TensorInfo, UsageError
 from gfxpack_runtime._bundle.manifest import evaluate_size, read_manifest
-from gfxpack_runtime._core import arrays
+from gfxpack_runtime._core import dtypes
 from support.bundles import copier
 
 DTYPES = [
@@ -62,7 +62,7 @@ def test_every_type_passes_through_unchanged(load_copier, shape):
 
 
 def test_without_ml_dtypes_bfloat16_is_raw_bytes(load_copier, monkeypatch):
-    monkeypatch.setattr(arrays, "find_spec", lambda name: None)
+    monkeypatch.setattr(dtypes, "find_spec", lambda name: None)
     raw = np.array([1.5, -2], ml_dtypes.bfloat16).view("V2")
     with load_copier(Tensor("x", "bfloat16", (2,))) as model:
         output = model.run({"x": raw})["x"]

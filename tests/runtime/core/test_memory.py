@@ -2,6 +2,8 @@
 
 import ctypes
 import gc
+import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
@@ -161,3 +163,34 @@ def test_a_closed_context_refuses_its_bindings(model):
         bound.submit(STREAM)
     with pytest.raises(Error, match="has been closed"):
         bound.run()
+
+
+def test_a_pinned_array_takes_the_name_of_a_type_that_numpy_lacks(write):
+    code = (
+        "import sys, gfxpack_runtime\n"
+        "print(gfxpack_runtime.load(sys.argv[1], 'emu').pinned([2, 3], 'bfloat16').nbytes)"
+    )
+    # NumPy learns such names from ml_dtypes, which this process has imported.
+    command = [sys.executable, "-c", code, write(diamond("gfx1151"))]
+    assert subprocess.check_output(command, text=True) == "12\n"
+
+
+def test_a_device_array_names_its_type_as_a_bundle_does():
+    array = DeviceArray(256, np.array([2, 3]), np.float16)
+    assert (array.shape, array.dtype, array.nbytes) == ((2, 3), "float16", 12)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "message"),
+    [
+        ([2], "nonsense", "no type 'nonsense'"),
+        ([2], np.complex64, "no type 'complex64'"),
+        ([-1], "int32", "no negative sizes"),
+        (["length"], "int32", "whole numbers"),
+    ],
+)
+def test_an_array_of_an_impossible_shape_or_type_is_wrong_usage(model, shape, dtype, message):
+    with pytest.raises(UsageError, match=message):
+        model.pinned(shape, dtype)
+    with pytest.raises(UsageError, match=message):
+        DeviceArray(256, shape, dtype)
