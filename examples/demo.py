@@ -1,5 +1,7 @@
 """From a downloaded model to an answer: build one bundle, verify it, and search sentences."""
 
+import json
+import re
 import shlex
 import subprocess
 import sys
@@ -8,9 +10,6 @@ from pathlib import Path
 import sentence_search
 import tiny_encoder
 from huggingface_hub import hf_hub_download
-
-from gfxpack._targets import all_targets
-from gfxpack_runtime._core.devices import list_gpus
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 TARGETS = ["gfx1151", "gfx942"]
@@ -37,6 +36,17 @@ def obtain_model(folder: Path) -> tuple[Path, Path]:
         return generated, vocabulary
 
 
+def printed_by(*command: str) -> str:
+    return subprocess.run([sys.executable, "-m", *command], capture_output=True, text=True).stdout
+
+
+def supported_gpus(diagnosis: str) -> dict[str, str]:
+    """The target of each AMD GPU that `gfxpack-runtime doctor` lists, by device."""
+    known = {target["name"] for target in json.loads(printed_by("gfxpack", "targets", "--json"))}
+    found = re.findall(r"GPU (hip:\d+): (\w+)", diagnosis)
+    return {device: target for device, target in found if target in known}
+
+
 def gfxpack(*arguments: str | Path) -> None:
     print(f"\n$ gfxpack {shlex.join(map(str, arguments))}", flush=True)
     if status := subprocess.call([sys.executable, "-m", "gfxpack", *arguments]):
@@ -47,9 +57,9 @@ def main(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     model, vocabulary = obtain_model(folder)
     bundle = folder / "encoder.gfxpack"
-    supported = {target.name for target in all_targets() if target.backend == "amdgcn"}
-    gpu = next((gpu for gpu in list_gpus() if gpu.target in supported), None)
-    targets = [*TARGETS, gpu.target] if gpu and gpu.target not in TARGETS else TARGETS
+    gpus = supported_gpus(printed_by("gfxpack_runtime", "doctor"))
+    device, target = next(iter(gpus.items()), (f"emu:{TARGETS[0]}", TARGETS[0]))
+    targets = TARGETS if target in TARGETS else [*TARGETS, target]
 
     options = ["--target", ",".join(targets), "--precision", "fp16"]
     options += ["--dim", "batch_size=1"]
@@ -58,13 +68,10 @@ def main(folder: Path) -> None:
     gfxpack("inspect", bundle)
     gfxpack("verify", bundle, "--model", model)
 
-    if gpu:
-        print(f"\nRunning on the GPU {gpu.device} ({gpu.name}).")
+    if gpus:
+        print(f"\nRunning on the GPU {device} ({target}).")
     else:
-        print(
-            f"\nNo supported AMD GPU is here, so the emulator runs the {TARGETS[0]} machine code."
-        )
-    device = gpu.device if gpu else f"emu:{TARGETS[0]}"
+        print(f"\nNo supported AMD GPU is here, so the emulator runs the {target} machine code.")
     sentence_search.search(bundle, vocabulary, QUERY, SENTENCES, device)
 
 

@@ -8,9 +8,10 @@ import pytest
 import gfxpack
 from gfxpack._cli.app import COMMANDS, make_app
 from gfxpack._project import read_project
-from support.manual import PAGES, ROOT, blocks, gfxpack_commands
+from support.manual import PAGES, ROOT, anchors, blocks, gfxpack_commands
 
 REFERENCE = (ROOT / "docs/cli.md").read_text("utf-8")
+PYTHON_REFERENCE = (ROOT / "docs/python.md").read_text("utf-8")
 
 
 def test_every_command_in_the_manual_parses():
@@ -29,16 +30,19 @@ def test_the_reference_names_every_flag(name):
     assert flags - set(re.findall(r"--[a-z0-9-]+", REFERENCE)) == set()
 
 
-def test_the_reference_names_every_keyword():
-    keywords = inspect.signature(gfxpack.build).parameters
-    assert [name for name in keywords if not re.search(rf"\b{name}\b", REFERENCE)] == []
+def test_the_python_reference_has_a_row_for_each_argument_of_build():
+    table = PYTHON_REFERENCE.partition("| Argument |")[2].partition("\n\n")[0]
+    rows = re.findall(r"^\| `(\w+)`", table, re.MULTILINE)
+    assert rows == list(inspect.signature(gfxpack.build).parameters)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_every_link_leads_to_a_file(page):
+def test_every_link_leads_to_a_file_and_a_heading(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text("utf-8"), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!\w+:)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose):
+        path = page.parent / name if name else page
+        assert path.exists(), name
+        assert not anchor or anchor in anchors(path), f"{name}#{anchor}"
 
 
 def test_the_project_files_that_are_shown_are_valid(tmp_path):

@@ -1,7 +1,7 @@
 """gfxpack: an ahead-of-time compiler for neural networks on AMD GPUs.
 
 The names exported here are public, with the modules `onnx_backend`, `operators` and `torch`.
-Bundles are run by `gfxpack_runtime`.
+Bundles are run by `gfxpack_runtime`. See docs/python.md.
 """
 
 import importlib

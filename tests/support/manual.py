@@ -13,6 +13,12 @@ def blocks(page):
     return re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
 
 
+def anchors(page):
+    """Those that GitHub gives the headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
 def gfxpack_commands(page):
     """The arguments of each use of `gfxpack` in a shell block, or in a table with arguments."""
     shell = "\n".join(text for language, text in blocks(page) if language == "sh")
