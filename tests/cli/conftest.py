@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from support.command import succeed
-from support.models import normal, parse_model
+from support.models import MARKUP, normal, parse_model
 
 BUILD = "build model.onnx -t gfx1151,gfx942 --precision fp16 --dim rows=1..40 -o model.gfxpack"
 
@@ -40,3 +40,18 @@ def built(_built, folder):
     """Puts model.onnx, model.gfxpack and in.npz in the folder; gives the command that built it."""
     shutil.copytree(_built, folder, dirs_exist_ok=True)
     return BUILD.split()
+
+
+@pytest.fixture
+def two_products(folder):
+    """Puts m.onnx in the folder. Its first node's name is markup."""
+    text = """(float[32, 32] x) => (float[32, 32] y) {
+        product = MatMul(x, w)
+        [scale] scaled = Mul(product, s)
+        active = Relu(scaled)
+        [last] y = MatMul(active, x)
+    }"""
+    model = parse_model(text, w=normal(32, 32), s=normal(32))
+    model.graph.node[0].name = MARKUP
+    onnx.save(model, "m.onnx")
+    return model

@@ -1,7 +1,6 @@
-"""`verify --bisect` on planted faults, `--per-layer` and `--junit`."""
+"""`verify --bisect` on planted faults, and `--per-layer`."""
 
 from pathlib import Path
-from xml.etree import ElementTree
 
 import numpy as np
 import onnx
@@ -105,13 +104,3 @@ def test_per_layer_puts_first_the_node_that_loses_most():
     succeed(*BUILD[:4], "--dim", "n=32", "--precision", "fp16", "-o", "m.gfxpack")
     rows = gfxpack(*VERIFY, "--per-layer").out.partition("add the most")[2].splitlines()
     assert rows[3].split()[:2] == ["cancel", "MatMul"]
-
-
-def test_junit_tells_passes_failures_and_skips_apart():
-    succeed(*BUILD, "--target", "sm_90")
-    succeed(*VERIFY, "--junit", "good.xml")
-    assert gfxpack(*VERIFY, "--junit", "bad.xml", "--rtol", "0", "--atol", "0").status == 1
-    good, bad = (ElementTree.parse(name).getroot() for name in ("good.xml", "bad.xml"))
-    assert [good.get(key) for key in ("tests", "failures", "skipped")] == ["4", "0", "1"]
-    assert [suite.get("name") for suite in bad] == ["main.gfx1151", "main.sm_90"]
-    assert int(bad.get("failures")) == len(bad.findall("*/testcase/failure")) > 0

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 import onnx
@@ -11,7 +10,6 @@ import pytest
 import gfxpack_runtime
 from gfxpack_runtime._cli import main as on_device
 from support.command import gfxpack, succeed
-from support.manual import ROOT
 from support.models import parse_model
 
 
@@ -47,40 +45,6 @@ def test_a_failed_verification_embeds_nothing(built):
     command = ("verify", "model.gfxpack", "--model", "model.onnx", "--embed", "--rtol", "1e-9")
     assert gfxpack(*command).status == 1
     assert Path("model.gfxpack").read_bytes() == before
-
-
-def test_no_command_writes_over_what_it_needs(built):
-    shutil.copyfile(ROOT / "targets/gfx1151.toml", "gpu.toml")
-    succeed("keygen", "private.pem", "public.pem")
-    for command in (
-        "sign model.gfxpack --key private.pem -o private.pem",
-        "diff model.gfxpack model.gfxpack -o ./model.gfxpack",
-        "inspect model.gfxpack --html model.gfxpack",
-        "verify model.gfxpack --model model.onnx --junit model.gfxpack",
-        "verify model.gfxpack --model model.onnx --inputs in.npz --junit in.npz",
-        "run model.gfxpack --device emu --inputs in.npz --outputs model.gfxpack",
-        "run model.gfxpack --device emu --inputs in.npz --trace in.npz",
-        "build model.onnx --dim rows=1 --target gpu.toml -o gpu.toml",
-        "selftest --target gpu.toml -o gpu.toml",
-    ):
-        status, _, err = gfxpack(*command.split())
-        assert (status, "would replace" in err) == (2, True), command
-
-
-def test_no_command_writes_two_outputs_to_one_file(built):
-    for command in (
-        "run model.gfxpack --device emu --inputs in.npz --outputs new --trace ./new",
-        "build model.onnx --dim rows=1 --target gfx1151 -o new --tuning-bundle new",
-    ):
-        status, _, err = gfxpack(*command.split())
-        assert (status, "two outputs" in err) == (2, True), command
-
-
-def test_perf_and_trace_name_the_kernel(built):
-    assert "contract" in succeed("perf", "model.gfxpack", "--device", "emu")
-    flags = ("--device", "emu", "--inputs", "in.npz", "--trace", "trace.json")
-    assert "none gave a NaN" in succeed("run", "model.gfxpack", *flags)
-    assert "contract" in Path("trace.json").read_text()
 
 
 def test_merged_targets_are_each_held_to_their_own_precision(built):

@@ -1,5 +1,6 @@
 import re
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import onnx
 
@@ -88,3 +89,18 @@ def test_a_target_that_nothing_can_run_is_never_called_verified(built):
     status, _, err = gfxpack(*VERIFY, "--device", "emu")
     assert status == 1
     assert "nothing was verified" in err
+
+
+def test_junit_tells_passes_failures_and_skips_apart(built):
+    succeed(*built, "--target", "sm_90")
+    succeed(*VERIFY, "--device", "emu", "--junit", "good.xml")
+    assert (
+        gfxpack(
+            *VERIFY, "--device", "emu", "--junit", "bad.xml", "--rtol", "0", "--atol", "0"
+        ).status
+        == 1
+    )
+    good, bad = (ElementTree.parse(name).getroot() for name in ("good.xml", "bad.xml"))
+    assert [good.get(key) for key in ("tests", "failures", "skipped")] == ["7", "0", "1"]
+    assert [suite.get("name") for suite in bad] == ["main.gfx1151", "main.gfx942", "main.sm_90"]
+    assert int(bad.get("failures")) == len(bad.findall("*/testcase/failure")) > 0

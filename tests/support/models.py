@@ -3,6 +3,9 @@
 import numpy as np
 import onnx
 
+MARKUP = '</script><img src=x onerror="alert(1)">\\N &lt; ../..'
+"""A name that a report must show as text."""
+
 
 def parse_model(text, opset=20, **weights):
     """Build a model from `(float[2] x) => (float[2] y) { y = Add(x, b) }` and its weights."""

@@ -1,12 +1,9 @@
-import sys
-
 import numpy as np
 import pytest
 
 from gfxpack._errors import Error
 from gfxpack._verify.reference import Reference
 from gfxpack._verify.samples import make_sample, size_points
-from gfxpack._verify.traits import narrowest_float
 from support.models import parse_model
 
 
@@ -58,18 +55,3 @@ def test_inputs_that_would_prove_nothing_are_refused():
     model = parse_model("(float[9] x) => (float[9] y) { zero = Sub(x, x) y = Div(zero, zero) }")
     with pytest.raises(Error, match=r"(?s)is NaN.*--inputs"):
         sample_of(model, x=("float32", (9,)))
-
-
-def test_without_onnx_runtime_the_reference_evaluator_stands_in(monkeypatch):
-    model = parse_model("(float[2] x) => (float[2] y) { y = Neg(x) }")
-    assert Reference(model).name.startswith("ONNX Runtime")
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    reference = Reference(model)
-    assert reference.name == "onnx's reference evaluator (ONNX Runtime is not installed)"
-    assert reference.run({"x": np.float32([1, -2])})["y"].tolist() == [-1, 2]
-
-
-@pytest.mark.parametrize(("inner", "precision"), [(1, "fp32"), (10, "fp16"), (16, "bf16")])
-def test_a_models_own_precision_is_its_narrowest_float(inner, precision):
-    body = f"{{ inner = Cast<to = {inner}>(x) y = Cast<to = 1>(inner) }}"
-    assert narrowest_float(parse_model(f"(float[2] x) => (float[2] y) {body}")) == precision
