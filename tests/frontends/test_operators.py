@@ -7,7 +7,7 @@ import pytest
 
 from gfxpack import Error
 from gfxpack._frontends.onnx import load
-from gfxpack._frontends.onnx.registry import NEWEST_OPSET
+from gfxpack._frontends.onnx.model.opsets import NEWEST_OPSET
 from gfxpack._ir.interpreter import interpret
 from gfxpack._ir.primitives import Gather
 from support import operator_manual
@@ -25,6 +25,23 @@ def test_operators_agree_with_onnxruntime(name):
 def test_known_indices_make_views_and_not_gathers(name):
     graph = load(CASES[name].model(), CASES[name].dims())
     assert not any(isinstance(node.op, Gather) for node in graph.nodes)
+
+
+@pytest.mark.parametrize(("opset", "dtype"), [(9, np.float32), (10, np.bool_)])
+def test_the_type_of_a_dropout_s_mask_follows_the_opset(opset, dtype):
+    model = parse_model("(float[2] x) => (y, mask) { y, mask = Dropout(x) }", opset)
+    mask = interpret(load(model), {"x": np.float32([1, 2])})["mask"]
+    np.testing.assert_array_equal(mask, np.ones(2, dtype), strict=True)
+
+
+def test_causal_attention_to_keys_of_another_sequence_is_refused():
+    def attend(queries):
+        node = "y = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>(q, k, k)"
+        return load(parse_model(f"(float[1,{queries},8] q, float[1,5,8] k) => (y) {{ {node} }}"))
+
+    assert attend(1).outputs["y"].shape == (1, 1, 8)
+    with pytest.raises(Error, match="a key for each query"):
+        attend(3)
 
 
 def test_weights_of_four_bits_are_dequantised():

@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from gfxpack._frontends.onnx import load, small_types
@@ -64,12 +64,61 @@ def test_powers_of_two_round_as_onnx_does(mode, saturate):
         "mxfp4": 17,
     }.items(),
 )
+@pytest.mark.skipif(not onnx.defs.has("DequantizePacked"), reason="onnx is too old")
 def test_packed_blocks_decode_as_the_reference_does(name, size):
-    if not onnx.defs.has("DequantizePacked"):
-        pytest.skip("onnx is too old")
     node = f'y = DequantizePacked<format="gguf:{name}", shape=[20, 64]>(x)'
     model = parse_model(f"(uint8[{40 * size}] x) => (y) {{ {node} }}", opset=29)
     inputs = {"x": np.random.default_rng(0).integers(0, 256, 40 * size, np.uint8)}
     with np.errstate(all="ignore"):
         (expected,) = ReferenceEvaluator(model).run(None, inputs)
     np.testing.assert_array_equal(interpret(load(model), inputs)["y"], expected, strict=True)
+
+
+_MOVES = """(float[2,2] x, bool no, int64 trips) => (padded, filled, chosen, few, many, written) {
+    padded = Pad(x, pads)
+    filled = Pad(x, pads, item)
+    chosen = If(no) <then_branch = a () => (p) { p = Identity(x) },
+                     else_branch = b () => (p) { p = Transpose(x) }>
+    even, few = Loop(two, "", x) <body = step (int64 i, bool go, a) => (go, b, a) {
+        b = Transpose(a) }>
+    odd, many = Loop(trips, "", x) <body = step (int64 i, bool go, a) => (go, b, a) {
+        b = Transpose(a) }>
+    written = TensorScatter<axis=1>(x, column, starts)
+}"""
+
+
+@pytest.mark.parametrize("target", ["gfx1151"])
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.int4])
+def test_small_types_are_moved_and_pass_through_branches_and_loops(runner, dtype):
+    x = np.array([[1, -2], [3, -4]])
+    weights = {"item": np.array(5, dtype), "column": np.array([[6], [7]], dtype)}
+    model = parse_model(_MOVES, 24, pads=[1, 0, 0, 1], two=2, starts=[1, 0], **weights)
+    model.graph.input[0].type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(
+        np.dtype(dtype)
+    )
+    runner.build(model, max_data_size=4, jobs=1)
+    outputs = runner.run({"x": x.astype(dtype), "no": np.bool_(False), "trips": np.int64(3)})
+    assert {y.dtype for y in outputs.values()} == {np.dtype(dtype)}
+    assert {name: y.astype(int).tolist() for name, y in outputs.items()} == {
+        "padded": [[0, 0, 0], [1, -2, 0], [3, -4, 0]],
+        "filled": [[5, 5, 5], [1, -2, 5], [3, -4, 5]],
+        "chosen": x.T.tolist(),
+        "few": np.stack([x, x.T]).tolist(),
+        "many": np.stack([x, x.T, x]).tolist(),
+        "written": [[1, 6], [7, -4]],
+    }
+
+
+@pytest.mark.skipif(not onnx.defs.has("BitCast"), reason="onnx is too old")
+def test_small_floats_are_classified_and_read_as_bits():
+    model = parse_model(
+        """(uint8[3] codes) => (nan, infinite, bits) {
+            x = BitCast<to=19>(codes) nan = IsNaN(x) infinite = IsInf(x) bits = BitCast<to=3>(x)
+        }""",
+        opset=26,
+    )
+    codes = np.array([1, np.nan, -np.inf], ml_dtypes.float8_e5m2).view(np.uint8)
+    outputs = interpret(load(model), {"codes": codes})
+    assert outputs["nan"].tolist() == [False, True, False]
+    assert outputs["infinite"].tolist() == [False, False, True]
+    assert outputs["bits"].tolist() == codes.view(np.int8).tolist()

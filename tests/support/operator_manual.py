@@ -12,7 +12,8 @@ from onnx import defs
 
 from gfxpack._frontends.onnx import importer, specification
 from gfxpack._frontends.onnx.model.functions import MOST_NODES
-from gfxpack._frontends.onnx.registry import MICROSOFT, NEWEST_OPSET, OPERATORS
+from gfxpack._frontends.onnx.model.opsets import NEWEST_OPSET, OLDEST_OPSET
+from gfxpack._frontends.onnx.registry import MICROSOFT, OPERATORS
 from gfxpack._frontends.onnx.sizes import limits, nesting
 from support.node_tests import RESULTS
 
@@ -34,7 +35,7 @@ def page():
     return _TEMPLATE.read_text(encoding="utf-8").format(
         **_node_results(),
         unrolled=nesting.MOST_UNROLLED,
-        oldest=importer.OLDEST_OPSET,
+        oldest=OLDEST_OPSET,
         newest=NEWEST_OPSET,
         plain=_paragraph(name for name, conditions in own.items() if not conditions),
         conditional=_table({name: conditions for name, conditions in own.items() if conditions}),
@@ -79,7 +80,7 @@ def _conditions(domain, name):
     newest, oldest = OPERATORS[domain, name][0], OPERATORS[domain, name][-1]
     needed = ", ".join(f"`{parameter}`" for parameter in newest.build_time)
     sentences = [
-        f"From opset {oldest.since}." if oldest.since > importer.OLDEST_OPSET else "",
+        f"From opset {oldest.since}." if oldest.since > OLDEST_OPSET else "",
         f"Needed at build time: {needed}." if needed else "",
         newest.limits,
     ]

@@ -101,4 +101,25 @@ CONTROL = {
             scan_input_directions=[1], body = step (float[2] a, float[2] item) => (b, seen) {
                 sum = Add(a, item) b = Tanh(sum) seen = Mul(b, first) }>""",
     ),
+    "loop whose body counts in vectors": Case(
+        "float[2] x",
+        """y1, y2 = Loop(trips, "", x) <body = step (int64[1] i, bool[1] go, float[2] a)
+            => (on, b, seen) { on = Identity(go) b = Neg(a) seen = Identity(i) }>""",
+        weights={"trips": [3]},
+    ),
+    "scan of sequences that end early": Case(
+        "float[m,3] first, float[m,n,3] x, int64[m] lengths",
+        """y1, y2 = Scan(lengths, first, x) <num_scan_inputs=1, directions=[1],
+            body = step (float[3] a, float[3] item) => (float[3] b, float[3] seen) {
+                b = Add(a, item) seen = Neg(b) }>""",
+        given={"lengths": [2, 4, 1]},
+        opset=8,
+    ),
+    "sequences cut and read by the data": Case(
+        "float[4,n] x, int64 position, int64[2] lengths",
+        """rows = SplitToSequence(x) y1 = SequenceAt(rows, position)
+        parts = SplitToSequence(x, lengths) y2 = SequenceAt(parts, last)""",
+        given={"position": -2, "lengths": [1, 3]},
+        weights={"last": -1},
+    ),
 }

@@ -101,4 +101,10 @@ DATA_SIZES = {
         y3 = ScatterND(x, rows, new) y4 = ScatterND<reduction="mul">(x, rows, new)""",
         given={"i": [0, -1, 3, 0, -4, 2, 2], "rows": [-1, 1]},
     ),
+    "a gemm whose sizes agree only in the run": Case(
+        "float[m,3] a, float[n,3] b",
+        """rows = Shape<end=1>(a) c = Slice(b, zero, rows) y1 = Gemm(a, w, c)
+        y2 = Gemm<transA=1>(a, c)""",
+        weights={"w": normal(3, 3), "zero": [0]},
+    ),
 }

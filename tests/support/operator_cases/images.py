@@ -119,4 +119,17 @@ IMAGES = {
         "y = MaxRoiPool<pooled_shape=[2,3], spatial_scale=0.5>(x, rois)",
         given={"rois": [[0, 1, 2, 13, 15], [1, -9, 3, 4, 40], [1, 5, 5, 5, 5]]},
     ),
+    "the peaks of regions": Case(
+        "float[2,2,9,n] x, float[4,4] rois, int64[4] images",
+        'y = RoiAlign<mode="max", output_height=2, output_width=3>(x, rois, images)',
+        given={
+            "rois": [
+                [0.3, 1.1, 7.7, 8.2],
+                [-9, -3.1, 11, 15.3],
+                [2.2, 2.1, 2.6, 2.3],
+                [3, 3, 1, 5],
+            ],
+            "images": [1, 0],
+        },
+    ),
 }

@@ -127,4 +127,38 @@ NUMBERS = {
             weights=[0.5,1.0,2.0,4.0]>(x)""",
         given={"x": [1, 5, 2, 5, 1]},
     ),
+    "determinants of any size": Case(
+        "float[2,n,n] x, float[20,20] large, float[3,3] singular",
+        "y1 = Det(x) y2 = Det(large) y3 = Det(singular)",
+        given={"singular": [0, 1, 2, 0, 3, 5, 0, 4, 1]},
+        tolerance=1e-4,
+    ),
+    "odd powers beyond the floats": Case(
+        "float[3] x, int64[3] e",
+        "y = Pow(x, e)",
+        given={"x": -1, "e": [2**24 + 1, 2**40, -(2**40) - 1]},
+    ),
+    "a mean of integers whose sum overflows": Case(
+        "int32[3] x", "y = ReduceMean(x)", given={"x": 2**31 - 5}
+    ),
+    "n-grams that share a place": Case(
+        "int32[n] x",
+        """y = TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=1, max_skip_count=0,
+            ngram_counts=[0], ngram_indexes=[0,0,2], pool_int64s=[1,2,5]>(x)""",
+        given={"x": [1, 2, 2, 5]},
+    ),
+    "a scatter of the whole tensor": Case(
+        "float[3] x, int64[1,0] i, float[1,3] u", "y = ScatterND(x, i, u)"
+    ),
+    "a scalar clipped by a vector of one": Case("float x, float[1] low", "y = Clip(x, low)"),
+    "the defaults of an old clip": Case(
+        "float[3] x", "y1 = Clip<min=0.0>(x) y2 = Clip<max=0.0>(x)", {"x": [INF, -INF, 1]}, opset=10
+    ),
+    "old batch norms in training": Case(
+        "float[n,3,2] x, float[3] g, float[3] b, float[3] v, float[3,2] each",
+        """y1, y2, y3, y4, y5 = BatchNormalization(x, g, b, b, v)
+        y6 = BatchNormalization<spatial=0>(x, each, each, each, each)""",
+        given={"v": [1, 2, 3], "each": [1, 2, 3, 4]},
+        opset=7,
+    ),
 }

@@ -56,4 +56,4 @@ def load(
 
 
 def _as_bytes(ports: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name: to_bytes(x) if x.dtype in SMALL else x for name, x in ports.items()}
+    return {name: to_bytes(x) for name, x in ports.items()}

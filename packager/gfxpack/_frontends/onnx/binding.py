@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import onnx
@@ -35,20 +35,21 @@ def bind(
             return binding, load(model, **vars(binding))
         except RunTimeValueError as error:
             causes = {name: inputs[name] for name in error.inputs if name in inputs}
-            are_few = (
-                binds_constants
-                and bool(causes)
-                and all(x.size <= SHAPE_LIKE for x in causes.values())
-            )
-            are_shapes = are_few and all(
-                x.ndim == 1 and x.dtype.kind == "i" for x in causes.values()
-            )
-            if error.needs_bound and not are_shapes and binding.max_data_size is None:
+            may_bind = binds_constants and _are_few(causes.values())
+            lacks_bound = error.needs_bound and binding.max_data_size is None
+            if lacks_bound and not (may_bind and _are_shapes(causes.values())):
                 binding.max_data_size = max_data_size
-            elif are_few:
+            elif may_bind:
                 binding.constants |= causes
-                binding.shapes = {
-                    name: x for name, x in binding.shapes.items() if name not in causes
-                }
+                for name in causes:
+                    del binding.shapes[name]
             else:
                 raise
+
+
+def _are_few(arrays: Collection[Array]) -> bool:
+    return len(arrays) > 0 and all(x.size <= SHAPE_LIKE for x in arrays)
+
+
+def _are_shapes(arrays: Collection[Array]) -> bool:
+    return all(x.ndim == 1 and x.dtype.kind == "i" for x in arrays)

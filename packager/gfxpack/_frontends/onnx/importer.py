@@ -7,14 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import onnx
 
 from gfxpack._errors import Error
 from gfxpack._frontends.onnx import registry, small_types, specification
 from gfxpack._frontends.onnx.model import files, functions
-from gfxpack._frontends.onnx.model.functions import domain_of
+from gfxpack._frontends.onnx.model.opsets import in_supported_opset, opsets_of
 from gfxpack._frontends.onnx.model.ordering import needed_nodes, node_name, reads, subgraphs
 from gfxpack._frontends.onnx.refusals import AlreadyRefusedError, Refusals
 from gfxpack._frontends.onnx.registry import Call, Operator, UnsupportedError, Value, tensors_in
@@ -26,7 +25,6 @@ from gfxpack._ir import dtypes
 from gfxpack._ir.graph import attribute
 from gfxpack._ir.tensor import Tensor, constant
 
-OLDEST_OPSET = 7
 MOST_NESTING = 32
 MOST_SUBGRAPHS = 16384
 
@@ -52,7 +50,7 @@ class _Scope:
 
 class Importer:
     def __init__(self, model: onnx.ModelProto, path: Path | None, table: SizeTable) -> None:
-        self._model, self._path = _in_supported_opset(model), path
+        self._model, self._path = in_supported_opset(model), path
         self._functions = functions.local_functions(self._model)
         self._refusals = Refusals()
         self._subgraphs_run = 0
@@ -63,17 +61,14 @@ class Importer:
         values = ChainMap({**self._weights(graph), **inputs})
         names = [output.name for output in graph.output]
         try:
-            outputs = self._walk(graph.node, names, _Scope(values, _opsets(self._model)))
+            outputs = self._walk(graph.node, names, _Scope(values, opsets_of(self._model)))
         except AlreadyRefusedError:
             error = self._refusals.summary()
             raise error from error.__cause__
         return dict(zip(names, outputs, strict=True))
 
     def _weights(self, graph: onnx.GraphProto) -> dict[str, Value]:
-        arrays = {each.name: files.read_tensor(each, self._path) for each in graph.initializer}
-        for sparse in graph.sparse_initializer:
-            arrays[sparse.values.name] = files.read_sparse_tensor(sparse, self._path)
-        return {name: constant(array) for name, array in arrays.items()}
+        return {name: constant(x) for name, x in files.read_weights(graph, self._path).items()}
 
     def _walk(
         self, nodes: Iterable[onnx.NodeProto], outputs: Sequence[str], scope: _Scope
@@ -140,11 +135,11 @@ class Importer:
             specification.check_types(node, opset, inputs)
         if operator := registry.find(domain, kind, opset):
             _check_element_types(operator, inputs)
-            attributes = {each.name: self._attribute(each) for each in node.attribute}
+            attributes = {x.name: files.read_attribute(x, self._path) for x in node.attribute}
             run_time = RunTime(self._table, name)
             outer = tensors_in(scope.values[each] for each in reads(node))
             run = partial(self._run_subgraph, name, scope)
-            call = Call(name, len(node.output), run, run_time, outer)
+            call = Call(name, [bool(each) for each in node.output], run, run_time, outer)
             if operator.broadcasts and len(outer) == len(inputs):
                 inputs = aligned(run_time, outer)
             results = operator(inputs, attributes, call)
@@ -167,7 +162,7 @@ class Importer:
     ) -> Sequence[Value]:
         values: dict[str, Value] = dict.fromkeys(function.input)
         values.update(zip(function.input, inputs, strict=False))
-        opsets = {**outer.opsets, **_opsets(function)}
+        opsets = {**outer.opsets, **opsets_of(function)}
         scope = _Scope(ChainMap(values), opsets, name, outer.depth + 1, is_opaque)
         wanted = {
             inner: bool(key) for inner, key in zip(function.output, caller.output, strict=False)
@@ -186,39 +181,6 @@ class Importer:
         values = outer.values.new_child({**self._weights(graph), **given})
         scope = _Scope(values, outer.opsets, name, outer.depth + 1, outer.is_opaque)
         return self._walk(graph.node, [output.name for output in graph.output], scope)
-
-    def _attribute(self, proto: onnx.AttributeProto) -> Any:
-        value = onnx.helper.get_attribute_value(proto)
-        match proto.type:
-            case onnx.AttributeProto.STRING:
-                return value.decode()
-            case onnx.AttributeProto.STRINGS:
-                return [text.decode() for text in value]
-            case onnx.AttributeProto.TENSOR:
-                return files.read_tensor(value, self._path)
-            case onnx.AttributeProto.SPARSE_TENSOR:
-                return files.read_sparse_tensor(value, self._path)
-        return value
-
-
-def _opsets(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
-    return {domain_of(entry): entry.version for entry in owner.opset_import}
-
-
-def _in_supported_opset(model: onnx.ModelProto) -> onnx.ModelProto:
-    opset = _opsets(model).get("")
-    newest = min(registry.NEWEST_OPSET, onnx.defs.onnx_opset_version())
-    if opset is None:
-        if any(not domain_of(node) for node in model.graph.node):
-            raise Error("the model does not say which ONNX opset it uses; it may be cut short")
-    elif opset > newest:
-        raise Error(f"the model uses ONNX opset {opset}; the newest supported is {newest}")
-    elif opset < OLDEST_OPSET:
-        try:
-            return onnx.version_converter.convert_version(model, OLDEST_OPSET)
-        except (onnx.version_converter.ConvertError, RuntimeError) as error:
-            raise Error(f"cannot convert the model from ONNX opset {opset}: {error}") from error
-    return model
 
 
 def _check_element_types(operator: Operator, values: Iterable[Value]) -> None:

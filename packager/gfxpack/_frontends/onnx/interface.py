@@ -53,9 +53,7 @@ def check_outputs(outputs: Mapping[str, Value]) -> dict[str, Tensor]:
 
 
 def _placeholder(name: str, shape: Sequence[Size], dtype: DType) -> Tensor:
-    if dtype in SMALL:
-        return from_bytes(placeholder(name, shape, dtypes.u8), dtype)
-    return placeholder(name, shape, dtype)
+    return from_bytes(placeholder(name, shape, dtypes.u8 if dtype in SMALL else dtype), dtype)
 
 
 def data_inputs(graph: onnx.GraphProto) -> dict[str, onnx.ValueInfoProto]:

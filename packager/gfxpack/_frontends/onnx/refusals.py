@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import onnx
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx.model.functions import domain_of
+from gfxpack._frontends.onnx.model.opsets import domain_of
 from gfxpack._frontends.onnx.registry import UnsupportedError
 from gfxpack._frontends.onnx.sizes.known import RunTimeValueError
 

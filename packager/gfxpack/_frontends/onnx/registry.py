@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     from gfxpack._frontends.onnx.sizes.run_time import RunTime
 
 MICROSOFT = "com.microsoft"
-NEWEST_OPSET = 29
-"""The operators follow the specification up to this version of the default domain."""
 
 Value: TypeAlias = Tensor | list[Tensor] | None
 """A tensor, a sequence, or an optional that is empty. A tuple of them is several outputs."""
@@ -51,12 +49,17 @@ class Call:
     """What an operator may need to know beyond its inputs and attributes."""
 
     name: str
-    output_count: int
+    wanted: Sequence[bool]
+    """For each output that the node lists, whether it has a name."""
     run: Callable[[onnx.GraphProto, Sequence[Value]], tuple[Value, ...]]
     """Imports a subgraph on the given inputs, in the scope of the node."""
     run_time: RunTime
     outer: Sequence[Tensor]
     """The node's inputs, and what its subgraphs take from outside."""
+
+    @property
+    def output_count(self) -> int:
+        return len(self.wanted)
 
 
 class UnsupportedError(Error):

@@ -1,6 +1,6 @@
 """Floats of 8 bits or fewer and integers of 4 or fewer, which kernels know only as bytes.
 
-A tensor of such a type is a constant, a bitcast of uint8, or a view of either.
+A tensor of such a type is a constant, a bitcast of uint8, or a view or concatenation of those.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from gfxpack._frontends.onnx.registry import check_choice
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir.dtypes import DType
 from gfxpack._ir.ops import where
-from gfxpack._ir.primitives import Constant, View
+from gfxpack._ir.primitives import Concat, Constant, View
 from gfxpack._ir.tensor import Tensor, apply, constant
 
 E8M0: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
@@ -35,14 +35,29 @@ def integer_range(dtype: DType) -> tuple[int, int]:
     return int(info.min), int(info.max)
 
 
+def bit_width(dtype: DType) -> int:
+    if dtype not in SMALL:
+        return 8 * dtype.itemsize
+    return int((ml_dtypes.iinfo if dtype in INTEGERS else ml_dtypes.finfo)(dtype).bits)
+
+
 def to_bytes(x: Tensor) -> Tensor:
-    if isinstance(x.op, Constant):
-        return constant(x.op.array.view(dtypes.u8))
-    return to_bytes(x.base).view(x.mapping) if isinstance(x.op, View) else x.inputs[0]
+    """The codes, as uint8. A tensor of another type stays as it is."""
+    if x.dtype not in SMALL:
+        return x
+    match x.op:
+        case Constant(array):
+            return constant(array.view(dtypes.u8))
+        case View(mapping):
+            return to_bytes(x.base).view(mapping)
+        case Concat(axis):
+            return ops.concat([to_bytes(part) for part in x.inputs], axis)
+    return x.inputs[0]
 
 
 def from_bytes(x: Tensor, dtype: DType) -> Tensor:
-    return ops.bitcast(x, dtype)
+    """Undoes `to_bytes` of a tensor of `dtype`."""
+    return ops.bitcast(x, dtype) if dtype in SMALL else x
 
 
 def decode(x: Tensor) -> Tensor:

@@ -10,7 +10,8 @@ import onnx
 from onnx import defs, helper
 
 from gfxpack._errors import Error
-from gfxpack._frontends.onnx.registry import NEWEST_OPSET, UnsupportedError, Value
+from gfxpack._frontends.onnx.model.opsets import NEWEST_OPSET
+from gfxpack._frontends.onnx.registry import UnsupportedError, Value
 from gfxpack._ir import index as ix
 from gfxpack._ir.dtypes import DType
 from gfxpack._ir.tensor import Tensor

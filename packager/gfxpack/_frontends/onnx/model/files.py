@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -62,7 +63,7 @@ def read_tensor(tensor: onnx.TensorProto, model_path: Path | None) -> Array:
         raise Error(f"the data of tensor '{tensor.name}' does not make a {wanted}") from error
 
 
-def read_sparse_tensor(sparse: onnx.SparseTensorProto, model_path: Path | None) -> Array:
+def _read_sparse_tensor(sparse: onnx.SparseTensorProto, model_path: Path | None) -> Array:
     values, indices = (read_tensor(part, model_path) for part in (sparse.values, sparse.indices))
     shape, name = tuple(sparse.dims), sparse.values.name
     if math.prod(shape) > _LARGEST_SPARSE_TENSOR:
@@ -74,6 +75,27 @@ def read_sparse_tensor(sparse: onnx.SparseTensorProto, model_path: Path | None) 
     except (ValueError, IndexError, TypeError) as error:
         raise Error(f"the indices of sparse tensor '{name}' do not fit it") from error
     return dense
+
+
+def read_weights(graph: onnx.GraphProto, model_path: Path | None) -> dict[str, Array]:
+    arrays = {each.name: read_tensor(each, model_path) for each in graph.initializer}
+    for sparse in graph.sparse_initializer:
+        arrays[sparse.values.name] = _read_sparse_tensor(sparse, model_path)
+    return arrays
+
+
+def read_attribute(attribute: onnx.AttributeProto, model_path: Path | None) -> Any:
+    value = onnx.helper.get_attribute_value(attribute)
+    match attribute.type:
+        case onnx.AttributeProto.STRING:
+            return value.decode()
+        case onnx.AttributeProto.STRINGS:
+            return [text.decode() for text in value]
+        case onnx.AttributeProto.TENSOR:
+            return read_tensor(value, model_path)
+        case onnx.AttributeProto.SPARSE_TENSOR:
+            return _read_sparse_tensor(value, model_path)
+    return value
 
 
 def _read_external(tensor: onnx.TensorProto, model_path: Path | None) -> bytes:

@@ -9,14 +9,11 @@ from typing import TypeAlias
 import onnx
 
 from gfxpack._errors import Error
+from gfxpack._frontends.onnx.model.opsets import domain_of
 from gfxpack._frontends.onnx.model.ordering import subgraphs
 
 FunctionKey: TypeAlias = tuple[str, str, str]
 MOST_NODES = 2_000_000
-
-
-def domain_of(named: onnx.NodeProto | onnx.FunctionProto | onnx.OperatorSetIdProto) -> str:
-    return "" if named.domain == "ai.onnx" else named.domain
 
 
 def callee(node: onnx.NodeProto) -> FunctionKey:

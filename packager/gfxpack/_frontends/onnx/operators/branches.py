@@ -17,7 +17,9 @@ from gfxpack._frontends.onnx.sizes.nesting import DissimilarError
 from gfxpack._ir.tensor import Tensor
 
 
-@operator("If", limits="If the condition varies, the branches must agree in ranks.")
+@operator(
+    "If", limits="If the condition varies, the branches must agree in ranks.", small_types=True
+)
 def if_(
     condition: Tensor, *, then_branch: onnx.GraphProto, else_branch: onnx.GraphProto, call: Call
 ) -> tuple[Value, ...]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from gfxpack._errors import Error
 from gfxpack._frontends.onnx.operators.formulas import along, plus
-from gfxpack._frontends.onnx.operators.windowing import Window, halves
+from gfxpack._frontends.onnx.operators.windowing import Window, halves, kernel_of
 from gfxpack._frontends.onnx.registry import Call, operator
 from gfxpack._frontends.onnx.sizes import known
 from gfxpack._frontends.onnx.sizes.fitting import reshaped
@@ -32,9 +32,8 @@ def conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Tensor:
-    window = Window.of(
-        x.shape[2:], _kernel(filters, kernel_shape), strides, dilations, pads, auto_pad
-    )
+    kernel = kernel_of(filters, kernel_shape)
+    window = Window.of(x.shape[2:], kernel, strides, dilations, pads, auto_pad)
     result = ops.conv(x, filters, window.strides, window.dilations, window.pads, group)
     return plus(result, bias and along(bias, 1, x.rank))
 
@@ -55,7 +54,9 @@ def conv_transpose(
     strides: Sequence[int] = (),
 ) -> Tensor:
     spatial = x.shape[2:]
-    window = Window.of(spatial, _kernel(filters, kernel_shape), strides, dilations, pads, auto_pad)
+    window = Window.of(
+        spatial, kernel_of(filters, kernel_shape), strides, dilations, pads, auto_pad
+    )
     crops, lengths = [], []
     for axis, size in enumerate(spatial):
         stride, (before, after) = window.strides[axis], window.pads[axis]
@@ -163,9 +164,3 @@ def col2im(
         x, shape, source, 0, lambda at: [-(starts(at)[a] % window.strides[a]) for a in spatial]
     )
     return taps.sum(window.tap_axes)
-
-
-def _kernel(filters: Tensor, kernel_shape: Sequence[int]) -> Sequence[Size]:
-    if kernel_shape and tuple(kernel_shape) != filters.shape[2:]:
-        raise Error(f"its kernel_shape {kernel_shape} is not that of {list(filters.shape)}")
-    return filters.shape[2:]

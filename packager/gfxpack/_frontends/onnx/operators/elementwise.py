@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from functools import reduce
+from functools import partial, reduce
+
+import numpy as np
 
 from gfxpack._frontends.onnx.operators.formulas import (
     absolute,
@@ -19,16 +21,19 @@ from gfxpack._frontends.onnx.operators.formulas import (
     tanh,
     widening,
 )
-from gfxpack._frontends.onnx.registry import check_choice, operator
+from gfxpack._frontends.onnx.registry import Call, check_choice, operator
+from gfxpack._frontends.onnx.small_types import decode
 from gfxpack._ir import dtypes
 from gfxpack._ir.ops import where
 from gfxpack._ir.primitives import Constant
 from gfxpack._ir.tensor import Tensor, apply, as_tensor, broadcast_shape
 
-_SAME_NAME = "Abs Neg Not Sqrt Exp Log Sigmoid Floor Ceil Round"
-_CIRCULAR = "Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh"
-_UNARY = {name: name.lower() for name in f"{_SAME_NAME} {_CIRCULAR}".split()} | {
-    "BitwiseNot": "not"
+_UNARY = {
+    **{name: name.lower() for name in ("Abs", "Neg", "Not", "Floor", "Ceil", "Round")},
+    **{name: name.lower() for name in ("Sqrt", "Exp", "Log", "Sigmoid")},
+    **{name: name.lower() for name in ("Sin", "Cos", "Tan", "Asin", "Acos", "Atan")},
+    **{name: name.lower() for name in ("Sinh", "Cosh", "Tanh", "Asinh", "Acosh", "Atanh")},
+    "BitwiseNot": "not",
 }
 _BINARY = {
     **{name: name.lower() for name in ("Add", "Sub", "Mul", "Div", "And", "Or", "Xor")},
@@ -39,25 +44,25 @@ _BINARY = {
 }
 _VARIADIC = {"Sum": "add", "Min": "min", "Max": "max"}
 
-
-def _register_primitives() -> None:
-    def unary(name: str, function: str) -> None:
-        operator(name)(lambda x: apply(function, x))
-
-    def binary(name: str, function: str) -> None:
-        operator(name, broadcasts=True)(lambda a, b: apply(function, a, b))
-
-    def variadic(name: str, function: str) -> None:
-        operator(name, broadcasts=True)(
-            lambda first, *rest: reduce(lambda a, b: apply(function, a, b), rest, first)
-        )
-
-    for register, table in ((unary, _UNARY), (binary, _BINARY), (variadic, _VARIADIC)):
-        for name, function in table.items():
-            register(name, function)
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+_LARGEST_EXACT_IN_FLOAT32 = 2**24
 
 
-_register_primitives()
+def _unary(function: str, x: Tensor) -> Tensor:
+    return apply(function, x)
+
+
+def _binary(function: str, a: Tensor, b: Tensor) -> Tensor:
+    return apply(function, a, b)
+
+
+def _variadic(function: str, first: Tensor, *rest: Tensor) -> Tensor:
+    return reduce(partial(apply, function), rest, first)
+
+
+for _form, _table in ((_unary, _UNARY), (_binary, _BINARY), (_variadic, _VARIADIC)):
+    for _name, _function in _table.items():
+        operator(_name, broadcasts=_form is not _unary)(partial(_form, _function))
 
 
 @operator("Greater", broadcasts=True)
@@ -97,7 +102,7 @@ def sign(x: Tensor) -> Tensor:
 
 
 @operator("Pow", broadcasts=True)
-def power(base: Tensor, exponent: Tensor) -> Tensor:
+def power(base: Tensor, exponent: Tensor, *, call: Call) -> Tensor:
     if isinstance(exponent.op, Constant) and exponent.size == 1:
         times = exponent.op.array.item()
         if times in (1, 2, 3):
@@ -107,7 +112,12 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
         common = base.dtype if exponent.dtype == base.dtype else dtypes.widened(base.dtype)
     else:
         common = dtypes.f64 if dtypes.is_float(exponent.dtype) else base.dtype
-    return apply("pow", base.cast(common), exponent.cast(common)).cast(base.dtype)
+    result = apply("pow", base.cast(common), exponent.cast(common)).cast(base.dtype)
+    if dtypes.is_float(base.dtype) and not dtypes.is_float(exponent.dtype):
+        reach = max(map(abs, call.run_time.interval(exponent)))
+        if reach > _LARGEST_EXACT_IN_FLOAT32:  # As a float, an odd exponent may have turned even.
+            return where((base < 0) & equal(exponent & 1, 1), -absolute(result), result)
+    return result
 
 
 @operator("Mod", broadcasts=True)
@@ -127,10 +137,23 @@ def bit_shift(x: Tensor, amount: Tensor, *, direction: str) -> Tensor:
     return apply("shl" if direction == "LEFT" else "shr", x, amount)
 
 
+@operator("Clip", since=11)
+def clip(x: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> Tensor:
+    x = x if min is None else maximum(x, _bound(min))
+    return x if max is None else minimum(x, _bound(max))
+
+
+def _bound(x: Tensor) -> Tensor:
+    """Exporters often write a scalar as a vector of one, which must not add an axis."""
+    return x.reshape(()) if x.size == 1 else x
+
+
 @operator("Clip")
-def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
-    x = x if min is None else maximum(x, min)
-    return x if max is None else minimum(x, max)
+@widening
+def clip_by_attributes(
+    x: Tensor, *, min: float = -_LARGEST_FLOAT32, max: float = _LARGEST_FLOAT32
+) -> Tensor:
+    return minimum(maximum(x, min), max)
 
 
 @operator("Log1p")
@@ -149,12 +172,12 @@ def expm1(x: Tensor) -> Tensor:
     return where(absolute(x) < 2**-60, x, where(absolute(x) < 1, 2 * half / (1 - half), exp(x) - 1))
 
 
-@operator("IsNaN")
+@operator("IsNaN", small_types=True)
 def is_nan_(x: Tensor) -> Tensor:
-    return is_nan(x)
+    return is_nan(decode(x))
 
 
-@operator("IsInf")
+@operator("IsInf", small_types=True)
 def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
-    negative = equal(x, -math.inf) & bool(detect_negative)
-    return negative | (equal(x, math.inf) & bool(detect_positive))
+    negative = equal(decode(x), -math.inf) & bool(detect_negative)
+    return negative | (equal(decode(x), math.inf) & bool(detect_positive))

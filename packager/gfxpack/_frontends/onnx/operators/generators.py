@@ -51,7 +51,7 @@ def constant_(
     return found[0]
 
 
-@operator("ConstantOfShape")
+@operator("ConstantOfShape", small_types=True)
 def constant_of_shape(shape: Extents, *, value: Array | None = None) -> Tensor:
     return constant(np.float32(0) if value is None else value.reshape(())).broadcast(shape)
 
@@ -66,7 +66,8 @@ def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
 def range_(
     start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1, call: Call
 ) -> Tensor:
-    dtype, (start, limit, delta) = start.dtype, (x.reshape(()) for x in (start, limit, delta))
+    dtype = start.dtype
+    start, limit, delta = (x.reshape(()) for x in (start, limit, delta))
     call.run_time.require(~equal(delta, 0), "its delta is 0")
     first, end, step = (_whole(call, x) for x in (start, limit, delta))
     if (first, step, end) == (0, 1, None) and not dtypes.is_float(dtype):

@@ -30,6 +30,7 @@ _TRUE = constant(True)
     "Loop",
     limits=f"One that carries a sequence needs a known course of {_LONGEST_KNOWN_COURSE} "
     "steps at most.",
+    small_types=True,
 )
 def loop(
     trips: Tensor | None,
@@ -78,11 +79,12 @@ def _unrolled(
     most: int,
 ) -> tuple[Value, ...]:
     """For a known course of at most `most` steps, with one to shape the stacked outputs."""
-    limit, rows = known.maybe_int(trips) if trips else most + 1, list[Sequence[Value]]()
+    limit = known.maybe_int(trips) if trips else most + 1
+    rows: list[Sequence[Value]] = []
     while limit is not None and len(rows) < limit and known.maybe_int(going) != 0:
         if known.maybe_int(going) is None or len(rows) == most:
             raise _OtherCourseError
-        going, *results = call.run(body, [constant(len(rows), dtypes.i64), _TRUE, *state])
+        going, *results = _run_body(call, body, len(rows), state)
         state = results[: len(state)]
         rows.append(results[len(state) :])
     if limit is None or (not rows and call.output_count > len(state)):
@@ -100,7 +102,7 @@ def _counted(
     limit = run_time.read(count) if stacks else run_time.within(count, LARGEST_SIZE)
 
     def step(number: Size, state: Sequence[Tensor]) -> list[Tensor]:
-        going, *results = call.run(body, [_number(number), _TRUE, *state])
+        going, *results = _run_body(call, body, number, state)
         if not known.maybe_int(going):
             raise _OtherCourseError
         return only_tensors(results)
@@ -114,7 +116,7 @@ def _conditional(
     run_time, stacks = call.run_time, len(body.output) > 1 + len(initial)
 
     def step(number: Size, state: Sequence[Tensor]) -> list[Tensor]:
-        going, *results = only_tensors(call.run(body, [_number(number), _TRUE, *state[2:]]))
+        going, *results = only_tensors(_run_body(call, body, number, state[2:]))
         taken = _number(number + 1)
         return [going.reshape(()) & (taken < wanted), taken, *results]
 
@@ -129,6 +131,15 @@ def _conditional(
         )
     rows = (ops.narrow(x, 0, 0, run_time.within(taken, limit)) for x in results[len(initial) :])
     return *results[: len(initial)], *rows
+
+
+def _run_body(
+    call: Call, body: onnx.GraphProto, number: Size, state: Sequence[Value]
+) -> tuple[Value, ...]:
+    """The step's number and the condition are scalars, unless the body declares vectors of one."""
+    pairs = zip((_number(number), _TRUE), body.input[:2], strict=True)
+    first = [x.reshape([1] * len(info.type.tensor_type.shape.dim)) for x, info in pairs]
+    return call.run(body, [*map(known.settle, first), *state])
 
 
 def _number(step: Size) -> Tensor:

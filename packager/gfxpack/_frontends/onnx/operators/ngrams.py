@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 
@@ -42,10 +43,17 @@ def tf_idf_vectorizer(
     found = ops.concat(counts, -1)
     found = minimum(found, 1) if mode == "IDF" else found
     found = found * constant(weights, dtypes.f32) if weights and mode != "TF" else found
-    # Places that no n-gram maps to read a column of zeros.
-    sources = np.full(max(ngram_indexes) + 1, len(ngram_indexes))
-    sources[list(ngram_indexes)] = range(len(ngram_indexes))
-    return gather(ops.pad(found, [*[(0, 0)] * (x.rank - 1), (0, 1)]), constant(sources), axis=-1)
+    return _by_index(found, ngram_indexes)
+
+
+def _by_index(found: Tensor, indexes: Sequence[int]) -> Tensor:
+    """Each column of the result is the sum of those of `found` that have its index."""
+    members: list[list[int]] = [[] for _ in range(max(indexes) + 1)]
+    for column, index in enumerate(indexes):
+        members[index].append(column)
+    with_zeros = ops.pad(found, [*[(0, 0)] * (found.rank - 1), (0, 1)])
+    sources = list(zip_longest(*members, fillvalue=len(indexes)))
+    return gather(with_zeros, constant(sources, dtypes.i64), axis=-1).sum(-2)
 
 
 def _occurrences(x: Tensor, grams: Tensor, stride: int) -> Tensor:

@@ -16,7 +16,7 @@ from gfxpack._frontends.onnx.operators.formulas import (
     widen,
     widening,
 )
-from gfxpack._frontends.onnx.registry import check_choice, operator
+from gfxpack._frontends.onnx.registry import Call, check_choice, operator
 from gfxpack._ir import ops
 from gfxpack._ir.tensor import Tensor, apply
 
@@ -38,7 +38,7 @@ def _per_channel(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     return x * scale.cast(x.dtype) + shift.cast(x.dtype)
 
 
-@operator("BatchNormalization")
+@operator("BatchNormalization", since=14)
 def batch_normalization(
     x: Tensor,
     gain: Tensor,
@@ -48,21 +48,61 @@ def batch_normalization(
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
-    spatial: int = 1,
     training_mode: int = 0,
 ) -> tuple[Tensor, ...]:
-    wide, statistics = widen(x), (centre, variance)
-    gain, bias, centre, variance = (v.cast(wide.dtype) for v in (gain, bias, centre, variance))
-    if training_mode:  # The batch's own statistics count, and the running ones are updated.
-        axes = [0, *range(2, x.rank)]
-        deviation = wide - mean(wide, axes)
-        centre, variance = mean(wide, axes, False), mean(deviation * deviation, axes, False)
-    scale = gain / sqrt(variance + epsilon)
-    running = (
-        (old.cast(wide.dtype) * momentum + new * (1 - momentum)).cast(old.dtype)
-        for old, new in zip(statistics if training_mode else (), (centre, variance), strict=False)
+    """In training mode the batch's own statistics count, and the running ones are updated."""
+    wide = widen(x)
+
+    def normalized(centre: Tensor, variance: Tensor) -> Tensor:
+        scale = gain.cast(wide.dtype) / sqrt(variance + epsilon)
+        return _per_channel(wide, scale, bias.cast(wide.dtype) - centre * scale).cast(x.dtype)
+
+    def updated(old: Tensor, new: Tensor) -> Tensor:
+        return (old.cast(wide.dtype) * momentum + new * (1 - momentum)).cast(old.dtype)
+
+    if not training_mode:
+        return (normalized(centre.cast(wide.dtype), variance.cast(wide.dtype)),)
+    own = _batch_statistics(wide, centre.rank)
+    return normalized(*own), *map(updated, (centre, variance), own)
+
+
+@operator("BatchNormalization")
+def batch_normalization_by_outputs(
+    x: Tensor,
+    gain: Tensor,
+    bias: Tensor,
+    centre: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    call: Call,
+) -> tuple[Tensor, ...]:
+    """Before opset 14, asking for the statistics meant training. Their shape tells `spatial`."""
+    is_training = any(call.wanted[1:])
+    results = batch_normalization(
+        x,
+        gain,
+        bias,
+        centre,
+        variance,
+        epsilon=epsilon,
+        momentum=momentum,
+        training_mode=is_training,
     )
-    return _per_channel(wide, scale, bias - centre * scale).cast(x.dtype), *running
+    if not is_training:
+        return results
+    # As in ONNX Runtime, the "saved variance" is the factor that it gives.
+    own_centre, own_variance = _batch_statistics(widen(x), centre.rank)
+    return *results, own_centre.cast(x.dtype), apply("rsqrt", own_variance + epsilon).cast(x.dtype)
+
+
+def _batch_statistics(x: Tensor, kept: int) -> tuple[Tensor, Tensor]:
+    """The mean and the variance for each place along `kept` axes, from the channels on."""
+    axes = [0, *range(1 + kept, x.rank)]
+    deviation = x - mean(x, axes)
+    return mean(x, axes, keepdims=False), mean(deviation * deviation, axes, keepdims=False)
 
 
 @operator("InstanceNormalization")

@@ -10,12 +10,13 @@ from gfxpack._frontends.onnx.operators.formulas import (
     full,
 )
 from gfxpack._frontends.onnx.registry import Call, check_choice, operator
+from gfxpack._frontends.onnx.sizes import known
 from gfxpack._frontends.onnx.sizes.known import Ints
 from gfxpack._frontends.onnx.sizes.run_time import Elements, RunTime
+from gfxpack._frontends.onnx.small_types import from_bytes, to_bytes
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
-from gfxpack._ir.primitives import Constant
 from gfxpack._ir.tensor import Tensor, as_tensor
 
 
@@ -31,7 +32,7 @@ _BORDERS: dict[str, Callable[[Size, Size], Size]] = {
 }
 
 
-@operator("Pad")
+@operator("Pad", small_types=True)
 def pad(
     x: Tensor,
     pads: Elements,
@@ -52,10 +53,18 @@ def pad(
     widths = [given.get(axis, (0, 0)) for axis in range(x.rank)]
     if mode != "constant":
         return _pad_from_inside(x, widths, _BORDERS[mode])
+    fill = to_bytes(value) if isinstance(value, Tensor) else value
+    return from_bytes(pad_with(to_bytes(x), widths, fill), x.dtype)
+
+
+def pad_with(x: Tensor, widths: Sequence[tuple[Size, Size]], value: Tensor | float) -> Tensor:
+    """Like `ops.pad`, with a value that the data may decide."""
+    if all(width == (0, 0) for width in widths):
+        return x
     if not isinstance(value, Tensor):
         return ops.pad(x, widths, value)
-    if isinstance(value.op, Constant):
-        return ops.pad(x, widths, value.op.array.item() if value.size else 0)
+    if (given := known.maybe_array(value)) is not None:
+        return ops.pad(x, widths, given.item() if given.size else 0)
     is_inside = ops.pad(full(x.shape, True, dtypes.boolean), widths, False)
     return ops.where(is_inside, ops.pad(x, widths), value.reshape(()))
 

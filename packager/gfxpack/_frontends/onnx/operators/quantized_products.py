@@ -8,12 +8,12 @@ from typing import Any
 from gfxpack._errors import Error
 from gfxpack._frontends.onnx.operators.formulas import (
     along,
-    full,
     plus,
     widen,
 )
+from gfxpack._frontends.onnx.operators.padding import pad_with
 from gfxpack._frontends.onnx.operators.quantization import saturated
-from gfxpack._frontends.onnx.operators.windowing import Window
+from gfxpack._frontends.onnx.operators.windowing import Window, kernel_of
 from gfxpack._frontends.onnx.registry import operator
 from gfxpack._frontends.onnx.sizes import known
 from gfxpack._frontends.onnx.small_types import SMALL, decode
@@ -116,14 +116,11 @@ def conv_integer(
     strides: Sequence[int] = (),
 ) -> Tensor:
     (x, x_offset), (filters, offsets) = _signed(x, x_zero), _signed(filters, filter_zero)
-    window = Window.of(x.shape[2:], filters.shape[2:], strides, dilations, pads, auto_pad)
+    kernel = kernel_of(filters, kernel_shape)
+    window = Window.of(x.shape[2:], kernel, strides, dilations, pads, auto_pad)
     # The padding stands for real zeros, so it holds the zero point.
-    widths, x_offset = [(0, 0), (0, 0), *window.pads], x_offset.reshape(())
-    if (fill := known.maybe_array(x_offset)) is not None:
-        x = ops.pad(x, widths, int(fill))
-    elif any(width != (0, 0) for width in widths):
-        is_inside = ops.pad(full(x.shape, True, dtypes.boolean), widths, False)
-        x = ops.where(is_inside, ops.pad(x, widths), x_offset.cast(dtypes.i8))
+    x_offset = x_offset.reshape(())
+    x = pad_with(x, [(0, 0), (0, 0), *window.pads], x_offset.cast(dtypes.i8))
     no_pads = [(0, 0)] * len(window.pads)
     product = ops.conv(x, filters, window.strides, window.dilations, no_pads, group)
     return _centred_product(product, x_offset, along(offsets, 1, x.rank))
@@ -142,8 +139,7 @@ def qlinear_conv(
     bias: Tensor | None = None,
     **window: Any,
 ) -> Tensor:
-    sums = plus(
-        conv_integer(x, filters, x_zero, filter_zero, **window), bias and along(bias, 1, x.rank)
-    )
+    sums = conv_integer(x, filters, x_zero, filter_zero, **window)
+    sums = plus(sums, bias and along(bias, 1, x.rank))
     factor = x_scale.reshape(()) * along(filter_scale, 1, x.rank) / scale.reshape(())
     return saturated(sums.cast(factor.dtype) * factor, zero.reshape(()), zero.dtype)

@@ -17,7 +17,6 @@ from gfxpack._frontends.onnx.operators.formulas import (
     full,
     pick,
     pieces,
-    plus,
     sigmoid,
     stack,
     tanh,
@@ -41,8 +40,8 @@ def _scaled_tanh(x: Tensor, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
 _Activation = Callable[[Tensor], Tensor]
 _ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
     "relu": act.relu,
-    "tanh": lambda x: tanh(x),
-    "sigmoid": lambda x: sigmoid(x),
+    "tanh": tanh,
+    "sigmoid": sigmoid,
     "affine": _affine,
     "leakyrelu": act.leaky_relu,
     "thresholdedrelu": act.thresholded_relu,
@@ -113,9 +112,10 @@ def gru(
         (old,), size = state, r.shape[2]
         gates, proposal = pieces(drive, 1, [2 * size, size])
         keep, reset = pieces(way.activate(0, gates + way.recur(old, 0, 2)), 1, [size, size])
-        memory = (
-            reset * way.recur(old, 2, 1) if linear_before_reset else way.recur(reset * old, 2, 1)
-        )
+        if linear_before_reset:
+            memory = reset * way.recur(old, 2, 1)
+        else:
+            memory = way.recur(reset * old, 2, 1)
         return [(1 - keep) * way.activate(1, proposal + memory) + keep * old]
 
     return _recur(call, cell, ["sigmoid", "tanh"], x, w, r, bias, lengths, [hidden], **attributes)
@@ -141,15 +141,14 @@ def lstm(
         drives = pieces(drive + way.recur(old_hidden, 0, 4), 1, [size] * 4)
 
         def gate(n: int, seen: Tensor) -> Tensor:
-            peep = (
-                peepholes and ops.narrow(pick(peepholes, 0, way.number), 0, n * size, size) * seen
-            )
-            return way.activate(0, plus(drives[n], peep))
+            if peepholes is None:
+                return way.activate(0, drives[n])
+            peephole = ops.narrow(pick(peepholes, 0, way.number), 0, n * size, size)
+            return way.activate(0, drives[n] + peephole * seen)
 
         admit = gate(0, old)
-        new = (1 - admit if input_forget else gate(2, old)) * old + admit * way.activate(
-            1, drives[3]
-        )
+        keep = 1 - admit if input_forget else gate(2, old)
+        new = keep * old + admit * way.activate(1, drives[3])
         return [gate(1, new) * way.functions[2](new), new]
 
     defaults = ["sigmoid", "tanh", "tanh"]

@@ -18,7 +18,7 @@ from gfxpack._frontends.onnx.operators.formulas import (
 )
 from gfxpack._frontends.onnx.registry import operator
 from gfxpack._frontends.onnx.sizes.known import Ints
-from gfxpack._ir import ops
+from gfxpack._ir import dtypes, ops
 from gfxpack._ir.primitives import ReduceKind
 from gfxpack._ir.tensor import Tensor
 
@@ -40,6 +40,11 @@ def _log_sum_exp(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
     return log(total) + peak.reshape(total.shape)
 
 
+def _mean(x: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+    could_overflow = x.dtype.kind in "iu" and x.dtype.itemsize < 8
+    return mean(x.cast(dtypes.i64) if could_overflow else widen(x), axes, keepdims) if axes else x
+
+
 def _squares(x: Tensor) -> Tensor:
     wide = widen(x)
     return wide * wide
@@ -50,7 +55,7 @@ _REDUCTIONS: dict[str, _Formula] = {
     "ReduceProd": partial(_combine, "prod"),
     "ReduceMax": partial(_combine, "max"),
     "ReduceMin": partial(_combine, "min"),
-    "ReduceMean": lambda x, axes, keep: mean(widen(x), axes, keep) if axes else x,
+    "ReduceMean": _mean,
     "ReduceL1": lambda x, axes, keep: _sum(absolute(x), axes, keep),
     "ReduceL2": lambda x, axes, keep: sqrt(_sum(_squares(as_float(x)), axes, keep)),
     "ReduceSumSquare": lambda x, axes, keep: _sum(_squares(x), axes, keep),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
@@ -15,23 +16,43 @@ from gfxpack._frontends.onnx.operators.formulas import (
     clamp,
     equal,
     floor,
+    full,
     maximum,
     mean,
     move_axis,
     pick,
+    remainder,
     widening,
+    with_axis,
 )
 from gfxpack._frontends.onnx.operators.indexing import gather
 from gfxpack._frontends.onnx.operators.taps import linear_taps, weighted_corners
-from gfxpack._frontends.onnx.registry import Call, UnsupportedError, check_choice, operator
+from gfxpack._frontends.onnx.registry import Call, check_choice, operator
 from gfxpack._frontends.onnx.sizes.fitting import fit
+from gfxpack._frontends.onnx.sizes.nesting import iterate
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir.index import Size
 from gfxpack._ir.ops import where
 from gfxpack._ir.tensor import Tensor
 
+_OFFSETS = {"half_pixel": 0.5, "output_half_pixel": 0}
+_MOST_SAMPLES_ALONG_A_BIN = 2**15
 
-@operator("RoiAlign", since=16, limits="Mode `max` needs a `sampling_ratio` above 0.")
+
+@dataclass(frozen=True)
+class _Bins:
+    """The regions, cut into equal parts along one axis of the image."""
+
+    starts: Tensor
+    """`[rois, bins, 1]`"""
+    length: Tensor
+    """`[rois, 1, 1]`"""
+
+    def at(self, share: Tensor) -> Tensor:
+        return self.starts + share * self.length
+
+
+@operator("RoiAlign", since=16)
 @widening
 def roi_align(
     x: Tensor,
@@ -47,31 +68,24 @@ def roi_align(
     call: Call,
 ) -> Tensor:
     batch_indices = fit(call.run_time, batch_indices, rois.shape[:1])
-    transformation = coordinate_transformation_mode
     check_choice("mode", mode, ("avg", "max"))
-    check_choice(
-        "coordinate_transformation_mode", transformation, ("half_pixel", "output_half_pixel")
-    )
-    corners = rois * spatial_scale - (0.5 if transformation == "half_pixel" else 0)
+    check_choice("coordinate_transformation_mode", coordinate_transformation_mode, _OFFSETS)
+    offset = _OFFSETS[coordinate_transformation_mode]
+    corners = rois * spatial_scale - offset
 
-    def bins(column: int, count: int) -> tuple[Tensor, Tensor]:
-        """Where each bin starts, and its length: `[rois, bins, 1]` and `[rois, 1, 1]`."""
+    def cut(column: int, count: int) -> _Bins:
         start, end = (along(pick(corners, 1, n), 0, 3) for n in (column, column + 2))
-        length = (
-            end - start if transformation == "half_pixel" else maximum(end - start, 1)
-        ) / count
-        return start + along(arange(count), 1, 3).cast(x.dtype) * length, length
+        length = (end - start if offset else maximum(end - start, 1)) / count
+        return _Bins(start + along(arange(count), 1, 3).cast(x.dtype) * length, length)
 
-    rows, columns = bins(1, output_height), bins(0, output_width)
+    bins = cut(1, output_height), cut(0, output_width)
     if sampling_ratio > 0:
-        return _pool_samples(x, batch_indices, (rows, columns), sampling_ratio, mode)
+        shares = (arange(sampling_ratio).cast(x.dtype) + 0.5) / sampling_ratio
+        return _pool_samples(x, batch_indices, [each.at(shares) for each in bins], mode)
     if mode == "max":
-        raise UnsupportedError("in mode 'max' without a sampling_ratio")
-    down, across = (
-        _pixel_shares(*b, size) for b, size in zip((rows, columns), x.shape[2:], strict=True)
-    )
-    images = gather(x, batch_indices)
-    narrowed = _per_roi(images, across)
+        return _greatest_sample(x, batch_indices, bins, call)
+    down, across = map(_pixel_shares, bins, x.shape[2:])
+    narrowed = _per_roi(gather(x, batch_indices), across)
     return _per_roi(narrowed.transpose((0, 1, 3, 2)), down).transpose((0, 1, 3, 2))
 
 
@@ -88,29 +102,48 @@ def _onto_image(position: Tensor, size: Size) -> Tensor:
     return where((position >= -1) & (position <= size), clamp(position, 0, size - 1), -2)
 
 
-def _pool_samples(
-    x: Tensor, images: Tensor, bins: Sequence[tuple[Tensor, Tensor]], count: int, mode: str
-) -> Tensor:
-    """Over `[rois, channels, rows, columns, samples down, samples across]`."""
-    shares = (arange(count).cast(x.dtype) + 0.5) / count
+def _pool_samples(x: Tensor, images: Tensor, positions: Sequence[Tensor], mode: str) -> Tensor:
+    """From `[rois, bins, samples]` along each axis, through a tensor that has all of those."""
     taps = []
-    for axis, (start, length) in enumerate(bins):
-        position = _onto_image(start + shares * length, x.shape[2 + axis])
+    for axis, position in enumerate(positions):
         shape: list[Size] = [position.shape[0], 1, 1, 1, 1, 1]
         shape[2 + axis], shape[4 + axis] = position.shape[1:]
-        taps.append(linear_taps(position.reshape(shape)))
+        taps.append(linear_taps(_onto_image(position, x.shape[2 + axis]).reshape(shape)))
     corners = weighted_corners(x, [along(images, 0, 6), along(arange(x.shape[1]), 1, 6)], taps)
     if mode == "max":
         return reduce(maximum, corners).max((4, 5))
     return mean(reduce(Tensor.__add__, corners), (4, 5), keepdims=False)
 
 
-def _pixel_shares(start: Tensor, length: Tensor, size: Size) -> Tensor:
+def _greatest_sample(x: Tensor, images: Tensor, bins: Sequence[_Bins], call: Call) -> Tensor:
+    """At about a sample per pixel. The data decides how many that makes, so each is a step."""
+    down, across = (
+        clamp(ceil(each.length).cast(dtypes.i32), 0, _MOST_SAMPLES_ALONG_A_BIN) for each in bins
+    )
+    counts = with_axis(down * across, 1)
+
+    def step(number: Size, state: Sequence[Tensor]) -> list[Tensor]:
+        width = maximum(across, 1)
+        shares = (
+            (place.cast(x.dtype) + 0.5) / maximum(count, 1).cast(x.dtype)
+            for place, count in ((number / width, down), (remainder(number, width), across))
+        )
+        sample = _pool_samples(x, images, list(map(_Bins.at, bins, shares)), "max")
+        return [where(counts > number, maximum(state[0], sample), state[0])]
+
+    shape = (*images.shape, x.shape[1], *(each.starts.shape[1] for each in bins))
+    steps = call.run_time.within(maximum(counts.max(), 0), _MOST_SAMPLES_ALONG_A_BIN**2)
+    (peaks,) = iterate(call.run_time, step, [full(shape, -math.inf, x.dtype)], steps, call.outer)
+    return where(counts > 0, peaks, 0)
+
+
+def _pixel_shares(bins: _Bins, size: Size) -> Tensor:
     """Each pixel's share in each bin's mean, `[rois, bins, size]`, at about a sample per pixel.
 
     The data decides how many samples there are, but they lie over half a pixel apart, so only a
     few reach any one pixel.
     """
+    start, length = bins.starts, bins.length
     count = maximum(ceil(length), 1)
     step, pixel = where(length > 0, length / count, 1), arange(size).cast(start.dtype)
     first = maximum(floor((pixel - 1 - start) / step - 0.5), 0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from functools import reduce
 
@@ -24,7 +23,7 @@ from gfxpack._frontends.onnx.operators.formulas import (
 )
 from gfxpack._frontends.onnx.operators.resampling import cubic
 from gfxpack._frontends.onnx.operators.taps import Tap, linear_taps, weighted_corners
-from gfxpack._frontends.onnx.operators.windowing import Window
+from gfxpack._frontends.onnx.operators.windowing import Window, kernel_of
 from gfxpack._frontends.onnx.registry import Call, check_choice, operator
 from gfxpack._frontends.onnx.sizes.fitting import fit_axis
 from gfxpack._ir import index as ix
@@ -67,8 +66,8 @@ def grid_sample(
             position = minimum(travelled, 2 * span - travelled) + edge
         return position if padding_mode == "zeros" else clamp(position, 0, size - 1)
 
-    def taps(axis: int, size: Size) -> list[Tap]:
-        unit = pick(grid, -1, x.rank - 3 - axis) + 1
+    def taps(axis: int) -> list[Tap]:
+        size, unit = x.shape[2 + axis], pick(grid, -1, x.rank - 3 - axis) + 1
         position = unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2
         position = clamp(position, -_FAR_OUTSIDE, _FAR_OUTSIDE)
         if mode == "cubic":
@@ -76,9 +75,7 @@ def grid_sample(
         return _TAPS[mode](fold_inside(position, size))
 
     leading = [along(arange(x.shape[axis]), axis, x.rank) for axis in range(2)]
-    corners = weighted_corners(
-        image, leading, list(itertools.starmap(taps, enumerate(x.shape[2:])))
-    )
+    corners = weighted_corners(image, leading, [taps(axis) for axis in range(x.rank - 2)])
     return reduce(Tensor.__add__, corners).cast(x.dtype)
 
 
@@ -98,7 +95,8 @@ def deform_conv(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Tensor:
-    (batch, channels), kernel, places = x.shape[:2], filters.shape[2:], offsets.shape[2:]
+    batch, channels = x.shape[:2]
+    kernel, places = kernel_of(filters, kernel_shape), offsets.shape[2:]
     window, rank = Window.of(x.shape[2:], kernel, strides, dilations, pads), len(kernel)
     shared = (batch, offset_group, 1, *kernel)
     offsets = offsets.reshape((*shared, rank, *places))

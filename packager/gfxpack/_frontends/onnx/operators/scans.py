@@ -9,17 +9,17 @@ import onnx
 from gfxpack._frontends.onnx.operators.formulas import flip, move_axis, pick
 from gfxpack._frontends.onnx.registry import (
     Call,
-    UnsupportedError,
     only_tensors,
     operator,
 )
 from gfxpack._frontends.onnx.sizes import nesting
 from gfxpack._frontends.onnx.sizes.fitting import fit_axis, simplest
+from gfxpack._ir import ops
 from gfxpack._ir.index import Size
 from gfxpack._ir.tensor import Tensor
 
 
-@operator("Scan", since=9)
+@operator("Scan", since=9, small_types=True)
 def scan(
     *inputs: Tensor,
     body: onnx.GraphProto,
@@ -54,7 +54,7 @@ def scan(
     )
 
 
-@operator("Scan", limits="In opset 8, without `sequence_lens`.")
+@operator("Scan")
 def scan_each_of_a_batch(
     lengths: Tensor | None,
     *inputs: Tensor,
@@ -63,16 +63,27 @@ def scan_each_of_a_batch(
     directions: Sequence[int] = (),
     call: Call,
 ) -> tuple[Tensor, ...]:
-    if lengths is not None:
-        raise UnsupportedError("with sequence_lens")
+    """In opset 8 every tensor has a batch axis, and each sequence may end early."""
+    carried, longest = len(inputs) - num_scan_inputs, inputs[-1].shape[1]
 
-    def step(number: Size, _: Sequence[Tensor]) -> Sequence[Tensor]:
-        return scan(
-            *(pick(x, 0, number) for x in inputs),
+    def step(number: Size, _: Sequence[Tensor]) -> list[Tensor]:
+        own = [pick(x, 0, number) for x in inputs]
+        if lengths is not None:
+            length = call.run_time.within(pick(lengths, 0, number), longest)
+            own[carried:] = (_with_length(x, length) for x in own[carried:])
+        results = scan(
+            *own,
             body=body,
             num_scan_inputs=num_scan_inputs,
             scan_input_directions=directions,
             call=call,
         )
+        rows = (_with_length(x, longest) for x in results[carried:])
+        return [*results[:carried], *rows]
 
     return tuple(nesting.repeat_steps(call.run_time, step, [], inputs[0].shape[0], call.outer))
+
+
+def _with_length(x: Tensor, length: Size) -> Tensor:
+    """Cut, or padded with zeros, along the first axis."""
+    return ops.reindex(x, (length, *x.shape[1:]), lambda at: at, 0)

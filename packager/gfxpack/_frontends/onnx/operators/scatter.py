@@ -10,13 +10,9 @@ import numpy as np
 from gfxpack._errors import Error
 from gfxpack._frontends.onnx.operators.elementwise import modulo
 from gfxpack._frontends.onnx.operators.formulas import (
-    along,
-    clamp,
-    coordinates,
     full,
     move_axis,
     pick,
-    remainder,
 )
 from gfxpack._frontends.onnx.operators.indexing import gather_elements
 from gfxpack._frontends.onnx.operators.windowing import Window
@@ -81,7 +77,8 @@ def scatter_nd(
 ) -> Tensor:
     (depth,), listed = known.fixed(indices.shape[-1]), indices.shape[:-1]
     indexed, sliced = data.shape[:depth], data.shape[depth:]
-    rows = _positions(indexed, [pick(indices, -1, n) for n in range(depth)])
+    index = [pick(indices, -1, n) for n in range(depth)]
+    rows = _positions(indexed, index) if depth else full(listed, 0, dtypes.i32)
     count, width = ix.product(listed), ix.product(sliced)
     result = _scatter(
         data.reshape((1, ix.product(indexed), width)),
@@ -138,8 +135,8 @@ def _mean(data: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
     is_float = dtypes.is_float(data.dtype)
     wide = dtypes.f64 if is_float else dtypes.u64 if data.dtype.kind == "u" else dtypes.i64
     total = scatter(data.cast(wide), rows, updates.cast(wide), "sum")
-    ones = (full((*x.shape[:2], 1), 1, dtypes.i32) for x in (data, updates))
-    count = scatter(next(ones), rows, next(ones), "sum").cast(wide)
+    data_ones, update_ones = (full((*x.shape[:2], 1), 1, dtypes.i32) for x in (data, updates))
+    count = scatter(data_ones, rows, update_ones, "sum").cast(wide)
     return ((total if is_float else total - modulo(total, count)) / count).cast(data.dtype)
 
 
@@ -154,33 +151,3 @@ def _as_gather(data: Tensor, rows: Tensor, updates: Tensor) -> Tensor | None:
     sources[group, targets[group, number], 0] = number
     chosen = constant(np.maximum(sources, 0)).broadcast(data.shape)
     return where(constant(sources >= 0), gather_elements(updates, chosen, axis=1), data)
-
-
-@operator("TensorScatter")
-def tensor_scatter(
-    cache: Tensor,
-    update: Tensor,
-    starts: Tensor | None = None,
-    *,
-    axis: int = -2,
-    mode: str = "linear",
-) -> Tensor:
-    check_choice("mode", mode, ("linear", "circular"))
-    return overwrite(cache, update, starts, cache.axis(axis), mode == "circular")
-
-
-def overwrite(
-    cache: Tensor, update: Tensor, starts: Tensor | None, axis: int, circular: bool = False
-) -> Tensor:
-    """`cache` with `update` from `starts[n]` on along `axis`, for each `n` of the batch."""
-    room, length = cache.shape[axis], update.shape[axis]
-    if length == 0:
-        return cache
-    source = coordinates(cache.shape)[axis]
-    if starts is not None:
-        first = along(starts.cast(dtypes.i64), 0, cache.rank)
-        source = (
-            remainder(source + room - remainder(first, room), room) if circular else source - first
-        )
-    new = gather_elements(update, clamp(source, 0, ix.maximum(length - 1, 0)), axis=axis)
-    return where((source >= 0) & (source < length), new, cache)

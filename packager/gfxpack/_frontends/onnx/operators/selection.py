@@ -30,9 +30,8 @@ def true_positions(run_time: RunTime, flags: Tensor) -> Tensor:
     # Each element goes to the row of the next true one, which comes last and so prevails.
     rows = (scan(ones) - ones).reshape((1, flags.size))
     positions = arange(flags.size).cast(dtypes.i32).reshape((1, flags.size, 1))
-    return scatter(full((1, count, 1), 0, dtypes.i32), rows, positions, rising=True).reshape(
-        [count]
-    )
+    found = scatter(full((1, count, 1), 0, dtypes.i32), rows, positions, rising=True)
+    return found.reshape([count])
 
 
 @operator("NonZero")
@@ -76,8 +75,8 @@ def unique(
     x: Tensor, *, axis: int | None = None, sorted: int = 1, call: Call
 ) -> tuple[Tensor, ...]:
     keys = x.reshape([x.size]) if axis is None else _slice_ranks(move_axis(x, axis, 0))
-    keys, length = keys.cast(dtypes.u8) if keys.dtype == dtypes.boolean else keys, keys.size
-    order = argsort(keys)
+    keys = keys.cast(dtypes.u8) if keys.dtype == dtypes.boolean else keys
+    order, length = argsort(keys), keys.size
     ranked = gather(keys, order)
     is_first = equal(arange(length), 0) | _differ(ranked, ops.pad(ranked, [(1, -1)]))
     starts = true_positions(call.run_time, is_first)

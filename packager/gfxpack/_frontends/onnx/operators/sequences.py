@@ -7,7 +7,9 @@ from collections.abc import Sequence
 import onnx
 
 from gfxpack._errors import Error
+from gfxpack._frontends.onnx.operators import slicing
 from gfxpack._frontends.onnx.operators.formulas import pick, pieces, stack
+from gfxpack._frontends.onnx.operators.indexing import gather
 from gfxpack._frontends.onnx.registry import Call, UnsupportedError, Value, only_tensors, operator
 from gfxpack._frontends.onnx.sizes import known
 from gfxpack._frontends.onnx.sizes.known import Int
@@ -33,9 +35,13 @@ def sequence_length(items: list[Tensor]) -> Tensor:
     return constant(len(items), dtypes.i64)
 
 
-@operator("SequenceAt")
-def sequence_at(items: list[Tensor], position: Int) -> Tensor:
-    return items[_place(position, items, len(items) - 1)]
+@operator("SequenceAt", limits="If the position varies, the items must agree in shape.")
+def sequence_at(items: list[Tensor], position: Tensor) -> Tensor:
+    if (place := known.maybe_int(position)) is not None:
+        return items[_place(place, items, len(items) - 1)]
+    if len({item.shape for item in items}) != 1:
+        raise known.needs_data(position, "the shape of its output")
+    return gather(stack(items, 0), position.reshape(()))
 
 
 @operator("SequenceInsert")
@@ -58,10 +64,10 @@ def _place(position: int, items: Sequence[Tensor], last: int) -> int:
 
 @operator("SplitToSequence", limits=f"Into at most {_LONGEST_SEQUENCE} parts.")
 def split_to_sequence(
-    x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
+    x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1, call: Call
 ) -> list[Tensor]:
     if split is not None and split.rank:
-        return pieces(x, axis, known.sizes(split))
+        return list(slicing.split(x, call.run_time.elements(split), axis=axis, call=call))
     length, each = known.fixed(x.shape[x.axis(axis)], *(known.sizes(split) if split else [1]))
     if length > each * _LONGEST_SEQUENCE:
         raise UnsupportedError(f"into more than {_LONGEST_SEQUENCE} parts")
@@ -89,16 +95,16 @@ def sequence_map(
     return tuple(results)
 
 
-@operator("Optional")
+@operator("Optional", small_types=True)
 def optional(x: Value = None, *, type: onnx.TypeProto | None = None) -> Value:
     return x
 
 
-@operator("OptionalHasElement")
+@operator("OptionalHasElement", small_types=True)
 def optional_has_element(x: Value = None) -> Tensor:
     return constant(x is not None)
 
 
-@operator("OptionalGetElement")
+@operator("OptionalGetElement", small_types=True)
 def optional_get_element(x: Value) -> Value:
     return x

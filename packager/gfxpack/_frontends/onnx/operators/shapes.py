@@ -25,30 +25,15 @@ from gfxpack._frontends.onnx.sizes.fitting import (
 )
 from gfxpack._frontends.onnx.sizes.known import Ints
 from gfxpack._frontends.onnx.sizes.run_time import Elements, Extents, RunTime
-from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
+from gfxpack._ir import ops
 from gfxpack._ir.index import Size
-from gfxpack._ir.tensor import Tensor, as_tensor
+from gfxpack._ir.tensor import Tensor
 
 
 @operator("Identity", small_types=True)
 def identity(x: Value = None) -> Value:
     return x
-
-
-@operator("Dropout", limits="Not in training mode.")
-def dropout(
-    x: Tensor,
-    ratio: Tensor | float = 0.5,
-    training_mode: Tensor | None = None,
-    *,
-    seed: int = 0,
-    call: Call,
-) -> tuple[Tensor, Tensor]:
-    if training_mode and known.maybe_array(training_mode) != 0:
-        is_idle = equal(as_tensor(ratio, dtypes.f32), 0) | ~training_mode
-        call.run_time.require(is_idle, "training mode is not supported")
-    return x, full(x.shape, True, dtypes.boolean)
 
 
 @operator("Shape", small_types=True)

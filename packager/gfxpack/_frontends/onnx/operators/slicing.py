@@ -14,7 +14,7 @@ from gfxpack._frontends.onnx.sizes.fitting import (
     fit_axis,
 )
 from gfxpack._frontends.onnx.sizes.known import Ints
-from gfxpack._frontends.onnx.sizes.run_time import Elements, Extents
+from gfxpack._frontends.onnx.sizes.run_time import Elements
 from gfxpack._frontends.onnx.sizes.symbolic import is_less
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
@@ -24,14 +24,17 @@ from gfxpack._ir.tensor import Tensor, as_tensor
 
 @operator("Split")
 def split(
-    x: Tensor, split: Extents = (), *, axis: int = 0, num_outputs: int = 0, call: Call
+    x: Tensor, split: Elements = (), *, axis: int = 0, num_outputs: int = 0, call: Call
 ) -> tuple[Tensor, ...]:
-    if not split:
-        length, count = x.shape[x.axis(axis)], call.output_count
-        each = ix.ceil_div(length, count)
-        split = [ix.minimum(each, ix.maximum(length - each * n, 0)) for n in range(count - 1)]
-        split.append(length - ix.total(split))
-    return tuple(pieces(fit_axis(call.run_time, x, axis, ix.total(split)), axis, split))
+    whole, count = x.shape[x.axis(axis)], call.output_count
+    if num_outputs not in (0, count):
+        raise Error(f"it has {count} outputs, but its num_outputs is {num_outputs}")
+    lengths = [call.run_time.within(n, whole) if isinstance(n, Tensor) else n for n in split]
+    if not lengths:
+        each = ix.ceil_div(whole, count)
+        lengths = [ix.minimum(each, ix.maximum(whole - each * n, 0)) for n in range(count - 1)]
+        lengths.append(whole - ix.total(lengths))
+    return tuple(pieces(fit_axis(call.run_time, x, axis, ix.total(lengths)), axis, lengths))
 
 
 @operator("Slice")

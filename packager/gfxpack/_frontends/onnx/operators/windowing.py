@@ -78,3 +78,9 @@ def halves(total: Size, auto_pad: str) -> tuple[Size, Size]:
     """Padding before and after. The odd cell comes after only for SAME_UPPER."""
     less, more = total // 2, total - total // 2
     return (less, more) if auto_pad == "SAME_UPPER" else (more, less)
+
+
+def kernel_of(filters: Tensor, kernel_shape: Sequence[int]) -> Sequence[Size]:
+    if kernel_shape and tuple(kernel_shape) != filters.shape[2:]:
+        raise Error(f"its kernel_shape {kernel_shape} is not that of {list(filters.shape)}")
+    return filters.shape[2:]

@@ -8,11 +8,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from gfxpack._errors import Error
 from gfxpack._frontends.onnx.registry import UnsupportedError
 from gfxpack._frontends.onnx.sizes.known import RunTimeValueError
 from gfxpack._frontends.onnx.sizes.run_time import RunTime
+from gfxpack._frontends.onnx.small_types import from_bytes, to_bytes
 from gfxpack._ir import control, dtypes, ops
 from gfxpack._ir import index as ix
+from gfxpack._ir.dtypes import DType
 from gfxpack._ir.index import Size, Variable
 from gfxpack._ir.indexmap import Shape
 from gfxpack._ir.primitives import ReadSize
@@ -34,18 +37,23 @@ class DissimilarError(UnsupportedError):
 class _Room:
     """The shape in which a value travels, and the axes that it may not fill."""
 
+    dtype: DType
     shape: Shape
     loose: tuple[int, ...] = ()
 
     def pack(self, x: Tensor) -> list[Tensor]:
-        padded = ops.reindex(x, self.shape, lambda at: at, 0) if self.loose else x
+        if x.dtype != self.dtype:
+            raise Error(f"one of its values is both {self.dtype.name} and {x.dtype.name}")
+        padded = to_bytes(x)
+        if self.loose:
+            padded = ops.reindex(padded, self.shape, lambda at: at, 0)
         return [padded, *(as_tensor(x.shape[axis], dtypes.i64) for axis in self.loose)]
 
     def unpack(self, run_time: RunTime, padded: Tensor, sizes: Sequence[Tensor]) -> Tensor:
         for axis, size in zip(self.loose, sizes, strict=True):
             axis -= len(self.shape)  # Counted from the end, as stacked rows have one more.
             padded = ops.narrow(padded, axis, 0, run_time.within(size, self.shape[axis]))
-        return padded
+        return from_bytes(padded, self.dtype)
 
 
 def choose(
@@ -94,7 +102,7 @@ def iterate(
     """The last carried values and the stacked rows, as the `Loop` primitive defines them."""
     table, count = run_time.table, len(initial)
     counter = Variable(table.new_name(f"{run_time.node}:step"), 0, max(ix.high(limit) - 1, 0))
-    rooms = [_Room(x.shape) for x in initial]
+    rooms = [_Room(x.dtype, x.shape) for x in initial]
     while True:  # Each round finds more axes that change, or is the last.
         first = _packed(rooms, initial)
         slots = [
@@ -148,7 +156,7 @@ def _widened(
         else:
             advice = "Bound its size with --max-data-size N."
             raise RunTimeValueError(f"a step turns {first} into {following}. {advice}", [], True)
-    return _Room(tuple(shape), tuple(loose))
+    return _Room(first.dtype, tuple(shape), tuple(loose))
 
 
 def _room_for(alternatives: Sequence[Tensor], local: Collection[Variable]) -> _Room:
@@ -161,7 +169,7 @@ def _room_for(alternatives: Sequence[Tensor], local: Collection[Variable]) -> _R
         ]
         shape.append(ix.maximum(visible[0], visible[-1]))
         loose += [axis] if any(size != shape[-1] for size in sizes) else []
-    return _Room(tuple(shape), tuple(loose))
+    return _Room(alternatives[0].dtype, tuple(shape), tuple(loose))
 
 
 def _defined(nodes: Iterable[Tensor]) -> set[Variable]:

@@ -27,6 +27,7 @@ from gfxpack._frontends.onnx.operators.formulas import (
 from gfxpack._frontends.onnx.operators.microsoft.quantized import matmul_integer_to_float
 from gfxpack._frontends.onnx.registry import (
     MICROSOFT,
+    Call,
     UnsupportedError,
     check_choice,
     operator,
@@ -148,6 +149,7 @@ def multi_head_attention(
     mask_filter_value: float = _MASKED,
     scale: float = 0.0,
     unidirectional: int = 0,
+    call: Call,
 ) -> tuple[Tensor, Tensor, Tensor]:
     if past_length or beams:
         raise UnsupportedError("with a shared cache buffer")
@@ -155,14 +157,18 @@ def multi_head_attention(
     def unpack(x: Tensor, count: int) -> list[Tensor]:
         return [pick(x, 3, n).reshape((*x.shape[:2], -1)) for n in range(count)]
 
-    parts = (
-        unpack(query, 3) if key is None else [query, *([key, value] if value else unpack(key, 2))]
-    )
+    if key is None:
+        parts = unpack(query, 3)
+    else:
+        parts = [query, key, value] if value else [query, *unpack(key, 2)]
     if bias is not None:
         widths = [x.shape[2] if x.rank == 3 else x.shape[1] * x.shape[3] for x in parts]
         # Keys and values that come split into heads have had their bias already.
         pairs = zip(parts, pieces(bias, 0, widths), strict=True)
         parts = [x + own if x.rank == 3 else x for x, own in pairs]
     q, k, v = (split_heads(part, num_heads) for part in parts)
+    if unidirectional:  # Which keys lie ahead is clear only with one for each query, or one query.
+        gap = (k.shape[2] - q.shape[2]) * (q.shape[2] - 1)
+        call.run_time.require_zero(gap, "it is unidirectional, and so needs a key for each query")
     k, v = after(past_key, k), after(past_value, v)
     return _attend((q, k, v), mask, attention_bias, scale, unidirectional, mask_filter_value), k, v

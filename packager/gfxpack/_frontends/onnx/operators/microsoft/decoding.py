@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
+from gfxpack._errors import Error
 from gfxpack._frontends.onnx.operators.activations import softmax
 from gfxpack._frontends.onnx.operators.attention import (
     after,
@@ -14,6 +17,7 @@ from gfxpack._frontends.onnx.operators.attention import (
     split_heads,
     weigh,
 )
+from gfxpack._frontends.onnx.operators.caches import overwrite
 from gfxpack._frontends.onnx.operators.formulas import (
     along,
     arange,
@@ -23,7 +27,6 @@ from gfxpack._frontends.onnx.operators.formulas import (
     plus,
 )
 from gfxpack._frontends.onnx.operators.indexing import gather
-from gfxpack._frontends.onnx.operators.scatter import overwrite
 from gfxpack._frontends.onnx.registry import (
     MICROSOFT,
     Call,
@@ -31,9 +34,53 @@ from gfxpack._frontends.onnx.registry import (
     check_choice,
     operator,
 )
+from gfxpack._frontends.onnx.sizes.run_time import RunTime
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
-from gfxpack._ir.tensor import Operand, Tensor, as_tensor
+from gfxpack._ir.index import Size
+from gfxpack._ir.tensor import Tensor, as_tensor
+
+
+@dataclass(frozen=True)
+class _Cache:
+    """Where the new tokens go."""
+
+    starts: Size | Tensor
+    """After the whole past, or else at a place for each sequence of the batch."""
+    has_room: bool
+    """Whether the past is a buffer that is long enough already."""
+
+    def places(self, count: Size) -> Tensor:
+        starts = self.starts
+        if isinstance(starts, Tensor):
+            return starts.reshape((-1, 1)) + arange(count)
+        return ops.iota((1, count), lambda at: starts + at[1])
+
+    def write(self, past: Tensor | None, new: Tensor) -> Tensor:
+        if past is None or not isinstance(self.starts, Tensor):
+            return after(past, new)
+        widths = [(0, 0), (0, 0), (0, 0 if self.has_room else new.shape[2]), (0, 0)]
+        return overwrite(ops.pad(past, widths), new, self.starts, 2)
+
+
+def _locate(
+    run_time: RunTime, q: Tensor, past_key: Tensor | None, last_positions: Tensor, total: Tensor
+) -> _Cache:
+    """Each sequence of the batch has a past of its own length; a padded prompt has none."""
+    batch, _, count, _ = q.shape
+    past = past_key.shape[2] if past_key else 0
+    if past == 0:
+        return _Cache(0, has_room=False)
+    ends = last_positions.cast(dtypes.i64).reshape([-1]) + 1
+    starts = along(maximum(ends - count, 0), 0, 4)
+    (length,) = run_time.elements(total)
+    if not isinstance(length, Tensor) and ix.at_most(length, past):
+        return _Cache(starts, has_room=True)
+    holds = equal(total.cast(dtypes.i64).reshape(()), past + count)
+    if batch == 1:  # It fills its cache, so that is a plain concatenation, which is done in place.
+        holds &= equal(ends, past + count) | equal(as_tensor(past, dtypes.i64), 0)
+    run_time.require(holds, "its lengths are not those of its past and its new tokens")
+    return _Cache(past if batch == 1 else starts, has_room=False)
 
 
 @operator(
@@ -73,34 +120,16 @@ def group_query_attention(
     else:
         q = split_heads(query, num_heads)
         k, v = split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
-    # Each sequence of the batch has a past of its own length; a padded prompt has none.
-    length, ends = q.shape[2], last_positions.cast(dtypes.i64).reshape([-1]) + 1
-    past = past_key.shape[2] if past_key else 0
-    (total,) = call.run_time.elements(total_length)
-    is_shared = past != 0 and not isinstance(total, Tensor) and ix.at_most(total, past)
-    # One sequence fills its cache, so that is a plain concatenation, which can be done in place.
-    appends = past == 0 or (q.shape[0] == 1 and not is_shared)
-    starts: Operand = past if appends else along(maximum(ends - length, 0), 0, 4)
-    if past != 0 and not is_shared:
-        holds = equal(total_length.cast(dtypes.i64).reshape(()), past + length)
-        if appends:
-            holds &= equal(ends, past + length) | equal(as_tensor(past, dtypes.i64), 0)
-        call.run_time.require(holds, "its lengths are not those of its past and its new tokens")
-    if do_rotary and cosines and sines:
-        if isinstance(starts, Tensor):
-            places = starts.reshape((-1, 1)) + arange(length)
-        else:
-            places = ops.iota((1, length), lambda at: past + at[1])
-        angles = gather(cosines, positions or places), gather(sines, positions or places)
+    cache = _locate(call.run_time, q, past_key, last_positions, total_length)
+    if do_rotary:
+        if not (cosines and sines):
+            raise Error("do_rotary needs its cosines and sines")
+        places = positions or cache.places(q.shape[2])
+        angles = gather(cosines, places), gather(sines, places)
         q, k = (rotate(x, *angles, rotary_interleaved) for x in (q, k))
-    if isinstance(starts, Tensor) and past_key and past_value:
-        room = [(0, 0), (0, 0), (0, 0 if is_shared else length), (0, 0)]
-        k = overwrite(ops.pad(past_key, room), k, starts, 2)
-        v = overwrite(ops.pad(past_value, room), v, starts, 2)
-    else:
-        k, v = after(past_key, k), after(past_value, v)
+    k, v = cache.write(past_key, k), cache.write(past_value, v)
     scores = plus(capped(scaled_scores(q, k, scale or None), softcap), attention_bias)
-    behind = lags(scores, starts)
+    behind = lags(scores, cache.starts)
     allowed = [behind >= 0, *([behind < local_window_size] if local_window_size >= 0 else [])]
     return merge_heads(weigh(softmax(masked(scores, allowed)), v)), k, v
 

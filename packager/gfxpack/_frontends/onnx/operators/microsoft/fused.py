@@ -26,7 +26,7 @@ from gfxpack._frontends.onnx.operators.normalization import (
     layer_normalization,
     rms_normalization,
 )
-from gfxpack._frontends.onnx.registry import MICROSOFT, check_choice, operator
+from gfxpack._frontends.onnx.registry import MICROSOFT, Call, check_choice, operator
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir.tensor import Tensor
 
@@ -91,10 +91,11 @@ def fused_gemm(
     activation: str = "",
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
+    call: Call,
     **attributes: Any,
 ) -> Tensor:
     parameters = [given for given in (activation_alpha, activation_beta) if given is not None]
-    return _activate(gemm(a, b, c, **attributes), activation, parameters)
+    return _activate(gemm(a, b, c, call=call, **attributes), activation, parameters)
 
 
 @operator("FusedConv", domain=MICROSOFT)
@@ -108,9 +109,8 @@ def fused_conv(
     activation_params: Sequence[float] = (),
     **window: Any,
 ) -> Tensor:
-    return _activate(
-        plus(conv(x, filters, bias, **window), residual), activation, activation_params
-    )
+    result = plus(conv(x, filters, bias, **window), residual)
+    return _activate(result, activation, activation_params)
 
 
 @widening

@@ -66,15 +66,12 @@ def matmul_nbits(
     if groups is not None:
         raise UnsupportedError("with g_idx")
     scales = scales.reshape((N, -1))
-
     if zeros is None:
         zeros = constant(2 ** (bits - 1), dtypes.u8)
+    elif zeros.dtype == dtypes.u8:
+        zeros = _fields(zeros.reshape((N, -1)), bits, scales.shape[1])
     else:
-        zeros = (
-            _fields(zeros.reshape((N, -1)), bits, scales.shape[1])
-            if zeros.dtype == dtypes.u8
-            else zeros.reshape((N, -1))
-        )
+        zeros = zeros.reshape((N, -1))
     weights = dequantize_linear(
         _fields(packed.reshape((N, -1)), bits, K), scales, zeros, axis=1, block_size=block_size
     )

@@ -1,0 +1,35 @@
+"""The domains that a model uses, and their versions."""
+
+from __future__ import annotations
+
+import onnx
+
+from gfxpack._errors import Error
+
+OLDEST_OPSET = 7
+NEWEST_OPSET = 29
+"""The operators follow the specification up to this version of the default domain."""
+
+
+def domain_of(named: onnx.NodeProto | onnx.FunctionProto | onnx.OperatorSetIdProto) -> str:
+    return "" if named.domain == "ai.onnx" else named.domain
+
+
+def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {domain_of(entry): entry.version for entry in owner.opset_import}
+
+
+def in_supported_opset(model: onnx.ModelProto) -> onnx.ModelProto:
+    opset = opsets_of(model).get("")
+    newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
+    if opset is None:
+        if any(not domain_of(node) for node in model.graph.node):
+            raise Error("the model does not say which ONNX opset it uses; it may be cut short")
+    elif opset > newest:
+        raise Error(f"the model uses ONNX opset {opset}; the newest supported is {newest}")
+    elif opset < OLDEST_OPSET:
+        try:
+            return onnx.version_converter.convert_version(model, OLDEST_OPSET)
+        except (onnx.version_converter.ConvertError, RuntimeError) as error:
+            raise Error(f"cannot convert the model from ONNX opset {opset}: {error}") from error
+    return model
