@@ -13,7 +13,6 @@ from gfxpack._ir.dtypes import Array
 from gfxpack._ir.graph import Graph
 from gfxpack._ir.interpreter import value_of
 from gfxpack._ir.patterns import match
-from gfxpack._ir.primitives import Contract
 from gfxpack._ir.tensor import Tensor, constant
 from gfxpack._passes.weights import BIASED, WEIGHTED, column_values, plus
 
@@ -25,8 +24,7 @@ def merge_siblings(graph: Graph) -> Graph:
     """Each sibling, with its bias if it has one, becomes a slice of one wider contraction."""
     families: dict[Tensor, list[Tensor]] = defaultdict(list)
     for node in graph.nodes:
-        weighted = isinstance(node.op, Contract) and match(WEIGHTED, node)
-        if weighted and node.shape[0] == 1 and isinstance(node.shape[2], int):
+        if match(WEIGHTED, node) and node.shape[0] == 1:
             families[node.inputs[0]].append(node)
     family_of = {
         node: family

@@ -8,12 +8,16 @@ from gfxpack._ir.indexmap import IndexMap
 from gfxpack._ir.interpreter import value_of
 from gfxpack._ir.patterns import Matcher, both, call, is_known, known, primitive, such_that
 from gfxpack._ir.primitives import Contract
+from gfxpack._ir.symbols import is_static
 from gfxpack._ir.tensor import Tensor, constant
 
 
-def _has_own_weights(node: Tensor) -> bool:
-    weights = node.inputs[1]
-    return dtypes.is_float(weights.dtype) and weights.max_size <= weights.base.max_size
+def _has_own_weights(product: Tensor) -> bool:
+    """Whether they can be had as an array, and the product be rebuilt on an edited one."""
+    x, weights = product.inputs
+    is_plain = product.op == Contract(x.dtype) and x.dtype == weights.dtype == product.dtype
+    is_own = is_static(weights) and weights.max_size <= weights.base.max_size
+    return is_plain and is_own and dtypes.is_float(x.dtype)
 
 
 WEIGHTED = both(primitive(Contract, "x", known("weights")), such_that(_has_own_weights), "product")
@@ -21,7 +25,11 @@ WEIGHTED = both(primitive(Contract, "x", known("weights")), such_that(_has_own_w
 
 def per_column(name: str) -> Matcher:
     """A constant operand in a contraction's shape that is the same for every row."""
-    return both(such_that(lambda x: x.rank == 3 and is_known(x) and not x.mapping.reads(1)), name)
+
+    def test(x: Tensor) -> bool:
+        return x.rank == 3 and is_known(x) and not x.mapping.reads(1) and is_static(_first_row(x))
+
+    return both(such_that(test), name)
 
 
 BIASED = call("add", WEIGHTED, per_column("bias"))
@@ -29,9 +37,12 @@ BIASED = call("add", WEIGHTED, per_column("bias"))
 
 def column_values(x: Tensor) -> Array:
     """The `[G, 1, N]` values of what `per_column` matched, ready for arithmetic."""
-    first_row = IndexMap.of((x.shape[0], 1, x.shape[2]), x.shape, lambda at: at)
-    return value_of(x.view(first_row)).astype(dtypes.widened(x.dtype))
+    return value_of(_first_row(x)).astype(dtypes.widened(x.dtype))
 
 
 def plus(product: Tensor, bias: Array) -> Tensor:
     return product + constant(bias.astype(product.dtype))
+
+
+def _first_row(x: Tensor) -> Tensor:
+    return x.view(IndexMap.of((x.shape[0], 1, x.shape[2]), x.shape, lambda at: at))

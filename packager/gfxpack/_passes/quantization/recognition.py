@@ -72,7 +72,7 @@ def sign_codes(graph: Graph) -> Graph:
             return result
         if node.op == Map("sub") and node.inputs[0] in shifted:
             found = match(maybe_cast(known("zero")), node.inputs[1].base)
-            zero = _uniform(node.inputs[1], 0) if found else None
+            zero = _uniform(node.inputs[1], 0) if found and is_static(found["zero"]) else None
             if zero is not None and float(zero).is_integer():
                 return node.inputs[0].inputs[0] - (zero - _UNSIGNED_SHIFT)
         return None
@@ -128,9 +128,10 @@ def _dequantised(x: Tensor, static: set[Tensor]) -> _Dequantised | None:
             views.insert(0, x.op)
         x = x.inputs[0]
     scale = zero = None
-    if x.op == Map("mul") and x.inputs[1] in static:
+    # Their bases, since a broadcast to sizes that vary is not static.
+    if x.op == Map("mul") and x.inputs[1].base in static:
         x, scale = x.inputs
-    if x.op == Map("sub") and x.inputs[1] in static:
+    if x.op == Map("sub") and x.inputs[1].base in static:
         x, zero = x.inputs
     if x.op != Map("cast") or not dtypes.is_narrow(x.inputs[0].dtype):
         return None
