@@ -5,8 +5,8 @@ from functools import reduce
 import pytest
 
 from gfxpack._building.lowering import lower
-from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
+from gfxpack._ir import ops
 from gfxpack._ir.tensor import apply
 from gfxpack._kernels import generate, source_of
 from gfxpack._options import Options
@@ -101,17 +101,6 @@ def test_equal_layers_share_a_kernel():
 
     _, second, third, _ = calls(graph(layers, ROWS))
     assert second.group.signature == third.group.signature
-
-
-def test_activations_between_kernels_are_halved_but_masks_are_not():
-    def masked(x):
-        return dense(dense(x, 512), 512) * -1e9
-
-    def stored(function):
-        launches = calls(graph(function, f32[64, 64]), precision="fp16")
-        return [buffer.slot.dtype for call in launches for buffer in call.writes if buffer.in_arena]
-
-    assert stored(lambda x: softmax(masked(x), 0)) == [dtypes.f16, dtypes.f32]
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ from gfxpack._options import Options
 from gfxpack._passes.precision import half_type, is_pinned
 
 _LARGEST_HALF = 65504.0
-_BOUNDING = frozenset(["min", "max", "exp", "tanh", "sigmoid", "erf", "sin", "cos"])
+_BOUNDING = frozenset(["exp", "tanh", "sigmoid", "erf", "sin", "cos"])
 _SMALL_SIZE = 1024  # Statistics and scalars. Halving them would save next to nothing.
 
 
@@ -65,7 +65,7 @@ def holding_masks(graph: Graph) -> set[Tensor]:
     """Huge constants, and whatever they flow into."""
     masked: set[Tensor] = set()
     for node in graph.nodes:
-        if _is_huge(node) or (_passes_values_on(node) and not masked.isdisjoint(node.inputs)):
+        if _is_huge(node) or _takes_on_a_mask(node, masked):
             masked.add(node)
     return masked
 
@@ -91,12 +91,17 @@ def _is_huge(node: Tensor) -> bool:
     return bool(np.any((magnitudes > _LARGEST_HALF) & (magnitudes < np.inf)))
 
 
-def _passes_values_on(node: Tensor) -> bool:
-    if isinstance(node.op, Map):
-        return dtypes.is_float(node.dtype) and node.op.function not in _BOUNDING
-    return isinstance(node.op, View | Concat | Scatter) or (
-        isinstance(node.op, Gather) and dtypes.is_float(node.dtype)
-    )
+def _takes_on_a_mask(node: Tensor, masked: set[Tensor]) -> bool:
+    match node.op:
+        case Map("min" | "max"):  # An ordinary value bounds a mask, and another mask does not.
+            return masked.issuperset(node.inputs)
+        case Map(function) if function in _BOUNDING:
+            return False
+        case Map() | Gather() | Reduce("min" | "max"):
+            return dtypes.is_float(node.dtype) and not masked.isdisjoint(node.inputs)
+        case View() | Concat() | Scatter():
+            return not masked.isdisjoint(node.inputs)
+    return False
 
 
 def _grows(node: Tensor) -> bool:
