@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-import numpy as np
-
 from gfxpack._ir import dtypes
 from gfxpack._ir.dtypes import DType
 from gfxpack._ir.graph import Graph
@@ -14,7 +12,6 @@ from gfxpack._ir.tensor import Tensor, constant
 from gfxpack._options import Options
 
 LEAST_TABLE_SIZE = 1 << 14  # Smaller ones often hold coordinates, and are not worth halving.
-_FP16 = Options("fp16")
 
 
 def half_type(options: Options) -> DType:
@@ -26,7 +23,7 @@ def is_pinned(node: Tensor, options: Options) -> bool:
     return not options.calibration.wide.isdisjoint(node.sources)
 
 
-def use_half_operands(graph: Graph, options: Options = _FP16) -> Graph:
+def use_half_operands(graph: Graph, options: Options) -> Graph:
     """Matrix products and tables take 16 bits. Fusion stores the activations in that type too."""
     dtype = half_type(options)
     halves: dict[Tensor, Tensor | None] = {}
@@ -63,10 +60,7 @@ def _is_weight(x: Tensor) -> bool:
 
 
 def _halved(weights: Tensor, dtype: DType) -> Tensor | None:
-    """The constant in 16 bits, unless one of its values is too large for that."""
+    """The constant in 16 bits, unless its values are too large or all too small for that."""
     assert isinstance(weights.op, Constant)
-    try:
-        with np.errstate(over="raise", under="ignore"):
-            return constant(weights.op.array.astype(dtype))
-    except FloatingPointError:
-        return None
+    values = weights.op.array
+    return constant(values, dtype) if dtypes.has_range_for(dtype, values) else None

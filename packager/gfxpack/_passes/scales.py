@@ -6,7 +6,7 @@ from collections.abc import Container
 
 import numpy as np
 
-from gfxpack._ir import ops
+from gfxpack._ir import dtypes, ops
 from gfxpack._ir.graph import Graph
 from gfxpack._ir.interpreter import value_of
 from gfxpack._ir.patterns import both, call, either, match
@@ -37,9 +37,10 @@ def _folded(node: Tensor, shared: Container[Tensor]) -> Tensor | None:
     if scaled:
         with np.errstate(all="ignore"):
             factor = by if node.op == Map("mul") else 1 / by
-        if not np.isfinite(factor).all():
+            weights = value_of(found["weights"]) * factor.transpose(0, 2, 1)
+        # They are in fp16, or may be later, whereas a scale that stays is applied in fp32.
+        if not np.isfinite(factor).all() or not dtypes.has_range_for(dtypes.f16, weights):
             return None
-        weights = value_of(found["weights"]) * factor.transpose(0, 2, 1)
         product = ops.contract(found["x"], constant(weights, node.dtype))
         bias = None if bias is None else bias * factor
     else:
