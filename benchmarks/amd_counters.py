@@ -11,8 +11,8 @@ from statistics import geometric_mean
 from benchmarks import iree_kernels
 from benchmarks.amd_problems import PROBLEMS, PROCESSORS, Attention, Convolution, Matmul, Problem
 from benchmarks.kernel_counts import Counts, count_ours, count_peer
-from benchmarks.measure import print_table
 from benchmarks.peer_kernels import PeerKernel, compile_iree, compile_triton
+from benchmarks.tables import print_table
 from gfxpack._targets import Target, resolve
 
 # Tile sizes, and last the number of waves.

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from benchmarks import models
 from benchmarks.iree import Counts, Iree
-from benchmarks.measure import alternate, argument_parser, fp16_build, gfxpack, medians, print_table
+from benchmarks.measure import alternate, fp16_build, gfxpack, medians
+from benchmarks.options import argument_parser
+from benchmarks.tables import print_table
 
 HEADERS = (
     "model",

@@ -1,7 +1,6 @@
 """The time of an fp32 run on the CPU, beside ONNX Runtime's at the same number of threads."""
 
 import argparse
-import statistics
 import tempfile
 import time
 from collections.abc import Callable
@@ -13,14 +12,15 @@ import onnxruntime
 import gfxpack
 import gfxpack_runtime
 from benchmarks import models
-from benchmarks.measure import positive, print_table
+from benchmarks.measure import medians, relative_l2
+from benchmarks.options import positive
+from benchmarks.tables import print_table
 from gfxpack_runtime._core.devices import list_devices
 
 HEADERS = ("model", "threads", "gfxpack, ms", "ONNX Runtime, ms", "ratio", "relative L2 difference")
 RUNS = 5
 SETTLING_SECONDS = 0.2  # Idle threads spin for a while, and would slow the other side down.
 MOST_DIFFERENCE = 1e-4
-
 
 Clock = Callable[[], float]
 
@@ -44,9 +44,7 @@ def compare(
     inputs, output = dict(np.load(model.inputs)), session.get_outputs()[0].name
     with gfxpack_runtime.load(bundle, f"cpu:{threads}") as loaded:
         (expected,) = session.run([output], inputs)
-        difference = np.linalg.norm(loaded.run(inputs)[output] - expected) / np.linalg.norm(
-            expected
-        )
+        difference = relative_l2(loaded.run(inputs)[output], expected)
         if not difference <= MOST_DIFFERENCE:
             raise SystemExit(f"{model.path.name} differs from ONNX Runtime by {difference:.1e}.")
         pairs = [
@@ -56,9 +54,7 @@ def compare(
             )
             for _ in range(rounds)
         ]
-    ours, theirs, ratio = map(
-        statistics.median, zip(*((a, b, a / b) for a, b in pairs), strict=True)
-    )
+    ours, theirs, ratio = medians(pairs, float)
     return [f"{ours * 1e3:.1f}", f"{theirs * 1e3:.1f}", f"{ratio:.2f}", f"{difference:.0e}"]
 
 

@@ -1,6 +1,5 @@
-"""Time whole commands, and compare them fairly."""
+"""Time whole commands, and compare two sides fairly."""
 
-import argparse
 import os
 import statistics
 import subprocess
@@ -10,12 +9,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
+import numpy as np
+from numpy.typing import ArrayLike
 
 Command = Sequence[str | Path]
+Run = TypeVar("Run")
 
 
 @dataclass(frozen=True)
@@ -49,14 +49,19 @@ def alternate(first: Command, second: Command, rounds: int) -> list[tuple[Usage,
 
 
 def medians(
-    pairs: Sequence[tuple[Usage, Usage]], figure: Callable[[Usage], float]
+    pairs: Sequence[tuple[Run, Run]], figure: Callable[[Run], float]
 ) -> tuple[float, float, float]:
-    """The median figure of the first command, of the second, and of each round's first / second."""
+    """The median figure of the first side, of the second, and of each round's first / second."""
     rows = [
         (figure(first), figure(second), figure(first) / figure(second)) for first, second in pairs
     ]
     first, second, ratio = map(statistics.median, zip(*rows, strict=True))
     return first, second, ratio
+
+
+def relative_l2(actual: ArrayLike, expected: ArrayLike) -> float:
+    got, wanted = np.asarray(actual, np.float64), np.asarray(expected, np.float64)
+    return float(np.linalg.norm(got - wanted) / np.linalg.norm(wanted))
 
 
 def gfxpack(*arguments: str | Path) -> Command:
@@ -65,33 +70,3 @@ def gfxpack(*arguments: str | Path) -> Command:
 
 def fp16_build(model: Path, target: str, output: Path, *flags: str) -> Command:
     return gfxpack("build", model, "--target", target, "--precision", "fp16", "-o", output, *flags)
-
-
-def argument_parser(description: str | None) -> argparse.ArgumentParser:
-    """A parser with the options that all benchmarks share."""
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--rounds", type=positive, default=5, help="default: 5")
-    parser.add_argument("--target", default="gfx1151", help="default: gfx1151")
-    parser.add_argument("--seeded", action="store_true", help="seeded weights; no download")
-    return parser
-
-
-def markdown_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    table = Table(*headers, box=box.MARKDOWN)
-    for row in rows:
-        table.add_row(*map(str, row))
-    console = Console(width=400, markup=False, emoji=False, color_system=None)
-    with console.capture() as captured:
-        console.print(table)
-    return f"{captured.get().strip()}\n"
-
-
-def print_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """Print a table as Markdown, ready for the docs."""
-    print(f"\n{markdown_table(headers, rows)}", end="")
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
-    return int(text)

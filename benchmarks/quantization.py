@@ -20,9 +20,10 @@ from tokenizers import Tokenizer
 import gfxpack
 import gfxpack_runtime
 from benchmarks import samples
-from benchmarks.measure import markdown_table
+from benchmarks.measure import relative_l2
 from benchmarks.models import FOLDER, obtain
 from benchmarks.samples import Arrays
+from benchmarks.tables import markdown_table
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CALIBRATION_SAMPLES, HELD_OUT_SAMPLES, TOKENS = 16, 6, 128
@@ -52,7 +53,9 @@ class Study:
         inputs = _sentences()[CALIBRATION_SAMPLES:]
         expected, size = _reference(full.path, inputs), self._build(full.path, dims=full.dims)
         theirs, own = _reference(narrow.path, inputs), self._build(narrow.path, dims=narrow.dims)
-        return Result(_error(self._run(inputs), expected), _error(theirs, expected), own, size)
+        return Result(
+            relative_l2(self._run(inputs), expected), relative_l2(theirs, expected), own, size
+        )
 
     def calibrated(self, name: str, precision: str = "int8") -> Result:
         """Against the better of ONNX Runtime's int8 for all operators, and for products only."""
@@ -69,9 +72,9 @@ class Study:
                 per_channel=True,
                 activation_type=quantization.QuantType.QUInt8,
             )
-            errors.append(_error(_reference(peer, inputs), expected))
+            errors.append(relative_l2(_reference(peer, inputs), expected))
         size, own = self._build(path), self._build(path, precision=precision, calibration=seen)
-        return Result(_error(self._run(inputs), expected), min(errors), own, size)
+        return Result(relative_l2(self._run(inputs), expected), min(errors), own, size)
 
     def language_model(self, precision: str = "int4") -> Result:
         """Against round-to-nearest in groups of 32, whose embedding stays in fp32."""
@@ -108,10 +111,6 @@ def perplexity(logits: Any, inputs: Sequence[Arrays]) -> float:
     shifted = logits[:, :-1] - logits[:, :-1].max(-1, keepdims=True)
     chosen = np.take_along_axis(shifted, following, -1)[..., 0]
     return float(np.exp(np.mean(np.log(np.exp(shifted).sum(-1)) - chosen)))
-
-
-def _error(actual: Any, expected: Any) -> float:
-    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
 
 
 def _reference(path: Path, inputs: Sequence[Arrays]) -> Any:
@@ -182,9 +181,10 @@ def main() -> None:
     logging.disable(logging.WARNING)  # ONNX Runtime's quantisers report every node.
     for name in arguments.cases:
         with tempfile.TemporaryDirectory() as folder:
-            x = CASES[name](Study(arguments.target, arguments.device, Path(folder)))
-        size = f"{x.bundle_bytes / 1e6:.1f} MB, {x.bundle_bytes / x.unquantised_bytes:.1%}"
-        rows.append((name, f"{x.ours:.4g}", f"{x.theirs:.4g}", size))
+            result = CASES[name](Study(arguments.target, arguments.device, Path(folder)))
+        share = result.bundle_bytes / result.unquantised_bytes
+        size = f"{result.bundle_bytes / 1e6:.1f} MB, {share:.1%}"
+        rows.append((name, f"{result.ours:.4g}", f"{result.theirs:.4g}", size))
     print(markdown_table(("case", "error or perplexity", "ONNX Runtime's", "bundle"), rows))
 
 

@@ -6,7 +6,9 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import models
-from benchmarks.measure import argument_parser, fp16_build, gfxpack, measure, print_table
+from benchmarks.measure import fp16_build, gfxpack, measure
+from benchmarks.options import argument_parser
+from benchmarks.tables import print_table
 
 
 def main() -> None:

@@ -14,7 +14,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 import gfxpack
 import gfxpack_runtime
-from benchmarks.measure import argument_parser, print_table
+from benchmarks.options import argument_parser
+from benchmarks.tables import print_table
 
 LAYERS, WIDTH, CALLS = 100, 512, 2000
 IMPORT = (

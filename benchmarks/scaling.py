@@ -8,7 +8,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from benchmarks.measure import alternate, argument_parser, fp16_build, medians, print_table
+from benchmarks.measure import alternate, fp16_build, medians
+from benchmarks.options import argument_parser
+from benchmarks.tables import print_table
 
 TOKENS, WIDTH, NODES_PER_LAYER = 16, 32, 10
 

@@ -11,8 +11,8 @@ from typing import Any
 import gfxpack_runtime
 from benchmarks.gpu.cases import CASES, Case, Variant
 from benchmarks.gpu.subjects import options_of, runs_of, write_onnx
-from benchmarks.measure import markdown_table
 from benchmarks.models import FOLDER
+from benchmarks.tables import markdown_table
 from gfxpack._building.arguments import make_request
 from gfxpack._building.builder import lower_request, write_program, write_trials
 from gfxpack_runtime import Model

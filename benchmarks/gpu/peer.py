@@ -12,7 +12,7 @@ from filelock import FileLock
 
 from benchmarks.gpu.cases import CASES, Decoder, Network, Operator, Variant
 from benchmarks.gpu.subjects import inputs_of, llama_of, module_of, weights_of
-from benchmarks.measure import markdown_table
+from benchmarks.tables import markdown_table
 
 
 class Peer:
