@@ -31,6 +31,7 @@ from gfxpack._kernels.tiles.lds import LdsTile
 from gfxpack._kernels.tiles.pipeline import run_pipeline
 from gfxpack._kernels.tiles.product import WaveProduct, depth_unit
 from gfxpack._kernels.tiles.supply import Supply, copies_asynchronously
+from gfxpack._kernels.units import round_up
 from gfxpack._targets import Target
 
 _LOWEST = float(np.finfo(np.float32).min)
@@ -58,7 +59,7 @@ class AttentionConfig:
 
 
 def padded_depth(instruction: Instruction, head_size: Size) -> int:
-    return -(-ix.high(head_size) // depth_unit(instruction)) * depth_unit(instruction)
+    return round_up(ix.high(head_size), depth_unit(instruction))
 
 
 def key_unit(instruction: Instruction) -> int:

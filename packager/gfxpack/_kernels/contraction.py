@@ -10,7 +10,7 @@ from gfxpack._fusion import Group
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
 from gfxpack._ir.indexmap import Index, Shape, simplify_mask, unravel
-from gfxpack._kernels.body import VECTOR_BYTES, Body
+from gfxpack._kernels.body import Body
 from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
 from gfxpack._kernels.epilogue import Run, prefetch_operands, store_runs
@@ -21,6 +21,7 @@ from gfxpack._kernels.tiles.pipeline import run_pipeline
 from gfxpack._kernels.tiles.product import WaveProduct, depth_unit
 from gfxpack._kernels.tiles.scaled import ScaledSupply, in_lane_order, instruction_of
 from gfxpack._kernels.tiles.supply import Supply, copies_asynchronously
+from gfxpack._kernels.units import VECTOR_BYTES
 from gfxpack._targets import Target
 
 _LONGEST_RUN = 8
@@ -183,11 +184,8 @@ def _add_partial_sums(
     for run in _shares(code, config, partial[0].values[0]):
         width, values = min(len(run.values), per_vector), []
         for start in range(0, len(run.values), width):
-            loads = (
-                Value("load", dtype, (address(part, run, start),), lanes=width)
-                for part in range(config.waves_k)
-            )
-            total, *others = (code.unpack(code.pinned(load)) for load in loads)
+            addresses = (address(part, run, start) for part in range(config.waves_k))
+            total, *others = (code.unpack(code.read(each, dtype, width)) for each in addresses)
             for other in others:
                 total = [code.infix(x, "+", y) for x, y in zip(total, other, strict=True)]
             values += total

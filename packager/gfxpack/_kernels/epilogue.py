@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
 from gfxpack._ir.indexmap import Mask, inside, simplify_mask
-from gfxpack._kernels.body import Body, PendingStore, lanes
+from gfxpack._kernels.body import Body, PendingStore
 from gfxpack._kernels.body.arithmetic import cast
 from gfxpack._kernels.code.ir import Value
-from gfxpack._kernels.tiles.product import WORD_BYTES
+from gfxpack._kernels.lanes import lanes
+from gfxpack._kernels.units import WORD_BYTES
 
 PREFETCH_REGISTERS = 32
 """The most that operands of the epilogue may hold during the main loop."""

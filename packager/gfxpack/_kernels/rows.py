@@ -16,15 +16,14 @@ from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
 from gfxpack._ir.indexmap import Index, Mask, Shape, inside, unravel
 from gfxpack._ir.primitives import Reduce
-from gfxpack._kernels.body import Body, PendingStore, arithmetic, lanes
-from gfxpack._kernels.body.evaluator import in_step
-from gfxpack._kernels.body.memory import at_lane
-from gfxpack._kernels.body.packed import add_group
+from gfxpack._kernels.body import Body, PendingStore, arithmetic
+from gfxpack._kernels.body.packed import add_packed_dot
 from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
 from gfxpack._kernels.epilogue import prefetch
 from gfxpack._kernels.generated import Generated
 from gfxpack._kernels.host.vectors import repeat_in_vectors
+from gfxpack._kernels.lanes import at_lane, in_step, lanes
 from gfxpack._kernels.reductions import Reducer, State, chosen
 from gfxpack._targets import Target
 
@@ -236,9 +235,9 @@ class _Rows:
     def _take(self, reducer: Reducer, point: _Point, states: list[State]) -> list[State]:
         if self.config.along_rows or self.config.repeats == 1:
             return self._take_vector(reducer, point, states)
-        (lane,), updated = ix.variables(lanes(self.config.repeats)), []
+        updated = []
         for number, state in enumerate(states):
-            at = at_lane(self.row_index, lane, number) + point.at[len(self.row_index) :]
+            at = at_lane(self.row_index, number) + point.at[len(self.row_index) :]
             updated += self._take_vector(reducer, replace(point, at=at), [state])
         return updated
 
@@ -246,11 +245,11 @@ class _Rows:
         code, body, updated = self.code, self.body, list(states)
         product = body.factors(reducer.operand) if reducer.kind == "sum" else None
         if product:
-            operands = [body.values(x, reducer.operand.mapping(point.at)) for x in product[1:]]
+            operands = [body.values(x, reducer.operand.mapping(point.at)) for x in product]
         else:
             operands = [body.values(reducer.operand, point.at)]
         real = code.holds(point.real)
-        if product and len(states) == 1 and (total := add_group(code, operands, states[0][0])):
+        if product and len(states) == 1 and (total := add_packed_dot(code, operands, states[0][0])):
             return [chosen(code, real, (total,), states[0])]
         for lane, values in enumerate(in_step(*operands, width=point.width)):
             slot = lane % len(states)
@@ -291,7 +290,7 @@ class _Rows:
 
         def read(starts: list[int], like: State, part: int) -> State:
             pairs = zip(starts, like, strict=True)
-            return tuple(code.pinned(Value("load", x.type, (cell(a, part, x),))) for a, x in pairs)
+            return tuple(code.read(cell(a, part, x), x.type) for a, x in pairs)
 
         return [
             reducer.merged_all([read(starts, state, part) for part in range(parts)])

@@ -14,11 +14,11 @@ from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
 from gfxpack._ir.indexmap import Mask, inside, unravel
 from gfxpack._ir.primitives import COMBINERS, Scatter
-from gfxpack._kernels.body import Body, arithmetic, lanes
-from gfxpack._kernels.body.evaluator import in_step
+from gfxpack._kernels.body import Body, arithmetic
 from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
 from gfxpack._kernels.generated import Generated
+from gfxpack._kernels.lanes import in_step, lanes
 from gfxpack._kernels.search import first_failing
 from gfxpack._targets import Target
 

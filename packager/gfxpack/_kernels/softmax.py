@@ -12,10 +12,10 @@ from gfxpack._ir.indexmap import inside
 from gfxpack._ir.patterns import scalar_value
 from gfxpack._ir.primitives import Attention, Formula
 from gfxpack._ir.tensor import Tensor
-from gfxpack._kernels.body import Body, arithmetic, lanes
-from gfxpack._kernels.body.evaluator import in_step
+from gfxpack._kernels.body import Body, arithmetic
 from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
+from gfxpack._kernels.lanes import for_all_lanes, in_step, lanes
 from gfxpack._kernels.tiles.instruction import Instruction
 from gfxpack._kernels.tiles.product import Reader, WaveProduct, chunk_size, depth_run, depth_unit
 
@@ -69,7 +69,7 @@ def load_extras(
             for register in range(0, registers, scoring.run):
                 key = first_key + scoring.inner_position(register) + lanes(scoring.run)
                 run = body.values(extra, (g, row, key), inside(key, extra.shape[2]))
-                values += run * (scoring.run // len(run))
+                values += for_all_lanes(run, scoring.run)
             code.start_loads(values)
             extras[query].append(values)
     return extras

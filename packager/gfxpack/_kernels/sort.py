@@ -54,6 +54,7 @@ class _Sorter:
         (self.operand,) = anchor.inputs
         self.length = self.operand.shape[-1]
         self.key_type: DType = dtypes.u64 if self.operand.dtype.itemsize == 8 else dtypes.u32
+        self.last_key = self.code.literal(dtypes.extremes(self.key_type)[1], self.key_type)
 
     def merge(self) -> Size:
         """Each thread finds how many elements of the first half come before its own place."""
@@ -78,9 +79,8 @@ class _Sorter:
             both_left = inside(early, half) + inside(late, half)
             position = code.select(goes_first(early, late, both_left), first, second)
             for taken, other in ((early, second), (late, first)):
-                position = code.select(
-                    code.infix(code.lower(taken), "<", ix.high(half)), position, other
-                )
+                has_more = code.infix(code.lower(taken), "<", ix.high(half))
+                position = code.select(has_more, position, other)
             self._store((*row, place), position, inside(number, count))
         return blocks
 
@@ -98,7 +98,7 @@ class _Sorter:
 
         def read(cell: Size) -> list[Value]:
             pairs = zip(types, addresses(cell), strict=True)
-            return [code.pinned(Value("load", dtype, (address,))) for dtype, address in pairs]
+            return [code.read(address, dtype) for dtype, address in pairs]
 
         def write(cell: Size, pair: list[Value]) -> None:
             for address, x in zip(addresses(cell), pair, strict=True):
@@ -118,10 +118,10 @@ class _Sorter:
 
         def fill(block: Size, cell: Size) -> None:
             at, _ = place(block, cell)
-            key, real = self._key(at, inside(at[-1], self.length)), inside(at[-1], self.length)
+            real = inside(at[-1], self.length)
+            key = self._key(at, real)
             if (is_real := code.holds(real)) is not None:
-                last = code.literal(dtypes.extremes(key.type)[1], key.type)
-                key = code.select(is_real, key, last)
+                key = code.select(is_real, key, self.last_key)
             write(cell, [key, code.lower(at[-1], dtypes.u32)])
 
         def exchange(span: int, mirrored: bool, pair: Size) -> None:
@@ -145,16 +145,11 @@ class _Sorter:
     def _share(self, count: int, visit: Callable[[Size], None]) -> None:
         """Deal `count` visits out to the block's threads."""
         code, turns = self.code, count // self.code.threads
-
-        def take(turn: Size, state: list[Value]) -> list[Value]:
-            visit(code.id + turn * code.threads)
-            return state
-
         if turns > _MOST_UNROLLED_TURNS:
-            code.repeat(turns, [], take)
+            code.for_each(turns, lambda turn: visit(code.id + turn * code.threads))
         else:
             for turn in range(turns):
-                take(turn, [])
+                visit(code.id + turn * code.threads)
 
     def _store(self, at: Index, position: Value, guard: Mask) -> None:
         self.body.provide(self.anchor, [self.code.convert(position, dtypes.i32)])
@@ -167,13 +162,9 @@ class _Sorter:
         top = code.literal(1 << 8 * dtype.itemsize - 1, dtype)
         if dtypes.is_float(x.type):
             x = code.convert(x, dtypes.widened(self.operand.dtype))
-            bits = code.bitcast(x, dtype)
-            key = code.select(
-                code.infix(x, "<", 0), code.prefix("~", bits), code.infix(bits, "|", top)
-            )
-            key = code.select(
-                code.infix(x, "!=", x), code.literal(dtypes.extremes(dtype)[1], dtype), key
-            )
+            bits, is_negative = code.bitcast(x, dtype), code.infix(x, "<", 0)
+            key = code.select(is_negative, code.prefix("~", bits), code.infix(bits, "|", top))
+            key = code.select(code.infix(x, "!=", x), self.last_key, key)
         else:
             key = code.convert(x, dtype)
             key = code.infix(key, "^", top) if x.type.kind == "i" else key

@@ -10,9 +10,9 @@ from gfxpack._fusion import Group
 from gfxpack._ir import index as ix
 from gfxpack._ir.primitives import Attention
 from gfxpack._kernels.attention import AttentionConfig, key_unit, padded_depth
-from gfxpack._kernels.body import VECTOR_BYTES
 from gfxpack._kernels.tiles.instruction import instruction_for
 from gfxpack._kernels.tiles.product import depth_unit, operand_words
+from gfxpack._kernels.units import VECTOR_BYTES, round_up, units_in
 from gfxpack._targets import Target
 from gfxpack._tuning.machine import (
     UNFIT,
@@ -39,7 +39,7 @@ def rank_attention(group: Group, target: Target, count: int | None) -> list[Cand
     groups, all_queries, all_keys = map(typical, (*group.space[:2], k.shape[1]))
     all_columns, depth = ix.high(group.space[2]), padded_depth(instruction, q.shape[2])
     unit = 2 * inner if inner < 16 else inner
-    widths = {-(-all_columns // (parts * unit)) * unit for parts in (1, 2, 4, 8)}
+    widths = {round_up(units_in(all_columns, parts), unit) for parts in (1, 2, 4, 8)}
     configs = [
         AttentionConfig(
             rows * outer * waves, keys * key_unit(instruction), columns, waves, stages, hold

@@ -13,11 +13,11 @@ import numpy as np
 from gfxpack._fusion import Group
 from gfxpack._ir import index as ix
 from gfxpack._kernels import Config
-from gfxpack._kernels.body import VECTOR_BYTES
 from gfxpack._kernels.contraction import ContractionConfig
 from gfxpack._kernels.tiles.instruction import Instruction
 from gfxpack._kernels.tiles.product import depth_unit
 from gfxpack._kernels.tiles.scaled import instruction_of
+from gfxpack._kernels.units import VECTOR_BYTES
 from gfxpack._targets import Target
 from gfxpack._tuning.contraction_cost import ContractionCost
 from gfxpack._tuning.machine import (

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from gfxpack._fusion import Group
-from gfxpack._kernels.body import VECTOR_BYTES
 from gfxpack._kernels.epilogue import PREFETCH_REGISTERS, VALUES_IN_FLIGHT
 from gfxpack._kernels.tiles.instruction import Instruction
-from gfxpack._kernels.tiles.product import OPERAND_REGISTERS, WORD_BYTES, depth_unit, operand_words
+from gfxpack._kernels.tiles.product import OPERAND_REGISTERS, depth_unit, operand_words
+from gfxpack._kernels.units import VECTOR_BYTES, WORD_BYTES
 from gfxpack._targets import Target
 from gfxpack._tuning.machine import (
     UNFIT,

@@ -13,12 +13,12 @@ from gfxpack._fusion import Group
 from gfxpack._ir import dtypes
 from gfxpack._ir import index as ix
 from gfxpack._ir.primitives import Reduce
-from gfxpack._kernels.body import VECTOR_BYTES
 from gfxpack._kernels.body.packed import PER_WORD
 from gfxpack._kernels.rows import RowsConfig, last_axes, split_space
+from gfxpack._kernels.units import VECTOR_BYTES, common_factor
 from gfxpack._targets import Target
 from gfxpack._tuning.machine import Candidate, Demand, best, latency, load_clocks, overlapped
-from gfxpack._tuning.rows import content, largest_reads, runs_along_rows
+from gfxpack._tuning.rows import largest_reads, runs_along_rows
 
 _WIDTHS = (8, 16, 32)
 _MOST_WEIGHTS_AT_ONCE = 256  # Of a thread, in one step.
@@ -32,7 +32,9 @@ def is_packed_product(group: Group) -> bool:
     if group.anchor or not group.depth or all(x.dtype not in dtypes.PACKED for x in group.slots):
         return False
     length = last_axes(split_space(group)[1])[-1]
-    return content(length) % PER_WORD == 0 and not runs_along_rows(group, largest_reads(group))
+    return common_factor(length) % PER_WORD == 0 and not runs_along_rows(
+        group, largest_reads(group)
+    )
 
 
 def rank_packed(group: Group, target: Target, count: int | None) -> list[Candidate]:
@@ -45,10 +47,10 @@ def rank_packed(group: Group, target: Target, count: int | None) -> list[Candida
     configs = [
         RowsConfig(threads, sharers, width, False, unroll, repeats)
         for threads, sharers, width in product((128, 256), (4, 8, 16, 32, 64, 128, 256), _WIDTHS)
-        if sharers <= threads and content(last_axes(column_shape)[-1]) % width == 0
+        if sharers <= threads and common_factor(last_axes(column_shape)[-1]) % width == 0
         for unroll, repeats in product((1, 2, 3, 4), (1, 2, 4, 8) if shares_rows else (1,))
         if unroll * repeats * width * products <= _MOST_WEIGHTS_AT_ONCE or unroll * repeats == 1
-        if content(last_axes(row_shape)[-1]) % repeats == 0
+        if common_factor(last_axes(row_shape)[-1]) % repeats == 0
         if unroll == 1 or (unroll - 1) * sharers * width < columns
     ]
     table = np.array([[*vars(config).values()] for config in configs], np.float64)

@@ -11,11 +11,10 @@ import numpy as np
 
 from gfxpack._fusion import Group
 from gfxpack._ir import index as ix
-from gfxpack._ir.index import Size
 from gfxpack._ir.indexmap import IndexMap, ravel, unravel
 from gfxpack._ir.primitives import Input, Reduce
-from gfxpack._kernels.body import VECTOR_BYTES
 from gfxpack._kernels.rows import RowsConfig, last_axes, split_space
+from gfxpack._kernels.units import VECTOR_BYTES, common_factor, units_in
 from gfxpack._targets import Target
 from gfxpack._tuning.machine import (
     Candidate,
@@ -103,7 +102,7 @@ def _all_configs(group: Group, target: Target, along_rows: bool, work: int) -> I
     row_shape, column_shape = split_space(group)
     columns = ix.high(ix.product(column_shape))
     before, last = last_axes(row_shape if along_rows else column_shape)
-    widest = math.gcd(content(last if group.depth else ix.product(row_shape)), _WIDEST)
+    widest = math.gcd(common_factor(last if group.depth else ix.product(row_shape)), _WIDEST)
     for threads, sharers, width in product(_powers(1024)[6:], _powers(1024), _powers(widest)):
         vectors = max(columns if along_rows else columns // width, 1)
         in_a_wave = target.wave_size * sharers // threads if along_rows else target.wave_size
@@ -115,14 +114,16 @@ def _all_configs(group: Group, target: Target, along_rows: bool, work: int) -> I
             continue
         limit = min(max(_MOST_UNROLLED_OPERATIONS // (work * width), 1), _MOST_UNROLLED)
         config = RowsConfig(
-            threads, sharers, width, along_rows, _unroll(-(-vectors // sharers), limit)
+            threads, sharers, width, along_rows, _unroll(units_in(vectors, sharers), limit)
         )
         yield config
         if along_rows and sharers == 1 < config.unroll == vectors and not _writes_columns(group):
             fitting = (
                 n for n in _REPEATS if n * width * work * vectors < _MOST_UNROLLED_OPERATIONS
             )
-            yield from (replace(config, repeats=n) for n in fitting if content(before) % n == 0)
+            yield from (
+                replace(config, repeats=n) for n in fitting if common_factor(before) % n == 0
+            )
 
 
 def largest_reads(group: Group) -> list[Read]:
@@ -171,11 +172,6 @@ def _fresh_share(group: Group, reads: list[Read], repeats: int) -> float:
 def _writes_columns(group: Group) -> bool:
     rows = ix.high(ix.product(split_space(group)[0]))
     return any(store.value.max_size > rows for store in group.stores)
-
-
-def content(size: Size) -> int:
-    """The greatest number that divides `size`, whatever its symbols are."""
-    return math.gcd(*ix.terms(size).values()) or 1
 
 
 def _powers(limit: int) -> list[int]:

@@ -1,6 +1,6 @@
 """The fused part of a kernel: any tensor of a group, as a function from index to value."""
 
-from gfxpack._kernels.body.evaluator import Body, PendingStore
-from gfxpack._kernels.body.memory import VECTOR_BYTES, lanes
+from gfxpack._kernels.body.memory import PendingStore
+from gfxpack._kernels.body.stores import Body
 
-__all__ = ["VECTOR_BYTES", "Body", "PendingStore", "lanes"]
+__all__ = ["Body", "PendingStore"]

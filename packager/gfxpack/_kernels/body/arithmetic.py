@@ -48,7 +48,7 @@ def apply(code: Builder, function: str, operands: Sequence[Value], dtype: DType)
         return code.call(f"narrow::to_{dtypes.short_name(dtype)}", x, dtype=dtype)
     if function == "mul" and [each.detail for each in wide] == _MX_FACTORS:
         (nibble,) = x.operands
-        if nibble.operator == "call":
+        if nibble.operator == "call":  # Some GPUs unpack, convert and scale in one instruction.
             return code.call("narrow::scaled_f4", *nibble.operands, wide[1], dtype=x.type)
     if function in _OPERATORS:
         return code.infix(x, _OPERATORS[function], wide[1])

@@ -1,12 +1,11 @@
-"""Evaluates a group's tensors at an index: a generator's load and store functions."""
+"""Evaluates a group's tensors at an index: a generator's load functions."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from gfxpack._fusion import Group, Store
+from gfxpack._fusion import Group
 from gfxpack._ir import dtypes
 from gfxpack._ir import index as ix
 from gfxpack._ir.dtypes import Number
@@ -15,46 +14,17 @@ from gfxpack._ir.indexmap import Index, Mask, bind, ravel, simplify_mask
 from gfxpack._ir.primitives import Concat, Constant, Gather, Input, Iota, Map, ReadSize, View
 from gfxpack._ir.tensor import Tensor
 from gfxpack._kernels.body import arithmetic
-from gfxpack._kernels.body.memory import Memory, at_lane, find_lanes, lanes, without_lanes
+from gfxpack._kernels.body.memory import Memory
 from gfxpack._kernels.body.packed import PackedMemory
 from gfxpack._kernels.body.rounding import bound_for_half
-from gfxpack._kernels.code.ir import Function, Value
+from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
+from gfxpack._kernels.lanes import each_lane, in_step, lane_count, without_lanes
 
 _MAX_INDEX_COMPLEXITY = 3000
 
 
-@dataclass(frozen=True)
-class PendingStore:
-    condition: Value | None
-    address: Value
-    value: Value
-
-
-@dataclass(frozen=True)
-class _Lanes:
-    """Neighbouring points of one store: the elements of its value, and where they go."""
-
-    index: Index
-    guard: Mask
-    position: Size
-    mask: Mask
-    width: int
-
-    def by_parity(self) -> Iterator[_Lanes]:
-        """The even points, and the odd ones."""
-        (lane,) = ix.variables(lanes(self.width))
-        for parity in (0, 1):
-            index, guard, (position,), mask = (
-                at_lane(expressions, lane, 2 * lanes(self.width // 2) + parity)
-                for expressions in (self.index, self.guard, (self.position,), self.mask)
-            )
-            yield _Lanes(
-                index, simplify_mask(guard), position, simplify_mask(mask), self.width // 2
-            )
-
-
-class Body:
+class Evaluator:
     """Results are lists: one value for each lane of the index, or a single one for them all.
 
     A `guard` says where the index is valid. Elsewhere nothing is read and the result is garbage.
@@ -62,7 +32,7 @@ class Body:
 
     def __init__(self, code: Thread, group: Group) -> None:
         self.code, self.group = code, group
-        self._memories = [
+        self.memories = [
             (PackedMemory if slot.dtype in dtypes.PACKED else Memory)(code, number, slot)
             for number, slot in enumerate(group.slots)
         ]
@@ -72,9 +42,6 @@ class Body:
         self._uses = Counter(operand for node in group.nodes for operand in node.inputs)
         self._uses.update(store.value for store in group.stores)
 
-    def finish(self) -> Function:
-        return self.code.finish([memory.base for memory in self._memories])
-
     def provide(self, anchor: Tensor, values: Sequence[Value]) -> None:
         """Say what an anchor or a reduction is at the point of the space that comes next."""
         self._given[anchor] = list(values)
@@ -83,7 +50,7 @@ class Body:
     def values(self, node: Tensor, index: Index, guard: Mask = ()) -> list[Value]:
         if node in self._given:
             given = self._given[node]
-            if self.group.paired:
+            if self.group.paired:  # Each lane wants the even or the odd column of its pair.
                 return self._choose((-(index[-1] % 2),), given[::2], given[1::2])
             return given
         key = (node, index, guard)
@@ -103,58 +70,23 @@ class Body:
             return values
         return self._choose(mask, values, filler)
 
-    def stores(
-        self, stores: Iterable[Store], at: Index, width: int, guard: Mask = (), only: Mask = ()
-    ) -> list[PendingStore]:
-        """What to write at a point of the space. `only` further limits who does the writing."""
-        pending = []
-        for store in stores:
-            memory = self._memories[store.slot]
-            needed = simplify_mask(guard + store.destination.mask_at(at))
-            position = ravel(store.destination(at), memory.slot.shape)
-            whole = _Lanes(
-                store.position(at), needed, position, simplify_mask(needed + only), width
-            )
-            parts = [
-                (part, self.values(store.value, part.index, part.guard))
-                for part in (whole.by_parity() if self.group.paired else [whole])
-                if part.guard != (-1,)
-            ]
-            parts = [(part, values * (part.width // len(values))) for part, values in parts]
-            if len(parts) == 2 and parts[1][0].position - parts[0][0].position == 1:
-                parts = [(whole, [x for pair in in_step(parts[0][1], parts[1][1]) for x in pair])]
-            for part, values in parts:
-                pending += [
-                    PendingStore(*x) for x in memory.writes(part.position, part.mask, values)
-                ]
-        return pending
-
-    def write(self, pending: Sequence[PendingStore]) -> None:
-        """All loads go first: they overlap, and a store may overwrite what they read."""
-        self.code.start_loads(store.value for store in pending)
-        for condition in dict.fromkeys(store.condition for store in pending):
-            with self.code.when(condition):
-                for store in pending:
-                    if store.condition is condition:
-                        self.code.write(store.address, store.value)
-
-    def factors(self, node: Tensor) -> tuple[Tensor, Tensor, Tensor] | None:
-        """A product that nothing else uses and its two factors, which an addition can absorb."""
+    def factors(self, node: Tensor) -> Sequence[Tensor] | None:
+        """Those of a product that nothing else uses, and so an addition can absorb."""
         product = node.base
         alone = self._uses[node] == 1 == self._uses[product] and not node.mapping.mask
         if alone and product.op == Map("mul") and dtypes.is_float(product.dtype):
-            return product, product.inputs[0], product.inputs[1]
+            return product.inputs
         return None
 
     def _evaluate(self, node: Tensor, index: Index, guard: Mask) -> list[Value]:
         match node.op:
             case Input():
-                memory = self._memories[self.group.slot_of(node)]
+                memory = self.memories[self.group.slot_of(node)]
                 return memory.load(ravel(index, node.shape), guard)
             case Constant(array):
                 return [self.code.literal(array.item(), node.dtype)]
             case Iota(value):
-                each = _each_lane((ix.substitute(value, bind(node.shape, index)),))
+                each = each_lane((ix.substitute(value, bind(node.shape, index)),))
                 return [self._signed(position, node.dtype) for (position,) in each]
             case View(mapping, fill):
                 if sum(map(ix.complexity, index)) > _MAX_INDEX_COMPLEXITY:
@@ -172,10 +104,11 @@ class Body:
 
     def _map(self, node: Tensor, function: str, index: Index, guard: Mask) -> list[Value]:
         code = self.code
-        for operand, addend in (node.inputs, node.inputs[::-1]) if function == "add" else ():
-            if operand.base is operand and (found := self.factors(operand)):
-                columns = [self.values(x, index, guard) for x in (*found[1:], addend)]
-                return [arithmetic.multiply_add(code, *row) for row in in_step(*columns)]
+        if function == "add":
+            for operand, addend in (node.inputs, node.inputs[::-1]):
+                if operand.base is operand and (factors := self.factors(operand)):
+                    columns = [self.values(x, index, guard) for x in (*factors, addend)]
+                    return [arithmetic.multiply_add(code, *row) for row in in_step(*columns)]
         columns = [self.values(operand, index, guard) for operand in node.inputs]
         if node in self._rough:
             function = arithmetic.ROUGHLY.get(function, function)
@@ -204,7 +137,7 @@ class Body:
                 coordinates.append(ix.substitute(operand.op.value, bind(node.shape, index)))
                 continue
             values = self.values(operand, index, guard)
-            if len(values) > 1 or find_lanes(without_lanes(guard)):
+            if len(values) > 1 or lane_count(without_lanes(guard)) > 1:
                 return self._lane_by_lane(node, index, guard)
             coordinates.append(self._checked(node, values[0], extent, without_lanes(guard)))
         return self.values(data, tuple(coordinates), guard)
@@ -236,17 +169,15 @@ class Body:
 
     def _evaluate_opaquely(self, node: Tensor, index: Index, guard: Mask) -> list[Value]:
         """Forget how the index came about, since each view in a stack can double its size."""
-        if find_lanes(index):
+        if lane_count(index) > 1:
             return self._lane_by_lane(node, index, guard)
         pairs = zip(index, node.shape, strict=True)
-        return self.values(
-            node, tuple(self.code.bind(self.code.lower(x), n) for x, n in pairs), guard
-        )
+        opaque = tuple(self.code.bind(self.code.lower(x), extent) for x, extent in pairs)
+        return self.values(node, opaque, guard)
 
     def _lane_by_lane(self, node: Tensor, index: Index, guard: Mask) -> list[Value]:
-        lanes = _each_lane(index + guard)
         given, result = self._given, []
-        for number, parts in enumerate(lanes):
+        for number, parts in enumerate(each_lane(index + guard)):
             self._given = {x: [values[number % len(values)]] for x, values in given.items()}
             result += self.values(node, parts[: node.rank], simplify_mask(parts[node.rank :]))
         self._given = given
@@ -256,7 +187,7 @@ class Body:
         if simplify_mask(mask) == (-1,):
             return otherwise
         code = self.code
-        conditions = [code.holds(each) for each in _each_lane(without_lanes(mask))]
+        conditions = [code.holds(each) for each in each_lane(without_lanes(mask))]
         if then[0].type != otherwise[0].type:
             wide = dtypes.widened(then[0].type)
             then, otherwise = ([code.convert(x, wide) for x in xs] for xs in (then, otherwise))
@@ -267,19 +198,6 @@ class Body:
 
     def _signed(self, index: Size, dtype: dtypes.DType) -> Value:
         return self.code.convert(self.code.lower(index, dtypes.u64), dtype)
-
-
-def in_step(*columns: Sequence[Value], width: int = 1) -> Iterator[tuple[Value, ...]]:
-    """Zip results, repeating those that have one value for all lanes."""
-    for lane in range(max(width, *map(len, columns))):
-        yield tuple(column[lane % len(column)] for column in columns)
-
-
-def _each_lane(expressions: tuple[Size, ...]) -> list[tuple[Size, ...]]:
-    lane = find_lanes(expressions)
-    if lane is None:
-        return [expressions]
-    return [at_lane(expressions, lane, number) for number in range(lane.high + 1)]
 
 
 def _is_in_range(index: Size, extent: Size) -> bool:

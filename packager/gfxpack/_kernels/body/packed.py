@@ -13,9 +13,10 @@ from gfxpack._ir.dtypes import Array, DType
 from gfxpack._ir.index import Size
 from gfxpack._ir.indexmap import Mask, simplify_mask
 from gfxpack._kernels.body.arithmetic import multiply_add
-from gfxpack._kernels.body.memory import Memory, at_lane, find_lanes, lanes, without_lanes
+from gfxpack._kernels.body.memory import Memory
 from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
+from gfxpack._kernels.lanes import each_lane, lane_count, lanes, without_lanes
 
 PER_WORD = 8
 _NIBBLE = "narrow::nibble"
@@ -46,16 +47,15 @@ class PackedMemory(Memory):
 
     def load(self, position: Size, mask: Mask) -> list[Value]:
         mask = without_lanes(mask)
-        lane = find_lanes((position, *mask))
-        if lane is None:
+        width = lane_count((position, *mask))
+        if width == 1:
             (word,) = self.words.load(position // PER_WORD, mask)
             return [self._nibble(word, position % PER_WORD)]
-        width = lane.high + 1
         first, rest = ix.split(position - lanes(width), PER_WORD)
-        if width >= PER_WORD and rest == 0 and find_lanes((first, *mask)) is None:
+        if width >= PER_WORD and rest == 0 and lane_count((first, *mask)) == 1:
             words = self.words.load(first + lanes(width // PER_WORD), mask)
             return [self._nibble(word, number) for word in words for number in range(PER_WORD)]
-        each = (at_lane((position, *mask), lane, number) for number in range(width))
+        each = each_lane((position, *mask))
         return [x for at, *holds in each for x in self.load(at, simplify_mask(holds))]
 
     def _nibble(self, word: Value, number: Size) -> Value:
@@ -63,13 +63,13 @@ class PackedMemory(Memory):
         return self.code.call(_NIBBLE, word, place, dtype=self.slot.dtype)
 
 
-def add_group(code: Thread, factors: Sequence[Sequence[Value]], total: Value) -> Value | None:
+def add_packed_dot(code: Thread, factors: Sequence[Sequence[Value]], total: Value) -> Value | None:
     """`total` plus a dot product, if one factor is a run of 4-bit codes with a single scale."""
     in_pairs = "packed_fp16" in code.target.features
     for x, weights in (factors, factors[::-1]):
         shifted, scale = _without(weights, "*")
         codes, zero = _without(shifted, "-")
-        words = words_of(code, [(*each.operands, each)[0] for each in codes])
+        words = words_of(code, [each.operands[0] if each.operands else each for each in codes])
         if scale is None or not words or len(x) != len(weights):
             continue
         types = {(each.operands[0] if each.operator == "convert" else each).type for each in x}

@@ -23,9 +23,9 @@ from gfxpack._kernels.code.ir import (
     Value,
     Write,
 )
+from gfxpack._kernels.units import WORD_BYTES
 
 _COMPARISONS = frozenset(["==", "!=", "<", "<=", ">", ">="])
-_WORD_BYTES = 4
 _FOUR_AT_ONCE = frozenset(f"narrow::to_{name}" for name in ("i8", "u8", "f8", "f8z"))
 
 
@@ -108,22 +108,22 @@ class Builder:
             return first
         if first.operator == "extract" and list(elements) == self.unpack(first.operands[0]):
             return first.operands[0]
-        per_word = _WORD_BYTES // dtype.itemsize
+        per_word = WORD_BYTES // dtype.itemsize
         if per_word > 1 and len(elements) > min(per_word, 2):
             starts = range(0, len(elements), per_word)
-            return self.bitcast(
-                self.pack([self._word(elements[n : n + per_word]) for n in starts]), dtype
-            )
+            words = [self._word(elements[n : n + per_word]) for n in starts]
+            return self.bitcast(self.pack(words), dtype)
         return self.value("pack", dtype, *elements, lanes=len(elements))
 
     def _word(self, elements: Sequence[Value]) -> Value:
+        """A word's worth of elements, taken, chosen or converted all at once where they allow."""
         first = elements[0]
         if first.operator == "extract" and first.operands[0].lanes >= len(elements):
             source, number = first.operands[0], int(first.detail) // len(elements)
             if list(elements) == self.unpack(source)[number * len(elements) :][: len(elements)]:
                 return self.unpack(self.bitcast(source, dtypes.u32))[number]
         conditions = {x.operands[0] if x.operator == "select" else None for x in elements}
-        if len(elements) == _WORD_BYTES and len(conditions) == 1 and None not in conditions:
+        if len(elements) == WORD_BYTES and len(conditions) == 1 and None not in conditions:
             then, otherwise = ([x.operands[n] for x in elements] for n in (1, 2))
             return self.select(first.operands[0], self._word(then), self._word(otherwise))
         if first.detail in _FOUR_AT_ONCE and all(x.detail == first.detail for x in elements):
@@ -142,8 +142,12 @@ class Builder:
 
     def shuffle(self, x: Value, mask: int) -> Value:
         """The `x` of the lane whose number differs from this one's by an exclusive or."""
-        word = x if x.type.itemsize >= _WORD_BYTES else self.convert(x, dtypes.i32)
+        word = x if x.type.itemsize >= WORD_BYTES else self.convert(x, dtypes.i32)
         return self.convert(self.pinned(self.call(f"shuffle_xor<{mask}>", word)), x.type)
+
+    def read(self, address: Value, dtype: DType, lanes: int = 1) -> Value:
+        """A load from memory that changes while the kernel runs, as LDS does."""
+        return self.pinned(Value("load", dtype, (address,), lanes=lanes))
 
     def write(self, address: Value, x: Value) -> None:
         self._emit(Write(address, x), address, x)

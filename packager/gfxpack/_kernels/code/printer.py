@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 
 from gfxpack._ir import dtypes
@@ -20,6 +19,8 @@ from gfxpack._kernels.code.ir import (
 )
 
 LDS = "lds"
+
+_NOT_FINITE = {"nan": '__builtin_nan("")', "inf": "__builtin_inf()", "-inf": "-__builtin_inf()"}
 
 
 def print_kernel(name: str, function: Function) -> str:
@@ -116,10 +117,7 @@ def _literal(value: Value) -> str:
     if value.type in dtypes.CODES:
         number = int(value.type.type(number).view(dtypes.u8))
     if isinstance(number, float):
-        special = (
-            '__builtin_nan("")' if math.isnan(number) else "-" * (number < 0) + "__builtin_inf()"
-        )
-        text = repr(number) if math.isfinite(number) else special
+        text = _NOT_FINITE.get(repr(number), repr(number))
     elif value.type == dtypes.u32 and value.lanes == 1:
         return f"{number}u"
     else:

@@ -4,28 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
 
 from gfxpack._ir import dtypes
 from gfxpack._ir import index as ix
 from gfxpack._ir.dtypes import DType
-from gfxpack._ir.index import Atom, Size, Variable
+from gfxpack._ir.index import Atom, Monomial, Size, Variable
 from gfxpack._ir.indexmap import Mask, simplify_mask
 from gfxpack._kernels.code.builder import Builder
 from gfxpack._kernels.code.ir import Function, Value
 from gfxpack._kernels.code.printer import LDS
+from gfxpack._kernels.units import WORD_BYTES, round_up
 from gfxpack._targets import Target
 
 _INT32_LIMIT = 1 << 31
+_LDS_ALIGNMENT = 128
 _SIGNED = {dtypes.u32: dtypes.i32, dtypes.u64: dtypes.i64}
 
 
-@dataclass(frozen=True)
-class _Binding:
-    value: Value
+class _Variation(NamedTuple):
+    """How a value changes: within how many loops, and whether alike for all lanes of a wave."""
+
     loop_depth: int = 0
     uniform: bool = True
-    """The same in all lanes of a wave."""
 
 
 class Thread(Builder):
@@ -38,13 +40,15 @@ class Thread(Builder):
         self.lds, self.status = (self.value("name", None, detail=name) for name in (LDS, "status"))
         self.lds_bytes = 0
         self.definitions: list[str] = []
-        self._bound: dict[Variable, _Binding] = {}
+        self._bound: dict[Variable, Value] = {}
+        self._variations: dict[Variable, _Variation] = {}
         self._counters: dict[tuple[Value, Size], Size] = {}
         self._lowered: dict[Size, Value] = {}
         for word, symbol in enumerate(symbols, start=1):
-            address = self.value("address", None, self.status, detail=4 * word)
-            self._bound[symbol] = _Binding(self.value("load", dtypes.u32, address))
-        self.place(*(binding.value for binding in self._bound.values()))
+            address = self.value("address", None, self.status, detail=WORD_BYTES * word)
+            self._bound[symbol] = self.value("load", dtypes.u32, address)
+            self._variations[symbol] = _Variation()
+        self.place(*self._bound.values())
         thread = self.call("thread_id", dtype=dtypes.u32)
         self.id = self.bind(thread, threads)
         self.lane = self.bind(self.infix(thread, "%", wave_size), wave_size)
@@ -58,7 +62,7 @@ class Thread(Builder):
 
     def allocate(self, size: int) -> int:
         """The offset of `size` new bytes of LDS."""
-        start = -(-self.lds_bytes // 128) * 128
+        start = round_up(self.lds_bytes, _LDS_ALIGNMENT)
         self.lds_bytes = start + size
         return start
 
@@ -67,7 +71,8 @@ class Thread(Builder):
         if (value, extent) not in self._counters:
             counter = self._counters[value, extent] = ix.counter(f"t{len(self._counters)}", extent)
             for variable in ix.variables(counter):
-                self._bound[variable] = _Binding(value, self.loop_depth, uniform)
+                self._bound[variable] = value
+                self._variations[variable] = _Variation(self.loop_depth, uniform)
         return self._counters[value, extent]
 
     def clamped(self, index: Size, extent: Size) -> Size:
@@ -77,18 +82,14 @@ class Thread(Builder):
         dtype = _index_type(index, extent)
         value, last = self.lower(index, dtype), self.lower(extent - 1, dtype)
         least = self.select(self.infix(value, "<", last), value, last)
-        return self.bind(least, extent, uniform=self._rank(index)[1])
+        return self.bind(least, extent, uniform=self._variation(index).uniform)
 
     @contextmanager
     def each_block(self, count: Size) -> Iterator[Size]:
         """The number of this block among `count`. A grid may be larger if `count` varies."""
         block = self.call("block_x", dtype=dtypes.u32)
-        needed = (
-            None
-            if isinstance(count, int)
-            else self.infix(block, "<", self.lower(count, dtypes.u32))
-        )
-        with self.when(needed):
+        is_needed = self.infix(block, "<", self.lower(count, dtypes.u32))
+        with self.when(None if isinstance(count, int) else is_needed):
             yield self.bind(block, count, uniform=True)
 
     def repeat(
@@ -106,6 +107,10 @@ class Thread(Builder):
             lambda step, values: body(self.bind(step, count, uniform=True), values),
         )
 
+    def for_each(self, count: Size, visit: Callable[[Size], None]) -> None:
+        """Like `repeat`, with no state."""
+        self.repeat(count, [], stateless(visit))
+
     def holds(self, mask: Mask) -> Value | None:
         """Whether the mask holds, or None if it always does."""
         remaining, tests = list(simplify_mask(mask)), []
@@ -117,17 +122,15 @@ class Thread(Builder):
                 tests.append(self.infix(self.lower(condition), "<=", ix.low(mirror + condition)))
             else:
                 constant = ix.terms(condition).get((), 0)
-                negated = self.lower(
-                    constant - condition, _index_type(condition, constant - condition)
-                )
-                tests.append(
-                    self.infix(self.convert(negated, _SIGNED[negated.type]), "<=", constant)
-                )
+                dtype = _index_type(condition, constant - condition)
+                negated = self.convert(self.lower(constant - condition, dtype), _SIGNED[dtype])
+                tests.append(self.infix(negated, "<=", constant))
         return self.all_of(tests)
 
     def address(self, base: Value, offset: Size) -> Value:
         """`base + offset` bytes, with the constant apart so that it can be an immediate."""
-        displacement = _displacement(offset)
+        constant = max(ix.terms(offset).get((), 0), 0)
+        displacement = constant if ix.low(offset - constant) >= 0 else 0
         moving = [] if offset == displacement else [self.lower(offset - displacement)]
         return self.value("address", None, base, *moving, detail=displacement)
 
@@ -142,8 +145,8 @@ class Thread(Builder):
     def advancing_part(self, offset: Size) -> Size:
         """As much of `offset` as loops move for a whole wave at once, if that can be split off."""
         varying = (x for x in ix.addends(offset) if not isinstance(x, int))
-        terms = [x for x in varying if ix.low(x) >= 0 and self._rank(x)[1]]
-        part = ix.total(terms) if any(self._rank(x)[0] for x in terms) else 0
+        terms = [x for x in varying if ix.low(x) >= 0 and self._variation(x).uniform]
+        part = ix.total(terms) if any(self._variation(x).loop_depth for x in terms) else 0
         return part if ix.low(offset - part) >= 0 else 0
 
     def lower(self, x: Size, dtype: DType | None = None) -> Value:
@@ -157,27 +160,25 @@ class Thread(Builder):
 
     def _sum(self, x: Size) -> Value:
         """What changes least is added first, so that the compiler can lift it out of loops."""
-        dtype, result = _index_type(x), None
-        terms = sorted(
-            ix.terms(x).items(),
-            key=lambda term: (max(map(self._rank, term[0]), default=(0, True)), not term[0]),
-        )
-        for monomial, coefficient in terms:
+
+        def order(monomial: Monomial) -> tuple[_Variation, bool]:
+            return max(map(self._variation, monomial), default=_Variation()), not monomial
+
+        dtype, terms, result = _index_type(x), ix.terms(x), None
+        for monomial in sorted(terms, key=order):
             factors = [self._resized(self._atom(atom), dtype, atom.low < 0) for atom in monomial]
-            subtracted = coefficient < 0 and result is not None
-            scale = -coefficient if subtracted else coefficient
-            term, *others = factors + [self.lower(scale, dtype)] * (scale != 1 or not factors)
-            for factor in others:
-                term = self.infix(term, "*", factor)
-            result = (
-                term if result is None else self.infix(result, "-" if subtracted else "+", term)
-            )
+            sign = "-" if terms[monomial] < 0 and result is not None else "+"
+            scale = -terms[monomial] if sign == "-" else terms[monomial]
+            if scale != 1 or not factors:
+                factors.append(self.lower(scale, dtype))
+            term = reduce(lambda a, b: self.infix(a, "*", b), factors)
+            result = term if result is None else self.infix(result, sign, term)
         assert result is not None
         return result
 
     def _atom(self, atom: Atom) -> Value:
         if isinstance(atom, Variable):
-            return self._bound[atom].value
+            return self._bound[atom]
         left, right = atom.left, atom.right
         if atom.operator in ("min", "max"):
             dtype = _index_type(left, right)
@@ -199,17 +200,20 @@ class Thread(Builder):
             return x
         return self.convert(self.convert(x, _SIGNED[x.type]) if signed else x, dtype)
 
-    def _rank(self, x: Size | Atom) -> tuple[int, bool]:
-        """How deep in loops `x` changes, and whether it is uniform."""
-        bindings = [] if isinstance(x, int) else [self._bound[found] for found in x.variables]
-        depth = max((binding.loop_depth for binding in bindings), default=0)
-        return depth, all(binding.uniform for binding in bindings)
+    def _variation(self, x: Size | Atom) -> _Variation:
+        each = [] if isinstance(x, int) else [self._variations[found] for found in x.variables]
+        depth = max((variation.loop_depth for variation in each), default=0)
+        return _Variation(depth, all(variation.uniform for variation in each))
 
 
-def _displacement(offset: Size) -> int:
-    """The constant in an offset, if the rest alone cannot be negative."""
-    constant = max(ix.terms(offset).get((), 0), 0)
-    return constant if ix.low(offset - constant) >= 0 else 0
+def stateless(visit: Callable[[Size], None]) -> Callable[[Size, list[Value]], list[Value]]:
+    """The body of a loop that carries nothing from step to step."""
+
+    def body(step: Size, state: list[Value]) -> list[Value]:
+        visit(step)
+        return state
+
+    return body
 
 
 def _index_type(*indices: Size) -> DType:

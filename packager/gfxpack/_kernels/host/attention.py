@@ -17,19 +17,13 @@ from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
 from gfxpack._ir.indexmap import unravel
 from gfxpack._ir.primitives import Attention
-from gfxpack._kernels.body import Body, lanes
-from gfxpack._kernels.body.evaluator import in_step
+from gfxpack._kernels.body import Body
 from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
 from gfxpack._kernels.generated import Generated
-from gfxpack._kernels.host.matrices import (
-    Matrix,
-    RegisterTile,
-    load,
-    multiply,
-    store,
-)
+from gfxpack._kernels.host.matrices import Matrix, RegisterTile, load, multiply, store
 from gfxpack._kernels.host.spans import Span, pieces
+from gfxpack._kernels.lanes import in_step, lanes
 from gfxpack._kernels.softmax import evaluate, normaliser
 from gfxpack._kernels.tiles.supply import runs_along_rows
 from gfxpack._targets import Target
@@ -66,7 +60,7 @@ def generate_host_attention(group: Group, target: Target, config: HostAttentionC
         queries = Span(code, group.space[1], config.queries, down)
         softmax = _Softmax(body, op, g, queries, scores, statistics)
 
-        def attend(step: Size, state: list[Value]) -> list[Value]:
+        def attend(step: Size) -> None:
             keys = Span(code, k.shape[1], config.keys, step)
             load(body, k, op.operand_type, g, keys, depth, k_piece)
             multiply(scores, k_piece, q_piece, keys, queries, depth)
@@ -75,11 +69,10 @@ def generate_host_attention(group: Group, target: Target, config: HostAttentionC
                 softmax.fade(sums, columns)
             load(body, v, op.operand_type, g, columns, keys, v_piece)
             multiply(sums, replace(scores, transposed=True), v_piece, queries, columns, keys)
-            return state
 
         load(body, q, op.operand_type, g, queries, depth, q_piece)
         softmax.start()
-        code.repeat(pieces(k.shape[1], config.keys), [], attend)
+        code.for_each(pieces(k.shape[1], config.keys), attend)
         store(body, sums, g, queries, columns, softmax.normaliser)
 
     sizes = "x".join(str(ix.high(size)) for size in (*q.shape[:2], *k.shape[1:]))

@@ -16,16 +16,9 @@ from gfxpack._ir.indexmap import unravel
 from gfxpack._ir.primitives import Contract
 from gfxpack._kernels.body import Body
 from gfxpack._kernels.body.arithmetic import cast
-from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
 from gfxpack._kernels.generated import Generated
-from gfxpack._kernels.host.matrices import (
-    Matrix,
-    RegisterTile,
-    load,
-    multiply,
-    store,
-)
+from gfxpack._kernels.host.matrices import Matrix, RegisterTile, load, multiply, store
 from gfxpack._kernels.host.spans import Span, pieces
 from gfxpack._kernels.tiles.supply import runs_along_rows
 from gfxpack._targets import Target
@@ -61,7 +54,7 @@ def generate_host_contraction(
         g, down, across = unravel(block, tiles)
         rows, columns = Span(code, m, config.m, down), Span(code, n, config.n, across)
 
-        def advance(step: Size, state: list[Value]) -> list[Value]:
+        def advance(step: Size) -> None:
             depth = Span(code, a.shape[2], config.k, step)
 
             def multiply_panel(first: Size) -> None:
@@ -71,9 +64,8 @@ def generate_host_contraction(
 
             load(body, a, rounding, g, rows, depth, a_piece)
             columns.each(multiply_panel, panel_size)
-            return state
 
-        code.repeat(pieces(a.shape[2], config.k), [], advance)
+        code.for_each(pieces(a.shape[2], config.k), advance)
         result = tile.dtype if dtypes.is_float(anchor.dtype) else anchor.dtype
         store(body, sums, g, rows, columns, lambda _: lambda x: cast(code, x, result))
 

@@ -6,16 +6,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from gfxpack._ir import dtypes
-from gfxpack._ir import index as ix
 from gfxpack._ir.dtypes import DType
 from gfxpack._ir.index import Size
 from gfxpack._ir.tensor import Tensor
-from gfxpack._kernels.body import Body, lanes
+from gfxpack._kernels.body import Body
 from gfxpack._kernels.body.arithmetic import cast
 from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
 from gfxpack._kernels.host.spans import Span
+from gfxpack._kernels.lanes import for_all_lanes, lanes
 from gfxpack._kernels.tiles.supply import runs_along_rows
+from gfxpack._kernels.units import round_up, units_in
 from gfxpack._targets import Target
 
 _LINE_BYTES = 64
@@ -48,12 +49,12 @@ class RegisterTile:
 
     def cost(self, rows: int, height: int) -> float:
         """In multiply-adds of vectors, for one column of tiles and one step of the depth."""
-        return -(-rows // height) * (height + _LOADING_ROWS) * self.vectors
+        return units_in(rows, height) * (height + _LOADING_ROWS) * self.vectors
 
     def stride(self, length: int) -> int:
         """Room for whole tiles, in an odd number of cache lines: lines then use all cache sets."""
         per_line = _LINE_BYTES // self.dtype.itemsize
-        return (-(-_rounded_up(length, self.columns) // per_line) | 1) * per_line
+        return (units_in(round_up(length, self.columns), per_line) | 1) * per_line
 
     def bytes(self, lines: int, length: int) -> int:
         """Of a matrix, with spare lines for the last tile to run into."""
@@ -88,8 +89,8 @@ class Matrix:
         return replace(self, offset=self.offset + position * self.tile.dtype.itemsize)
 
     def read(self, line: Size, position: Size, width: int = 1) -> list[Value]:
-        load = Value("load", self.tile.dtype, (self.address(line, position),), lanes=width)
-        return self.code.unpack(self.code.pinned(load))
+        address = self.address(line, position)
+        return self.code.unpack(self.code.read(address, self.tile.dtype, width))
 
     def write(self, line: Size, position: Size, values: Sequence[Value]) -> None:
         for first in range(0, len(values), self.tile.lanes):
@@ -109,7 +110,7 @@ def load(
         run = inner.start + offset + lanes(width)
         values = body.values(operand, (g, run, line) if along_rows else (g, line, run))
         widened = [cast(code, cast(code, x, rounding), tile.dtype) for x in values]
-        return widened * (width // len(widened))
+        return for_all_lanes(widened, width)
 
     def copy_line(line: Size) -> None:
         def copy(offset: Size, width: int) -> None:
@@ -187,7 +188,3 @@ def store(
         columns.each_vector(sums.tile.lanes, store_vector)
 
     rows.each(store_row)
-
-
-def _rounded_up(count: int, unit: int) -> int:
-    return ix.high(ix.ceil_div(count, unit)) * unit

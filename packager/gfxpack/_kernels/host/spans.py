@@ -10,7 +10,8 @@ from gfxpack._ir import dtypes
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
 from gfxpack._kernels.code.ir import Value
-from gfxpack._kernels.code.thread import Thread
+from gfxpack._kernels.code.thread import Thread, stateless
+from gfxpack._kernels.units import units_in
 
 
 def pieces(extent: Size, size: int) -> Size:
@@ -57,7 +58,8 @@ class Span:
 
     def each(self, visit: Callable[[Size], None], step: int = 1) -> None:
         """Visit every `step`th offset."""
-        self._each(ix.ceil_div(self.count, step), -(-self.most // step), lambda n: visit(n * step))
+        count, most = ix.ceil_div(self.count, step), units_in(self.most, step)
+        self._each(count, most, lambda n: visit(n * step))
 
     def each_vector(self, lanes: int, visit: Callable[[Size, int], None], unroll: int = 1) -> None:
         """Call `visit(offset, width)` for whole vectors, and then for narrower ones."""
@@ -69,11 +71,7 @@ class Span:
             self._each(count, most, lambda n: visit(whole * wide + n * narrow, narrow))
 
     def _each(self, count: Size, most: int, visit: Callable[[Size], None]) -> None:
-        def body(step: Size, state: list[Value]) -> list[Value]:
-            visit(step)
-            return state
-
-        self._loop(count, most, [], body)
+        self._loop(count, most, [], stateless(visit))
 
     def _loop(
         self,

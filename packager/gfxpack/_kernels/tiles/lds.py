@@ -9,11 +9,11 @@ from gfxpack._ir import dtypes
 from gfxpack._ir import index as ix
 from gfxpack._ir.dtypes import DType
 from gfxpack._ir.index import Size
-from gfxpack._kernels.body import VECTOR_BYTES
 from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
-from gfxpack._kernels.tiles.product import WORD_BYTES, Reader, WaveProduct, chunk_size
+from gfxpack._kernels.tiles.product import Reader, WaveProduct, chunk_size
 from gfxpack._kernels.tiles.swizzle import Swizzle
+from gfxpack._kernels.units import VECTOR_BYTES, WORD_BYTES, round_up
 from gfxpack._targets import Target
 
 _JOINT_ROWS, _JOINT_WORDS = 8, 4  # The shape of what `load_matrices` deals out.
@@ -36,7 +36,7 @@ class LdsTile:
         self.rows, self.depth = shape
         self.dtype: DType = product.instruction.operand_type
         self.line = line = target.lds_banks * WORD_BYTES
-        self.stage_bytes = -(-self.rows * self.depth * self.dtype.itemsize // line) * line
+        self.stage_bytes = round_up(self.rows * self.depth * self.dtype.itemsize, line)
         self.start = code.allocate(stages * self.stage_bytes)
         # Long rows are cut into slabs of one line of banks, so that every stride is a power of two.
         self.slab = math.gcd(self.depth, line // self.dtype.itemsize)
@@ -61,9 +61,7 @@ class LdsTile:
 
             def vector(row: int, start: int) -> list[Value]:
                 address = self.address(stage, own_row + row, own_k + start)
-                return code.unpack(
-                    code.pinned(Value("load", self.dtype, (address,), lanes=per_vector))
-                )
+                return code.unpack(code.read(address, self.dtype, per_vector))
 
             return [[x for start in starts for x in vector(row, start)] for row in rows]
 

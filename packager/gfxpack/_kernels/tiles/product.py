@@ -18,17 +18,16 @@ from numpy.typing import NDArray
 
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
-from gfxpack._kernels.body import VECTOR_BYTES
 from gfxpack._kernels.body.arithmetic import multiply_add
 from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
 from gfxpack._kernels.tiles.instruction import INNER, OUTER, Instruction, K, count
+from gfxpack._kernels.units import VECTOR_BYTES, WORD_BYTES
 from gfxpack._targets import Bit, Layout
 
 Reader: TypeAlias = Callable[[tuple[int, ...], int], Sequence[Sequence[Value]]]
 """A lane's chunks of some rows of an operand, by the part of rows and k that all lanes share."""
 
-WORD_BYTES = 4
 OPERAND_REGISTERS = 64
 """How far a wave reads ahead of its products."""
 

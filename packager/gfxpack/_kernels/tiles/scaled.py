@@ -14,11 +14,13 @@ from gfxpack._ir.indexmap import Index, inside, simplify_mask
 from gfxpack._ir.patterns import Captures, call, match, such_that
 from gfxpack._ir.primitives import Contract
 from gfxpack._ir.tensor import Tensor
-from gfxpack._kernels.body import VECTOR_BYTES, Body, PendingStore, lanes
+from gfxpack._kernels.body import Body, PendingStore
 from gfxpack._kernels.body.packed import words_of
+from gfxpack._kernels.lanes import lanes
 from gfxpack._kernels.tiles.instruction import Instruction, instruction_for
 from gfxpack._kernels.tiles.lds import LdsTile
 from gfxpack._kernels.tiles.supply import Origin, Supply
+from gfxpack._kernels.units import VECTOR_BYTES
 from gfxpack._targets import Target
 
 _BLOCK = 32

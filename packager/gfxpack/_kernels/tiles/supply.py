@@ -10,11 +10,12 @@ from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
 from gfxpack._ir.indexmap import Mask, axes, inside, ravel, simplify_mask
 from gfxpack._ir.tensor import Tensor
-from gfxpack._kernels.body import VECTOR_BYTES, Body, PendingStore, lanes
+from gfxpack._kernels.body import Body, PendingStore
 from gfxpack._kernels.body.arithmetic import cast
-from gfxpack._kernels.body.memory import find_lanes
 from gfxpack._kernels.code.ir import Value
+from gfxpack._kernels.lanes import for_all_lanes, lane_count, lanes
 from gfxpack._kernels.tiles.lds import LdsTile
+from gfxpack._kernels.units import VECTOR_BYTES
 from gfxpack._targets import Target
 
 Origin = Callable[[Size], tuple[Size, Size, Size]]
@@ -83,7 +84,7 @@ class Supply:
         def elements(row: Size, k: Size, count: int, guard: Mask = ()) -> list[Value]:
             mask = simplify_mask(inside(row, rows) + inside(k, depth))
             values = self.body.masked(self.operand, (group, row, k), mask, 0, guard)
-            return values * (count // len(values))
+            return for_all_lanes(values, count)
 
         row, k = first_row + piece.row, first_k + piece.k
         if self.height == 1:
@@ -127,4 +128,4 @@ def is_contiguous(operand: Tensor, axis: int, width: int) -> bool:
     at = list(axes(operand.shape))
     at[axis] = ix.counter("run", ix.ceil_div(operand.shape[axis], width)) * width + lanes(width)
     position = ravel(operand.mapping(at), operand.base.shape)
-    return find_lanes([position - lanes(width)]) is None
+    return lane_count([position - lanes(width)]) == 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from gfxpack._kernels.body import VECTOR_BYTES
+from gfxpack._kernels.units import VECTOR_BYTES
 
 
 @dataclass(frozen=True)
