@@ -11,21 +11,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial, reduce
 
-import numpy as np
-
 from gfxpack._fusion import Group
 from gfxpack._ir import dtypes
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
-from gfxpack._ir.indexmap import Shape, unravel
+from gfxpack._ir.indexmap import Index, Shape, unravel
 from gfxpack._ir.primitives import Attention
+from gfxpack._ir.tensor import Tensor
 from gfxpack._kernels import softmax
 from gfxpack._kernels.body import Body, arithmetic
 from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
-from gfxpack._kernels.contraction import wave_product
 from gfxpack._kernels.epilogue import Run, store_runs
-from gfxpack._kernels.generated import Generated
+from gfxpack._kernels.generated import Generated, kernel_name
 from gfxpack._kernels.tiles.instruction import INNER, OUTER, Instruction, instruction_for
 from gfxpack._kernels.tiles.lds import LdsTile
 from gfxpack._kernels.tiles.pipeline import run_pipeline
@@ -33,8 +31,6 @@ from gfxpack._kernels.tiles.product import WaveProduct, depth_unit
 from gfxpack._kernels.tiles.supply import Supply, copies_asynchronously
 from gfxpack._kernels.units import round_up
 from gfxpack._targets import Target
-
-_LOWEST = float(np.finfo(np.float32).min)
 
 
 @dataclass(frozen=True)
@@ -70,94 +66,129 @@ def key_unit(instruction: Instruction) -> int:
 
 def generate_attention(group: Group, target: Target, config: AttentionConfig) -> Generated:
     assert group.anchor is not None
-    op, (q, k, v, *_) = group.anchor.op, group.anchor.inputs
-    assert isinstance(op, Attention)
-    instruction = instruction_for(target, op.operand_type)
     code = Thread(config.waves * target.wave_size, target, group.symbols)
-    body = Body(code, group)
-    rows, depth = config.queries // config.waves, padded_depth(instruction, q.shape[2])
-    scoring = WaveProduct(instruction, config.keys, rows, softmax.key_run(instruction))
-    mixing = wave_product(instruction, config.columns, rows)
-    q_tile = LdsTile(code, target, scoring, OUTER, (config.queries, depth))
-    k_tile = LdsTile(code, target, scoring, INNER, (config.keys, depth), config.stages)
-    v_tile = LdsTile(code, target, mixing, INNER, (config.columns, config.keys), config.stages)
-    tiles, scale = config.tiles(group.space), softmax.plain_scale(group.anchor)
+    body, tiles = Body(code, group), config.tiles(group.space)
+    with code.each_block(ix.product(tiles)) as number:
+        block = _Block(body, group.anchor, config, unravel(number, tiles))
+        block.store(block.run())
+    q, k, *_ = group.anchor.inputs
+    name = kernel_name("attention", *q.shape[:2], *k.shape[1:])
+    return Generated(name, body.finish(), ix.product(tiles), block.instruction.is_matrix)
 
-    with code.each_block(ix.product(tiles)) as block:
-        g, tile_q, tile_v = unravel(block, tiles)
-        top, left = tile_q * config.queries, tile_v * config.columns
-        lane_key, lane_row = scoring.lane_results(code.lane)
-        first_row = top + code.wave * rows + lane_row
-        queries = list(mixing.results(code, mixing.zeros(code)))
-        read_q = q_tile.reader(0, code.wave * rows)
-        read_q = cache(read_q) if config.hold_queries else read_q
 
-        def attend(
-            step: Size, stage: Size, state: list[Value], refill: Callable[[], None]
-        ) -> list[Value]:
-            peaks, totals, sums = _unflatten(state, queries)
-            first = (g, first_row, step * config.keys + lane_key)
-            extras = softmax.load_extras(body, scoring, queries, first)
-            dots = scoring.accumulate(
-                code, scoring.zeros(code), k_tile.reader(stage), read_q, depth, refill
-            )
-            mixed, weights = mixing.results(code, sums), {}
-            for query, row in scoring.results(code, dots).items():
-                scores = softmax.scores_of(
-                    body, scoring, 0 if scale else op.score, row, extras[query], first[2]
-                )
-                peak, fade, weights[query] = softmax.exponentials(
-                    code, scoring, scores, scale, peaks[query]
-                )
-                added = reduce(lambda x, y: code.infix(x, "+", y), weights[query])
-                peaks[query] = peak
-                totals[query] = arithmetic.multiply_add(code, totals[query], fade, added)
-                mixed[query] = [code.infix(x, "*", fade) for x in mixed[query]]
-            sums = mixing.from_results(code, mixed)
-            read_weights = softmax.as_operand(code, scoring, weights)
-            sums = mixing.accumulate(code, sums, v_tile.reader(stage), read_weights, config.keys)
-            return [*peaks.values(), *totals.values(), *sums]
+@dataclass(frozen=True)
+class _Running:
+    """What a lane has found so far: each of its queries' peak and total, and the weighted sums."""
 
-        copying = copies_asynchronously(target, config.stages)
-        arriving = Supply(body, q, q_tile, lambda _: (g, top, 0), copying).start(0, 0)
+    peaks: dict[int, Value]
+    totals: dict[int, Value]
+    sums: list[Value]
+
+    @staticmethod
+    def of(state: list[Value], queries: list[int]) -> _Running:
+        values = iter(state)
+        peaks, totals = ({query: next(values) for query in queries} for _ in range(2))
+        return _Running(peaks, totals, list(values))
+
+    def flattened(self) -> list[Value]:
+        return [*self.peaks.values(), *self.totals.values(), *self.sums]
+
+
+class _Block:
+    """Each wave takes some of the block's queries past all the keys."""
+
+    def __init__(self, body: Body, anchor: Tensor, config: AttentionConfig, tile: Index) -> None:
+        assert isinstance(anchor.op, Attention)
+        self.body, self.anchor, self.op, self.config = body, anchor, anchor.op, config
+        self.code = code = body.code
+        self.instruction = instruction = instruction_for(code.target, self.op.operand_type)
+        self.g, self.top, self.left = tile[0], tile[1] * config.queries, tile[2] * config.columns
+
+        rows = config.queries // config.waves
+        self.scoring = WaveProduct(instruction, config.keys, rows, softmax.key_run(instruction))
+        self.mixing = WaveProduct.for_stores(instruction, config.columns, rows)
+        self.lane_key, lane_row = self.scoring.lane_results(code.lane)
+        self.first_row = self.top + code.wave * rows + lane_row
+        self.queries = list(self.mixing.results(code, self.mixing.zeros(code)))
+
+        self.depth = depth = padded_depth(instruction, anchor.inputs[0].shape[2])
+        keys, stages = config.keys, config.stages
+        self.q_tile = LdsTile(code, self.scoring, OUTER, (config.queries, depth))
+        self.k_tile = LdsTile(code, self.scoring, INNER, (keys, depth), stages)
+        self.v_tile = LdsTile(code, self.mixing, INNER, (config.columns, keys), stages)
+        read_q = self.q_tile.reader(0, code.wave * rows)
+        self.read_q = cache(read_q) if config.hold_queries else read_q
+
+    def run(self) -> _Running:
+        body, code, config, g = self.body, self.code, self.config, self.g
+        q, k, v, *_ = self.anchor.inputs
+        copying = copies_asynchronously(code.target, config.stages)
+        arriving = Supply(body, q, self.q_tile, lambda _: (g, self.top, 0), copying).start(0, 0)
         supplies = [
-            Supply(body, k, k_tile, lambda step: (g, step * config.keys, 0), copying),
-            Supply(body, v, v_tile, lambda step: (g, left, step * config.keys), copying),
+            Supply(body, k, self.k_tile, lambda step: (g, step * config.keys, 0), copying),
+            Supply(body, v, self.v_tile, lambda step: (g, self.left, step * config.keys), copying),
         ]
-        # Starting from the lowest finite peak, a fully masked row needs no case of its own.
-        state = [code.literal(x, dtypes.f32) for x in (_LOWEST, 0) for _ in queries]
-        steps = ix.ceil_div(k.shape[1], config.keys)
-        hold = partial(scoring.read_outer, code, read_q, depth)
+        peaks, totals = (
+            dict.fromkeys(self.queries, code.literal(start, dtypes.f32))
+            for start in (softmax.FIRST_PEAK, 0)
+        )
+        hold = partial(self.scoring.read_outer, code, self.read_q, self.depth)
         state = run_pipeline(
             body,
             supplies,
-            steps,
+            ix.ceil_div(k.shape[1], config.keys),
             config.stages,
-            state + mixing.zeros(code),
-            attend,
+            _Running(peaks, totals, self.mixing.zeros(code)).flattened(),
+            self._attend,
             while_filling=partial(body.write, arriving),
             once_filled=hold if config.hold_queries else None,
         )
+        return _Running.of(state, self.queries)
 
-        _, totals, sums = _unflatten(state, queries)
-        mixing.settle(code, sums)
+    def store(self, found: _Running) -> None:
+        code, mixing = self.code, self.mixing
+        mixing.settle(code, found.sums)
         totals = {
-            query: softmax.across_keys(code, scoring, "+", [x]) for query, x in totals.items()
+            query: softmax.across_keys(code, self.scoring, "+", [total])
+            for query, total in found.totals.items()
         }
         results = {
-            query: list(map(softmax.normaliser(code, group.anchor, totals[query]), row))
-            for query, row in mixing.results(code, sums).items()
+            query: list(map(softmax.normaliser(code, self.anchor, totals[query]), row))
+            for query, row in mixing.results(code, found.sums).items()
         }
-        first_column = left + mixing.lane_results(code.lane)[0]
-        runs = mixing.runs(code, mixing.from_results(code, results))
-        store_runs(body, [Run(g, first_row + i, first_column + j, x) for j, i, x in runs])
+        first_column = self.left + mixing.lane_results(code.lane)[0]
+        runs = [
+            Run(self.g, self.first_row + row, first_column + column, values)
+            for column, row, values in mixing.runs(code, mixing.from_results(code, results))
+        ]
+        store_runs(self.body, runs)
 
-    sizes = "x".join(str(ix.high(size)) for size in (*q.shape[:2], *k.shape[1:]))
-    return Generated(f"attention_{sizes}", body.finish(), ix.product(tiles), instruction.is_matrix)
+    def _attend(
+        self, step: Size, stage: Size, state: list[Value], refill: Callable[[], None]
+    ) -> list[Value]:
+        body, code, scoring, mixing = self.body, self.code, self.scoring, self.mixing
+        old, scale = _Running.of(state, self.queries), softmax.plain_scale(self.anchor)
+        first_key = step * self.config.keys + self.lane_key
+        extras = softmax.load_extras(
+            body, scoring, self.queries, (self.g, self.first_row, first_key)
+        )
+        read_k = self.k_tile.reader(stage)
+        dots = scoring.accumulate(
+            code, scoring.zeros(code), read_k, self.read_q, self.depth, refill
+        )
 
+        formula = 0 if scale else self.op.score  # A plain scale joins the exponential instead.
+        peaks, totals, weights, mixed = {}, {}, {}, mixing.results(code, old.sums)
+        for query, row in scoring.results(code, dots).items():
+            scores = softmax.scores_of(body, scoring, formula, row, extras[query], first_key)
+            peaks[query], fade, weights[query] = softmax.exponentials(
+                code, scoring, scores, scale, old.peaks[query]
+            )
+            added = reduce(lambda x, y: code.infix(x, "+", y), weights[query])
+            totals[query] = arithmetic.multiply_add(code, old.totals[query], fade, added)
+            mixed[query] = [code.infix(x, "*", fade) for x in mixed[query]]
 
-def _unflatten(
-    state: list[Value], queries: list[int]
-) -> tuple[dict[int, Value], dict[int, Value], list[Value]]:
-    peaks, totals = (dict(zip(queries, state[n:], strict=False)) for n in (0, len(queries)))
-    return peaks, totals, state[2 * len(queries) :]
+        faded, read_v = mixing.from_results(code, mixed), self.v_tile.reader(stage)
+        read_weights = softmax.as_operand(code, scoring, weights)
+        sums = mixing.accumulate(code, faded, read_v, read_weights, self.config.keys)
+        return _Running(peaks, totals, sums).flattened()

@@ -14,17 +14,15 @@ from gfxpack._kernels.body import Body
 from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
 from gfxpack._kernels.epilogue import Run, prefetch_operands, store_runs
-from gfxpack._kernels.generated import Generated
-from gfxpack._kernels.tiles.instruction import INNER, OUTER, Instruction, count
+from gfxpack._kernels.generated import Generated, kernel_name
+from gfxpack._kernels.tiles.instruction import INNER, OUTER, Instruction
 from gfxpack._kernels.tiles.lds import LdsTile
 from gfxpack._kernels.tiles.pipeline import run_pipeline
-from gfxpack._kernels.tiles.product import WaveProduct, depth_unit
+from gfxpack._kernels.tiles.product import LONGEST_RUN, WaveProduct
 from gfxpack._kernels.tiles.scaled import ScaledSupply, in_lane_order, instruction_of
 from gfxpack._kernels.tiles.supply import Supply, copies_asynchronously
 from gfxpack._kernels.units import VECTOR_BYTES
 from gfxpack._targets import Target
-
-_LONGEST_RUN = 8
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ class ContractionConfig:
     """How many rows of tiles neighbouring blocks share, so that they meet in the cache."""
     swizzle: bool = True
     """Whether LDS addresses are permuted, at an instruction or two, to avoid bank conflicts."""
-    width: int = _LONGEST_RUN
+    width: int = LONGEST_RUN
     """The most neighbouring results that a thread stores at once."""
     lag: bool = False
     """Multiply one unit of depth behind the reads, so that there is work just after a barrier."""
@@ -64,14 +62,6 @@ class ContractionConfig:
         return self.waves_k * self.m * row if self.waves_k > 1 else 0
 
 
-def wave_product(
-    instruction: Instruction, inner: int, outer: int, width: int = _LONGEST_RUN
-) -> WaveProduct:
-    """The product whose lanes hold the longest runs of results that one store can take."""
-    per_lane = inner // count(instruction.accumulator.lane, INNER)
-    return WaveProduct(instruction, inner, outer, math.gcd(per_lane, width))
-
-
 def generate_contraction(group: Group, target: Target, config: ContractionConfig) -> Generated:
     assert group.anchor is not None
     a, b = group.anchor.inputs
@@ -80,9 +70,9 @@ def generate_contraction(group: Group, target: Target, config: ContractionConfig
     code = Thread(config.waves * target.wave_size, target, group.symbols)
     body = Body(code, group)
     share = config.n // config.waves_n, config.m // config.waves_m
-    product = wave_product(instruction, *share, config.width)
+    product = WaveProduct.for_stores(instruction, *share, config.width)
     a_tile, b_tile = (
-        LdsTile(code, target, product, axis, (rows, config.k), config.stages, config.swizzle)
+        LdsTile(code, product, axis, (rows, config.k), config.stages, config.swizzle)
         for axis, rows in ((OUTER, config.m), (INNER, config.n))
     )
     wave_k, wave_m, wave_n = unravel(code.wave, (config.waves_k, config.waves_m, config.waves_n))
@@ -103,11 +93,7 @@ def generate_contraction(group: Group, target: Target, config: ContractionConfig
             if not config.lag:
                 return product.accumulate(code, state, inner, outer, depth, refill)
             sums, behind = state[: len(zeros)], state[len(zeros) :]
-            for k in range(0, depth, depth_unit(instruction)):
-                code.keep_order()
-                operands = product.read(code, inner, outer, k)
-                if k == 0:
-                    refill()
+            for operands in product.reads(code, inner, outer, depth, refill):
                 sums, behind = product.multiply(code, sums, behind), operands
             return sums + behind
 
@@ -133,7 +119,7 @@ def generate_contraction(group: Group, target: Target, config: ContractionConfig
         steps = ix.ceil_div(a.shape[2], config.k)
         state = zeros + (product.zero_operands(code) if config.lag else [])
         state = run_pipeline(body, supplies, steps, config.stages, state, multiply, prefetch)
-        sums = product.multiply(code, state[: len(zeros)], state[len(zeros) :])
+        sums = product.multiply(code, state[: len(zeros)], state[len(zeros) :])  # What lagged.
         product.settle(code, sums)
         runs = held(sums)
         if config.waves_k > 1:
@@ -141,8 +127,8 @@ def generate_contraction(group: Group, target: Target, config: ContractionConfig
             code.lds_bytes = max(code.lds_bytes, config.partial_sum_bytes(instruction))
         store_runs(body, placed(runs))
 
-    sizes = "x".join(str(ix.high(size)) for size in (*group.space, a.shape[2]))
-    return Generated(f"contract_{sizes}", body.finish(), ix.product(tiles), instruction.is_matrix)
+    name = kernel_name("contract", *group.space, a.shape[2])
+    return Generated(name, body.finish(), ix.product(tiles), instruction.is_matrix)
 
 
 def _tile_of(block: Size, tiles: Shape, band: int) -> Index:

@@ -14,7 +14,7 @@ from gfxpack._ir.primitives import COMBINERS, Scan, neutral
 from gfxpack._kernels.body import Body, arithmetic
 from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
-from gfxpack._kernels.generated import Generated
+from gfxpack._kernels.generated import Generated, kernel_name
 from gfxpack._kernels.lanes import in_step, lanes
 from gfxpack._targets import Target
 
@@ -64,4 +64,4 @@ def generate_scan(group: Group, target: Target, config: ScanConfig) -> Generated
         steps = ix.ceil_div(length, config.sharers * config.width)
         code.repeat(steps, [code.literal(nothing, wide)], advance)
 
-    return Generated(f"scan_{ix.high(rows)}x{ix.high(length)}", body.finish(), blocks)
+    return Generated(kernel_name("scan", rows, length), body.finish(), blocks)

@@ -17,7 +17,7 @@ from gfxpack._ir.primitives import COMBINERS, Scatter
 from gfxpack._kernels.body import Body, arithmetic
 from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
-from gfxpack._kernels.generated import Generated
+from gfxpack._kernels.generated import Generated, kernel_name
 from gfxpack._kernels.lanes import in_step, lanes
 from gfxpack._kernels.search import first_failing
 from gfxpack._targets import Target
@@ -73,4 +73,5 @@ def generate_scatter(group: Group, target: Target, config: ScatterConfig) -> Gen
         real = inside(number, ix.product(vectors))
         body.write(body.stores(group.stores, (g, row, column), config.width, only=real))
 
-    return Generated(f"scatter_{anchor.max_size}x{ix.high(rows.shape[1])}", body.finish(), blocks)
+    name = kernel_name("scatter", anchor.max_size, rows.shape[1])
+    return Generated(name, body.finish(), blocks)

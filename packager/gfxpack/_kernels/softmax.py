@@ -6,6 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 
+import numpy as np
+
 from gfxpack._ir import dtypes
 from gfxpack._ir.index import Size
 from gfxpack._ir.indexmap import inside
@@ -22,8 +24,10 @@ from gfxpack._kernels.tiles.product import Reader, WaveProduct, chunk_size, dept
 Rows = dict[int, list[Value]]
 """A lane's values by query, as `WaveProduct.results` gives them."""
 
+FIRST_PEAK = float(np.finfo(np.float32).min)
+"""Starting from the lowest finite peak, a fully masked row needs no case of its own."""
 
-_LOG2_E = math.log2(math.e)
+LOG2_E = math.log2(math.e)
 _GREATER = "__builtin_fmaxf"
 
 
@@ -108,9 +112,9 @@ def exponentials(
     if scale is None:
         # Subtracting first keeps huge mask values from overflowing.
         peak = across_keys(code, scoring, _GREATER, [old_peak, *scores])
-        powers = [code.infix(code.infix(x, "-", peak), "*", _LOG2_E) for x in (old_peak, *scores)]
+        powers = [code.infix(code.infix(x, "-", peak), "*", LOG2_E) for x in (old_peak, *scores)]
     else:
-        factor = code.literal(scale * _LOG2_E, dtypes.f32)
+        factor = code.literal(scale * LOG2_E, dtypes.f32)
         highest = code.infix(across_keys(code, scoring, _GREATER, scores), "*", factor)
         peak = code.call(_GREATER, old_peak, highest)
         scaled = (arithmetic.multiply_add(code, x, factor, code.prefix("-", peak)) for x in scores)

@@ -20,7 +20,7 @@ from gfxpack._ir.tensor import Tensor
 from gfxpack._kernels.body import Body
 from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
-from gfxpack._kernels.generated import Generated
+from gfxpack._kernels.generated import Generated, kernel_name
 from gfxpack._kernels.search import first_failing
 from gfxpack._targets import Target
 
@@ -44,8 +44,8 @@ def generate_sort(group: Group, target: Target, config: SortConfig) -> Generated
     sorter = _Sorter(body, group.anchor, group.anchor.op.descending)
     merges = group.anchor.op.halves_sorted
     blocks = sorter.merge() if merges else sorter.network()
-    sizes = f"{ix.high(ix.product(group.space[:-1]))}x{ix.high(sorter.length)}"
-    return Generated(f"{'merge' if merges else 'sort'}_{sizes}", body.finish(), blocks)
+    name = kernel_name("merge" if merges else "sort", ix.product(group.space[:-1]), sorter.length)
+    return Generated(name, body.finish(), blocks)
 
 
 class _Sorter:

@@ -12,7 +12,7 @@ from gfxpack._ir import index as ix
 from gfxpack._ir.graph import ancestors
 from gfxpack._ir.primitives import Input
 from gfxpack._ir.tensor import Tensor
-from gfxpack._kernels.tiles.supply import is_contiguous
+from gfxpack._kernels.operands import is_contiguous
 from gfxpack._kernels.units import VECTOR_BYTES
 from gfxpack._targets import Target
 from gfxpack._tuning.machine import Numbers

@@ -5,11 +5,8 @@ The scores have a line for each key, so a vector's lanes are queries and never h
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-
-import numpy as np
 
 from gfxpack._fusion import Group
 from gfxpack._ir import dtypes
@@ -20,15 +17,14 @@ from gfxpack._ir.primitives import Attention
 from gfxpack._kernels.body import Body
 from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
-from gfxpack._kernels.generated import Generated
+from gfxpack._kernels.generated import Generated, kernel_name
 from gfxpack._kernels.host.matrices import Matrix, RegisterTile, load, multiply, store
 from gfxpack._kernels.host.spans import Span, pieces
 from gfxpack._kernels.lanes import in_step, lanes
-from gfxpack._kernels.softmax import evaluate, normaliser
-from gfxpack._kernels.tiles.supply import runs_along_rows
+from gfxpack._kernels.operands import runs_along_rows
+from gfxpack._kernels.softmax import FIRST_PEAK, LOG2_E, evaluate, normaliser
 from gfxpack._targets import Target
 
-_LOWEST = float(np.finfo(np.float32).min)
 _PEAKS, _TOTALS, _FADES = range(3)  # The lines of the statistics, which have a column per query.
 
 
@@ -75,8 +71,8 @@ def generate_host_attention(group: Group, target: Target, config: HostAttentionC
         code.for_each(pieces(k.shape[1], config.keys), attend)
         store(body, sums, g, queries, columns, softmax.normaliser)
 
-    sizes = "x".join(str(ix.high(size)) for size in (*q.shape[:2], *k.shape[1:]))
-    return Generated(f"attention_{sizes}", body.finish(), ix.product(tiles))
+    name = kernel_name("attention", *q.shape[:2], *k.shape[1:])
+    return Generated(name, body.finish(), ix.product(tiles))
 
 
 @dataclass(frozen=True)
@@ -89,10 +85,8 @@ class _Softmax:
     statistics: Matrix
 
     def start(self) -> None:
-        """From the lowest finite peak, a fully masked row needs no case of its own."""
-
         def clear(query: Size, width: int) -> None:
-            for line, value in ((_PEAKS, _LOWEST), (_TOTALS, 0)):
+            for line, value in ((_PEAKS, FIRST_PEAK), (_TOTALS, 0)):
                 literal = self.body.code.literal(value, dtypes.f32)
                 self.statistics.write(line, query, [literal] * width)
 
@@ -142,9 +136,7 @@ class _Softmax:
         def below_peaks(values: list[Value]) -> list[Value]:
             # Subtracting first keeps huge mask values from overflowing.
             gaps = (code.infix(x, "-", peak) for x, peak in zip(values, peaks, strict=True))
-            return [
-                code.call("math::exp2_approx", code.infix(x, "*", math.log2(math.e))) for x in gaps
-            ]
+            return [code.call("math::exp2_approx", code.infix(x, "*", LOG2_E)) for x in gaps]
 
         def weigh(key: Size, state: list[Value]) -> list[Value]:
             weights = below_peaks(self.scores.read(key, query, width))

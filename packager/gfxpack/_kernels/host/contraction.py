@@ -17,10 +17,10 @@ from gfxpack._ir.primitives import Contract
 from gfxpack._kernels.body import Body
 from gfxpack._kernels.body.arithmetic import cast
 from gfxpack._kernels.code.thread import Thread
-from gfxpack._kernels.generated import Generated
+from gfxpack._kernels.generated import Generated, kernel_name
 from gfxpack._kernels.host.matrices import Matrix, RegisterTile, load, multiply, store
 from gfxpack._kernels.host.spans import Span, pieces
-from gfxpack._kernels.tiles.supply import runs_along_rows
+from gfxpack._kernels.operands import runs_along_rows
 from gfxpack._targets import Target
 
 
@@ -69,5 +69,5 @@ def generate_host_contraction(
         result = tile.dtype if dtypes.is_float(anchor.dtype) else anchor.dtype
         store(body, sums, g, rows, columns, lambda _: lambda x: cast(code, x, result))
 
-    sizes = "x".join(str(ix.high(size)) for size in (*group.space, a.shape[2]))
-    return Generated(f"contract_{sizes}", body.finish(), ix.product(tiles))
+    name = kernel_name("contract", *group.space, a.shape[2])
+    return Generated(name, body.finish(), ix.product(tiles))

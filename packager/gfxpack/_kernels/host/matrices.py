@@ -15,7 +15,7 @@ from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
 from gfxpack._kernels.host.spans import Span
 from gfxpack._kernels.lanes import for_all_lanes, lanes
-from gfxpack._kernels.tiles.supply import runs_along_rows
+from gfxpack._kernels.operands import runs_along_rows
 from gfxpack._kernels.units import round_up, units_in
 from gfxpack._targets import Target
 

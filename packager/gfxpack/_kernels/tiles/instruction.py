@@ -77,10 +77,8 @@ def instruction_for(target: Target, operand_type: DType) -> Instruction:
     if not record.cooperative:
         layouts = _spread(target.wave_size, record.a.element)
         return Instruction(record, False, *types, *layouts, record.rate)
-    layouts, jointly = (
-        (record.a, record.b, record.accumulator),
-        "lds_matrix_load" in target.features,
-    )
+    layouts = record.a, record.b, record.accumulator
+    jointly = "lds_matrix_load" in target.features
     straight = Instruction(record, False, *types, *layouts, record.rate, jointly)
     if _chains(straight):
         return straight

@@ -14,7 +14,6 @@ from gfxpack._kernels.code.thread import Thread
 from gfxpack._kernels.tiles.product import Reader, WaveProduct, chunk_size
 from gfxpack._kernels.tiles.swizzle import Swizzle
 from gfxpack._kernels.units import VECTOR_BYTES, WORD_BYTES, round_up
-from gfxpack._targets import Target
 
 _JOINT_ROWS, _JOINT_WORDS = 8, 4  # The shape of what `load_matrices` deals out.
 
@@ -25,7 +24,6 @@ class LdsTile:
     def __init__(
         self,
         code: Thread,
-        target: Target,
         product: WaveProduct,
         axis: str,
         shape: tuple[int, int],
@@ -35,13 +33,13 @@ class LdsTile:
         self.code, self.product, self.axis = code, product, axis
         self.rows, self.depth = shape
         self.dtype: DType = product.instruction.operand_type
-        self.line = line = target.lds_banks * WORD_BYTES
+        self.line = line = code.target.lds_banks * WORD_BYTES
         self.stage_bytes = round_up(self.rows * self.depth * self.dtype.itemsize, line)
         self.start = code.allocate(stages * self.stage_bytes)
         # Long rows are cut into slabs of one line of banks, so that every stride is a power of two.
         self.slab = math.gcd(self.depth, line // self.dtype.itemsize)
         self.swizzle = Swizzle(line if swizzled else 0)
-        self.separate([self._named_by(lanes) for lanes in target.lds_phase])
+        self.separate([self._named_by(lanes) for lanes in code.target.lds_phase])
 
     def separate(self, places: Sequence[tuple[Size, Size]]) -> None:
         """Keep lanes in different banks, whose (row, k) differ by exclusive ors of `places`.
@@ -102,9 +100,8 @@ class LdsTile:
             constant += stage * self.stage_bytes
         else:
             offset = code.infix(offset, "+", code.lower(stage * self.stage_bytes, dtypes.u32))
-        return code.value(
-            "address", None, code.lds, offset, detail=self.start + (constant & ~flips)
-        )
+        immediate = self.start + (constant & ~flips)
+        return code.value("address", None, code.lds, offset, detail=immediate)
 
     def _named_by(self, lane: Size) -> tuple[Size, Size]:
         """The row and k of the address that a lane gives to a read."""
@@ -113,9 +110,8 @@ class LdsTile:
         return self.product.lane_operand(self.axis, lane)
 
     def _linear(self, row: Size, k: Size) -> Size:
-        return (
-            (k // self.slab * self.rows + row) * self.slab + k % self.slab
-        ) * self.dtype.itemsize
+        element = (k // self.slab * self.rows + row) * self.slab + k % self.slab
+        return element * self.dtype.itemsize
 
 
 def _possible_bits(x: Size) -> int:
@@ -123,9 +119,8 @@ def _possible_bits(x: Size) -> int:
     possible = 0
     for monomial, coefficient in sorted(ix.terms(x).items(), key=lambda term: term[1]):
         lowest = coefficient & -coefficient
-        bits = (
-            1 << (coefficient * math.prod(atom.high for atom in monomial)).bit_length()
-        ) - lowest
+        greatest = coefficient * math.prod(atom.high for atom in monomial)
+        bits = (1 << greatest.bit_length()) - lowest
         if coefficient < 0 or bits & possible:  # A carry could go anywhere above.
             bits = -lowest
         possible |= bits

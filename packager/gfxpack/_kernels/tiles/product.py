@@ -8,6 +8,7 @@ contiguous run of results.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,6 +31,9 @@ Reader: TypeAlias = Callable[[tuple[int, ...], int], Sequence[Sequence[Value]]]
 
 OPERAND_REGISTERS = 64
 """How far a wave reads ahead of its products."""
+
+LONGEST_RUN = 8
+"""Of results that a lane stores at once, unless a configuration says otherwise."""
 
 _FUNCTION = "multiply"
 _Count = TypeVar("_Count", float, NDArray[np.float64])
@@ -71,6 +75,14 @@ class WaveProduct:
     outer: int
     run: int
 
+    @staticmethod
+    def for_stores(
+        instruction: Instruction, inner: int, outer: int, width: int = LONGEST_RUN
+    ) -> WaveProduct:
+        """The product whose lanes hold the longest runs of results that one store can take."""
+        per_lane = inner // count(instruction.accumulator.lane, INNER)
+        return WaveProduct(instruction, inner, outer, math.gcd(per_lane, width))
+
     @cached_property
     def repeats(self) -> tuple[int, int]:
         return self.inner // self.instruction.shape[0], self.outer // self.instruction.shape[1]
@@ -88,7 +100,7 @@ class WaveProduct:
     def lane_operand(self, axis: str, lane: Size) -> tuple[Size, Size]:
         """The row and the k at which a lane's share of the INNER or OUTER operand starts."""
         bits = self._operand(axis).lane
-        k = _gathered(bits, K, lane, lambda bit: 1 << _rank(bit, bits))
+        k = _compacted(bits, K, lane)
         return self._coordinate(bits, axis, lane), k * chunk_size(self.instruction)
 
     def zeros(self, code: Thread) -> list[Value]:
@@ -106,27 +118,35 @@ class WaveProduct:
         meanwhile: Callable[[], None] = lambda: None,
     ) -> list[Value]:
         """`meanwhile` fills the wait for the first operands."""
-        sums, unit = list(sums), depth_unit(self.instruction)
+        unit = depth_unit(self.instruction)
         words = operand_words(self.instruction, self.inner, self.outer, unit)
-        for k in range(0, depth, unit):
-            if k // unit % max(OPERAND_REGISTERS // int(words), 1) == 0:
-                code.keep_order()
-            operands = self.read(code, inner, outer, k)
-            if k == 0:
-                meanwhile()
+        together = max(OPERAND_REGISTERS // int(words), 1)
+        for operands in self.reads(code, inner, outer, depth, meanwhile, together):
             sums = self.multiply(code, sums, operands)
-        return sums
+        return list(sums)
 
-    def read(self, code: Thread, inner: Reader, outer: Reader, k: int) -> list[Value]:
-        """The operands for one unit of depth: by instruction step, the inner and then the outer."""
-        columns = [self._fragments(code, OUTER, outer, n, k) for n in range(self.repeats[1])]
-        rows = [self._fragments(code, INNER, inner, n, k) for n in range(self.repeats[0])]
-        return [x for step in zip(*rows, *columns, strict=True) for x in step]
+    def reads(
+        self,
+        code: Thread,
+        inner: Reader,
+        outer: Reader,
+        depth: int,
+        meanwhile: Callable[[], None],
+        together: int = 1,
+    ) -> Iterator[list[Value]]:
+        """The operands of each unit of depth. The compiler may read `together` units at once."""
+        for number, k in enumerate(range(0, depth, depth_unit(self.instruction))):
+            if number % together == 0:
+                code.keep_order()
+            operands = self._read(code, inner, outer, k)
+            if number == 0:
+                meanwhile()
+            yield operands
 
     def multiply(
         self, code: Thread, sums: Sequence[Value], operands: Sequence[Value]
     ) -> list[Value]:
-        """Add the products of what `read` gave."""
+        """Add the products of one unit that `reads` gave."""
         inner, both = self.repeats[0], sum(self.repeats)
         for step in (operands[n : n + both] for n in range(0, len(operands), both)):
             pairs = ((row, column) for column in step[inner:] for row in step[:inner])
@@ -134,18 +154,19 @@ class WaveProduct:
         return list(sums)
 
     def zero_operands(self, code: Thread) -> list[Value]:
-        """In the form that `read` gives."""
+        """In the form that `reads` gives."""
         chunk = [code.literal(0, self.instruction.operand_type)] * chunk_size(self.instruction)
 
         def zeros(rows: tuple[int, ...], _: int) -> list[list[Value]]:
             return [chunk] * len(rows)
 
-        return self.read(code, zeros, zeros, 0)
+        return self._read(code, zeros, zeros, 0)
 
     def settle(self, code: Thread, sums: Sequence[Value]) -> None:
         """Finish the products while all lanes are still together."""
-        for vector in sums if self.instruction.is_matrix else ():
-            code.effect("settle", vector)
+        if self.instruction.is_matrix:
+            for vector in sums:
+                code.effect("settle", vector)
 
     def read_outer(self, code: Thread, outer: Reader, depth: int) -> None:
         """Make the reads that `accumulate` would, for a reader that remembers them."""
@@ -177,10 +198,7 @@ class WaveProduct:
         """The outer position and the register of each element of the sums, in their order."""
         layout, bits = self.instruction.accumulator, self.instruction.accumulator.element
         in_one = [
-            (
-                layout.coordinate(OUTER, 0, n),
-                _gathered(bits, INNER, n, lambda b: 1 << _rank(b, bits)),
-            )
+            (layout.coordinate(OUTER, 0, n), _compacted(bits, INNER, n))
             for n in range(layout.elements)
         ]
         return [
@@ -189,6 +207,12 @@ class WaveProduct:
             for repeat in range(self.repeats[0])
             for outer, register in in_one
         ]
+
+    def _read(self, code: Thread, inner: Reader, outer: Reader, k: int) -> list[Value]:
+        """The operands for one unit of depth: by instruction step, the inner and then the outer."""
+        columns = [self._fragments(code, OUTER, outer, n, k) for n in range(self.repeats[1])]
+        rows = [self._fragments(code, INNER, inner, n, k) for n in range(self.repeats[0])]
+        return [x for step in zip(*rows, *columns, strict=True) for x in step]
 
     def _fragments(self, code: Thread, axis: str, read: Reader, repeat: int, k: int) -> list[Value]:
         """An operand for each of the instructions that one chunk feeds."""
@@ -207,7 +231,7 @@ class WaveProduct:
 
         def place(axis: str, element: int) -> tuple[int, int]:
             bits = self._operand(axis).element
-            at = _gathered(bits, K, element, lambda bit: 1 << _rank(bit, bits))
+            at = _compacted(bits, K, element)
             return ix.low(self._coordinate(bits, axis, element)), ix.low(at)
 
         return {
@@ -250,6 +274,11 @@ def _gathered(
         for n, bit in enumerate(bits)
         if bit and bit.axis == axis
     )
+
+
+def _compacted(bits: Sequence[Bit | None], axis: str, number: Size) -> Size:
+    """The position of `number` along `axis`, among just those that these bits can give."""
+    return _gathered(bits, axis, number, lambda bit: 1 << _rank(bit, bits))
 
 
 def _rank(bit: Bit, among: Sequence[Bit | None]) -> int:

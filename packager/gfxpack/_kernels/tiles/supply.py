@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from gfxpack._ir import dtypes
-from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
-from gfxpack._ir.indexmap import Mask, axes, inside, ravel, simplify_mask
+from gfxpack._ir.indexmap import Mask, inside, simplify_mask
 from gfxpack._ir.tensor import Tensor
 from gfxpack._kernels.body import Body, PendingStore
 from gfxpack._kernels.body.arithmetic import cast
 from gfxpack._kernels.code.ir import Value
-from gfxpack._kernels.lanes import for_all_lanes, lane_count, lanes
+from gfxpack._kernels.lanes import for_all_lanes, lanes
+from gfxpack._kernels.operands import is_contiguous, runs_along_rows
 from gfxpack._kernels.tiles.lds import LdsTile
 from gfxpack._kernels.units import VECTOR_BYTES
 from gfxpack._targets import Target
@@ -115,17 +115,3 @@ class Supply:
 def copies_asynchronously(target: Target, stages: int) -> bool:
     """With a single stage, the next tile must wait in registers while this one is read."""
     return target.async_copy and stages > 1
-
-
-def runs_along_rows(operand: Tensor, width: int) -> bool:
-    """Whether neighbours in memory lie in different rows of a `[G, rows, K]` operand."""
-    _, row_stride, k_stride = operand.mapping.strides()
-    return not is_contiguous(operand, 2, width) and 0 < row_stride < k_stride
-
-
-def is_contiguous(operand: Tensor, axis: int, width: int) -> bool:
-    """Whether runs of `width` elements along `axis` are neighbours in memory."""
-    at = list(axes(operand.shape))
-    at[axis] = ix.counter("run", ix.ceil_div(operand.shape[axis], width)) * width + lanes(width)
-    position = ravel(operand.mapping(at), operand.base.shape)
-    return lane_count([position - lanes(width)]) == 1

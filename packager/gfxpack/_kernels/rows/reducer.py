@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from gfxpack._ir import dtypes
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
-from gfxpack._ir.primitives import Reduce
+from gfxpack._ir.primitives import COMBINERS, Reduce
 from gfxpack._ir.tensor import Tensor
 from gfxpack._kernels.body import arithmetic
 from gfxpack._kernels.code.ir import Value
@@ -15,8 +15,6 @@ from gfxpack._kernels.code.thread import Thread
 
 State = tuple[Value, ...]
 """The result so far and, for the `arg` kinds, where it was found."""
-
-_FUNCTIONS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
 
 
 class Reducer:
@@ -44,7 +42,7 @@ class Reducer:
     def merged(self, a: State, b: State) -> State:
         code = self.code
         if not self.finds_position:
-            return (arithmetic.apply(code, _FUNCTIONS[self.kind], (a[0], b[0]), self.dtype),)
+            return (arithmetic.apply(code, COMBINERS[self.kind], (a[0], b[0]), self.dtype),)
         wins = code.infix(b[0], ">" if "max" in self.kind else "<", a[0])
         ties = code.infix(b[0], "==", a[0])
         if dtypes.is_float(self.dtype):  # NaN counts as the extreme.
