@@ -169,13 +169,10 @@ class _Block:
         body, code, scoring, mixing = self.body, self.code, self.scoring, self.mixing
         old, scale = _Running.of(state, self.queries), softmax.plain_scale(self.anchor)
         first_key = step * self.config.keys + self.lane_key
-        extras = softmax.load_extras(
-            body, scoring, self.queries, (self.g, self.first_row, first_key)
-        )
-        read_k = self.k_tile.reader(stage)
-        dots = scoring.accumulate(
-            code, scoring.zeros(code), read_k, self.read_q, self.depth, refill
-        )
+        first = self.g, self.first_row, first_key
+        extras = softmax.load_extras(body, scoring, self.queries, first)
+        zeros, read_k = scoring.zeros(code), self.k_tile.reader(stage)
+        dots = scoring.accumulate(code, zeros, read_k, self.read_q, self.depth, refill)
 
         formula = 0 if scale else self.op.score  # A plain scale joins the exponential instead.
         peaks, totals, weights, mixed = {}, {}, {}, mixing.results(code, old.sums)

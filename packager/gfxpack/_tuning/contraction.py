@@ -8,8 +8,6 @@ from dataclasses import replace
 from functools import cache
 from itertools import product
 
-import numpy as np
-
 from gfxpack._fusion import Group
 from gfxpack._ir import index as ix
 from gfxpack._kernels import Config
@@ -19,12 +17,8 @@ from gfxpack._kernels.tiles.product import depth_unit
 from gfxpack._kernels.tiles.scaled import instruction_of
 from gfxpack._kernels.units import VECTOR_BYTES
 from gfxpack._targets import Target
-from gfxpack._tuning.contraction_cost import ContractionCost
-from gfxpack._tuning.machine import (
-    Candidate,
-    Numbers,
-    best,
-)
+from gfxpack._tuning.contraction_cost import ContractionCost, Table
+from gfxpack._tuning.machine import Candidate, best
 
 _MOST_WAVES = 8
 _MOST_UNROLLED_PRODUCTS = 512  # In one step. More would cost build time and instruction cache.
@@ -36,15 +30,18 @@ _FIRST_VARIANT = 10
 def rank_contraction(group: Group, target: Target, count: int | None) -> list[Candidate]:
     assert group.anchor is not None
     instruction = instruction_of(group.anchor, target)
-    configs, table = _all_configs(target, instruction)
+    table = _all_configs(target, instruction)
     demand = ContractionCost(group, target, instruction, table).demand()
-    ranked = best(group, target, demand, lambda number: _banded(group, configs[number]), count)
+    found = best(group, target, demand, table.configs, count)
+    ranked = [replace(each, config=_fitted(group, each.config)) for each in found]
     # The model cannot tell these from the best, so only a measurement may choose one.
     variants = [replace(ranked[0], config=x) for x in _variants(group, ranked[0].config)]
     return [*ranked[:_FIRST_VARIANT], *variants, *ranked[_FIRST_VARIANT:]][:count]
 
 
-def _banded(group: Group, config: ContractionConfig) -> ContractionConfig:
+def _fitted(group: Group, config: Config) -> ContractionConfig:
+    """With what the model does not weigh: the width of stores, and the order of the tiles."""
+    assert isinstance(config, ContractionConfig)
     if all(group.slots[store.slot].dtype.itemsize == 1 for store in group.stores):
         config = replace(config, width=VECTOR_BYTES)
     _, down, across = config.tiles(group.space)
@@ -63,9 +60,7 @@ def _variants(group: Group, config: Config) -> Iterator[ContractionConfig]:
 
 
 @cache
-def _all_configs(
-    target: Target, instruction: Instruction
-) -> tuple[list[ContractionConfig], Numbers]:
+def _all_configs(target: Target, instruction: Instruction) -> Table:
     inner, outer, k = instruction.shape
     if instruction.is_matrix:
         columns = [n for n in (8, 16, 24, 32, 48, 64) if n % inner == 0]
@@ -75,23 +70,13 @@ def _all_configs(
         columns, rows = ([unit * n for n in (2, 4, 8)] for unit in (inner, outer))
         depths = [depth_unit(instruction) * n for n in (2, 4)]
     configs = [
-        ContractionConfig(
-            wave_m * waves_m,
-            wave_n * waves_n,
-            depth * waves_k,
-            waves_m,
-            waves_n,
-            waves_k,
-            stages,
-            lag=lag,
-        )
+        ContractionConfig(m * down, n * across, depth * deep, down, across, deep, stages, lag=lag)
         for lag in ((False, True) if instruction.is_matrix else (False,))
-        for wave_m, wave_n, depth in product(rows, columns, depths)
-        if wave_m * wave_n <= _MOST_RESULTS
-        if wave_m // outer * (wave_n // inner) * (depth // k) <= _MOST_UNROLLED_PRODUCTS
-        for waves_m, waves_n, waves_k in product((1, 2, 4), (1, 2, 4), (1, 2, 4, 8))
-        if waves_m * waves_n * waves_k <= _MOST_WAVES
+        for m, n, depth in product(rows, columns, depths)  # A wave's share of a step.
+        if m * n <= _MOST_RESULTS
+        if m // outer * (n // inner) * (depth // k) <= _MOST_UNROLLED_PRODUCTS
+        for down, across, deep in product((1, 2, 4), (1, 2, 4), (1, 2, 4, 8))  # The waves.
+        if down * across * deep <= _MOST_WAVES
         for stages in range(1 + target.async_copy, target.max_stages + 1)
     ]
-    table = [(*vars(config).values(), config.lds_bytes(instruction)) for config in configs]
-    return configs, np.array(table, np.float64)
+    return Table(configs, instruction)

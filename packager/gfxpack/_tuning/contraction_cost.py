@@ -5,15 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from gfxpack._fusion import Group
+from gfxpack._kernels.contraction import ContractionConfig
 from gfxpack._kernels.epilogue import PREFETCH_REGISTERS, VALUES_IN_FLIGHT
 from gfxpack._kernels.tiles.instruction import Instruction
 from gfxpack._kernels.tiles.product import OPERAND_REGISTERS, depth_unit, operand_words
 from gfxpack._kernels.units import VECTOR_BYTES, WORD_BYTES
 from gfxpack._targets import Target
 from gfxpack._tuning.machine import (
+    LINE_BYTES,
     UNFIT,
     Demand,
     Numbers,
+    fields_of,
     latency,
     load_clocks,
     operations,
@@ -23,20 +26,29 @@ from gfxpack._tuning.machine import (
 )
 from gfxpack._tuning.operands import inputs_of, move_cost
 
-_LINE_BYTES = 128  # Shorter rows of a tile take as long to fetch.
 _LEAST_LAGGING_UNITS = 16  # A lag wastes one unit of depth on zeros.
 
 
-class ContractionCost:
-    """Each row of `table` holds a configuration's fields, then its bytes of LDS."""
+class Table:
+    """Configurations as arrays. There are thousands, so all contractions share one table."""
 
+    def __init__(self, configs: list[ContractionConfig], instruction: Instruction) -> None:
+        self.configs = configs
+        self.tile = fields_of(configs, "m", "n", "k")
+        self.waves = fields_of(configs, "waves_m", "waves_n", "waves_k")
+        self.stages, self.lag = fields_of(configs, "stages", "lag")
+        self.lds_bytes = np.array([config.lds_bytes(instruction) for config in configs], np.float64)
+
+
+class ContractionCost:
     def __init__(
-        self, group: Group, target: Target, instruction: Instruction, table: Numbers
+        self, group: Group, target: Target, instruction: Instruction, table: Table
     ) -> None:
         assert group.anchor is not None
         self.group, self.anchor = group, group.anchor
         self.target, self.instruction = target, instruction
-        m, n, k, waves_m, waves_n, self.waves_k, self.stages, *_, self.lag, self.lds_bytes = table.T
+        (m, n, k), (waves_m, waves_n, self.waves_k) = table.tile, table.waves
+        self.stages, self.lag, self.lds_bytes = table.stages, table.lag, table.lds_bytes
         groups, rows, columns, depth = map(typical, (*group.space, self.anchor.inputs[0].shape[2]))
         down, across, self.steps = np.ceil(rows / m), np.ceil(columns / n), np.ceil(depth / k)
         self.blocks, self.waves = groups * down * across, waves_m * waves_n * self.waves_k
@@ -60,7 +72,8 @@ class ContractionCost:
         self.issuing = (6 + read + moving) * target.costs.vector
         self.products = wave[0] * wave[1] * wave[2] / (instruction.rate / target.simds_per_unit)
         self.lds = (read + sum(self.moved)) * threads * VECTOR_BYTES / target.lds_bytes_per_clock
-        row_bytes = np.maximum(np.minimum(k, depth) * size, _LINE_BYTES)
+        # Rows of a tile that are shorter than a line take as long to fetch.
+        row_bytes = np.maximum(np.minimum(k, depth) * size, LINE_BYTES)
         self.loads = load_clocks(target, (rows / down + columns / across) * row_bytes, self.blocks)
         self.traffic = self.blocks * self.steps * (m + n) * k * size
 

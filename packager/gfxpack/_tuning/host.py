@@ -18,10 +18,10 @@ from gfxpack._kernels.rows import RowsConfig, last_axes, split_space
 from gfxpack._kernels.scan import ScanConfig
 from gfxpack._kernels.scatter import ScatterConfig
 from gfxpack._kernels.sort import SortConfig
-from gfxpack._kernels.units import common_factor
+from gfxpack._kernels.units import WORD_BYTES, common_factor
 from gfxpack._targets import Target
 from gfxpack._tuning.machine import Candidate, operations, typical
-from gfxpack._tuning.rows import largest_reads, runs_along_rows
+from gfxpack._tuning.reads import largest_reads, reads_along_rows
 
 Offer = tuple[Config, int, float]
 """A configuration, its blocks, and the clocks that all of them take together."""
@@ -64,7 +64,7 @@ def _offers(group: Group, target: Target) -> Iterator[Offer]:
         case Sort():
             yield SortConfig(threads=1), rows, clocks * points.bit_length()
         case Scatter():
-            width = math.gcd(common_factor(group.space[2]), target.vector_bytes // 4)
+            width = math.gcd(common_factor(group.space[2]), target.vector_bytes // WORD_BYTES)
             yield ScatterConfig(threads=1, width=width), points // width, clocks
         case _:
             yield from _rows(group, target)
@@ -132,18 +132,17 @@ def _even_piece(extent: int, count: int, unit: int) -> int:
 
 def _rows(group: Group, target: Target) -> Iterator[Offer]:
     reads = largest_reads(group)
-    along_rows = runs_along_rows(group, reads)
+    along_rows = reads_along_rows(group, reads)
     row_shape, column_shape = split_space(group)
     rows, columns = (ix.high(ix.product(shape)) for shape in (row_shape, column_shape))
-    lanes, work = target.vector_bytes // 4, 1 + operations(group.nodes) + len(reads)
+    lanes, work = target.vector_bytes // WORD_BYTES, 1 + operations(group.nodes) + len(reads)
     axis = ix.product(row_shape if along_rows else column_shape)
+    innermost = common_factor(last_axes(row_shape if along_rows else column_shape)[-1])
     widest = min(max(typical(axis), 1), _MOST_VECTORS * lanes)
     if along_rows and group.depth:  # A vector that ran on into the next row would be all masks.
-        widest = math.gcd(common_factor(last_axes(row_shape)[-1]), _MOST_VECTORS * lanes)
+        widest = math.gcd(innermost, _MOST_VECTORS * lanes)
     for width in (1 << bits for bits in range(widest.bit_length())):
-        is_even = (
-            common_factor(last_axes(row_shape if along_rows else column_shape)[-1]) % width == 0
-        )
+        is_even = innermost % width == 0
         if width <= lanes or (is_even and width * work <= _MOST_UNROLLED_OPERATIONS):
             is_short = columns <= min(_MOST_UNROLLED, _MOST_UNROLLED_OPERATIONS // width // work)
             unroll = max(columns, 1) if is_short and along_rows else 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -25,6 +25,8 @@ UNFIT = 1 << 20
 """More registers than any GPU has, to rule a configuration out."""
 
 # The constants of this package were fitted to timings: docs/performance.md says how.
+EXCHANGE_CLOCKS = 20  # For lanes to swap a value.
+LINE_BYTES = 128  # Of the cache.
 _NORM = 3
 _BOUND_OVER_TYPICAL = 4
 _QUEUEING = 0.6  # The share of its time in the shared cache for which a request holds others up.
@@ -57,6 +59,10 @@ class Demand:
     """How many times over the group's bytes come from memory."""
     traffic: Numbers | float = 0
     """The bytes that all blocks together ask of the cache."""
+
+
+def fields_of(configs: Sequence[Config], *names: str) -> list[Numbers]:
+    return [np.array([getattr(config, name) for config in configs], np.float64) for name in names]
 
 
 def typical(size: Size) -> int:
@@ -93,9 +99,9 @@ def operations(nodes: list[Tensor]) -> int:
 
 
 def best(
-    group: Group, target: Target, demand: Demand, config: Callable[[int], Config], count: int | None
+    group: Group, target: Target, demand: Demand, configs: Sequence[Config], count: int | None
 ) -> list[Candidate]:
-    """Rank the configurations that fit. `config` makes the one with a given number."""
+    """Rank the configurations that fit."""
     granule = target.register_granule
     per_simd = target.register_file // (np.ceil(demand.registers / granule) * granule)
     waves = np.minimum(per_simd, target.max_waves_per_simd) * target.simds_per_unit
@@ -105,9 +111,8 @@ def best(
     fits &= demand.registers <= target.registers_per_lane
     fits &= demand.waves * target.wave_size <= target.max_workgroup_size
     if not fits.any():
-        raise Error(
-            f"no kernel for {list(group.space)} fits the LDS and registers of {target.name}"
-        )
+        limits = "LDS, registers and workgroup size"
+        raise Error(f"no kernel for {list(group.space)} fits the {limits} of {target.name}")
 
     per_unit = np.ceil(demand.blocks / target.compute_units)
     rounds = np.ceil(per_unit / np.maximum(resident, 1))
@@ -120,4 +125,4 @@ def best(
     seconds += _QUEUEING * demand.traffic / (target.cache_bandwidth_gbps * 1e9)
     filled = np.minimum(demand.blocks / target.compute_units, 1)
     order = np.flatnonzero(fits)[np.argsort(seconds[fits], kind="stable")[:count]]
-    return [Candidate(config(n), float(seconds[n]), float(filled[n])) for n in order]
+    return [Candidate(configs[n], float(seconds[n]), float(filled[n])) for n in order]

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import astuple
 from itertools import product
 
 import numpy as np
@@ -12,12 +10,11 @@ import numpy as np
 from gfxpack._fusion import Group
 from gfxpack._ir import index as ix
 from gfxpack._ir.primitives import Scatter, Sort
-from gfxpack._kernels import Config
 from gfxpack._kernels.scan import ScanConfig
 from gfxpack._kernels.scatter import ScatterConfig
 from gfxpack._kernels.sort import SortConfig, network_width
 from gfxpack._targets import Target
-from gfxpack._tuning.machine import Candidate, Demand, Numbers, best, latency, operations
+from gfxpack._tuning.machine import Candidate, Demand, Numbers, best, fields_of, latency, operations
 
 _THREADS = (64, 128, 256, 512)
 _WIDTHS = (1, 2, 4)
@@ -30,11 +27,11 @@ def rank_scan(group: Group, target: Target, count: int | None) -> list[Candidate
     rows, length = ix.high(ix.product(group.space[:-1])), ix.high(group.space[-1])
     choices = product(_THREADS, range(target.wave_size.bit_length()), _WIDTHS)
     configs = [ScanConfig(threads, 1 << bits, width) for threads, bits, width in choices]
-    threads, sharers, width = _columns(configs)
+    threads, sharers, width = fields_of(configs, "threads", "sharers", "width")
     steps = np.ceil(length / (sharers * width))
     work = steps * (width * (4 + operations(group.nodes)) + 5 * np.log2(sharers))
     demand = _demand(target, np.ceil(rows * sharers / threads), threads, work, steps)
-    return best(group, target, demand, configs.__getitem__, count)
+    return best(group, target, demand, configs, count)
 
 
 def rank_sort(group: Group, target: Target, count: int | None) -> list[Candidate]:
@@ -42,7 +39,7 @@ def rank_sort(group: Group, target: Target, count: int | None) -> list[Candidate
     assert isinstance(group.anchor.op, Sort)
     width, merges = network_width(group.anchor), group.anchor.op.halves_sorted
     configs = [SortConfig(n) for n in _THREADS if merges or n * _MOST_CELLS_PER_THREAD >= width]
-    (threads,) = _columns(configs)
+    (threads,) = fields_of(configs, "threads")
     levels = np.full_like(threads, math.log2(width))
     if merges:
         demand = _demand(target, np.ceil(group.anchor.max_size / threads), threads, 0, levels)
@@ -51,7 +48,7 @@ def rank_sort(group: Group, target: Target, count: int | None) -> list[Candidate
         blocks = np.ceil(ix.high(ix.product(group.space[:-1])) * width / cells)
         work = levels * (levels + 1) / 4 * cells / threads * _STEP_INSTRUCTIONS
         demand = _demand(target, blocks, threads, work, 1, lds_bytes=12 * cells)
-    return best(group, target, demand, configs.__getitem__, count)
+    return best(group, target, demand, configs, count)
 
 
 def rank_scatter(group: Group, target: Target, count: int | None) -> list[Candidate]:
@@ -59,16 +56,12 @@ def rank_scatter(group: Group, target: Target, count: int | None) -> list[Candid
     assert isinstance(group.anchor.op, Scatter)
     widths = [width for width in _WIDTHS if ix.split(group.space[2], width)[1] == 0]
     configs = [ScatterConfig(*choice) for choice in product(_THREADS, widths)]
-    threads, width = _columns(configs)
+    threads, width = fields_of(configs, "threads", "width")
     updates = ix.high(group.anchor.inputs[1].shape[1])
     steps = updates.bit_length() if group.anchor.op.rising else updates
     blocks = np.ceil(group.anchor.max_size / (threads * width))
     demand = _demand(target, blocks, threads, width * (4 + operations(group.nodes)), steps)
-    return best(group, target, demand, configs.__getitem__, count)
-
-
-def _columns(configs: Sequence[Config]) -> Numbers:
-    return np.array([astuple(config) for config in configs], np.float64).T
+    return best(group, target, demand, configs, count)
 
 
 def _demand(

@@ -17,24 +17,30 @@ from gfxpack._kernels.body.packed import PER_WORD
 from gfxpack._kernels.rows import RowsConfig, last_axes, split_space
 from gfxpack._kernels.units import VECTOR_BYTES, common_factor
 from gfxpack._targets import Target
-from gfxpack._tuning.machine import Candidate, Demand, best, latency, load_clocks, overlapped
-from gfxpack._tuning.rows import largest_reads, runs_along_rows
+from gfxpack._tuning.machine import (
+    EXCHANGE_CLOCKS,
+    LINE_BYTES,
+    Candidate,
+    Demand,
+    best,
+    fields_of,
+    latency,
+    load_clocks,
+    overlapped,
+)
+from gfxpack._tuning.reads import largest_reads, reads_along_rows
 
 _WIDTHS = (8, 16, 32)
 _MOST_WEIGHTS_AT_ONCE = 256  # Of a thread, in one step.
 _PER_WEIGHT = {True: 1.7, False: 4.5}  # Instructions, by whether the vector is in fp16.
-_PER_GROUP = 16
-_LINE_BYTES = 128
-_EXCHANGE_CLOCKS = 20
+_PER_GROUP = 16  # Instructions, for each run of weights that share a scale.
 
 
 def is_packed_product(group: Group) -> bool:
     if group.anchor or not group.depth or all(x.dtype not in dtypes.PACKED for x in group.slots):
         return False
-    length = last_axes(split_space(group)[1])[-1]
-    return common_factor(length) % PER_WORD == 0 and not runs_along_rows(
-        group, largest_reads(group)
-    )
+    in_whole_words = common_factor(last_axes(split_space(group)[1])[-1]) % PER_WORD == 0
+    return in_whole_words and not reads_along_rows(group, largest_reads(group))
 
 
 def rank_packed(group: Group, target: Target, count: int | None) -> list[Candidate]:
@@ -53,8 +59,8 @@ def rank_packed(group: Group, target: Target, count: int | None) -> list[Candida
         if common_factor(last_axes(row_shape)[-1]) % repeats == 0
         if unroll == 1 or (unroll - 1) * sharers * width < columns
     ]
-    table = np.array([[*vars(config).values()] for config in configs], np.float64)
-    threads, sharers, width, _, unroll, repeats = table.T[:6]
+    threads, sharers, width = fields_of(configs, "threads", "sharers", "width")
+    unroll, repeats = fields_of(configs, "unroll", "repeats")
     blocks, waves = np.ceil(rows / repeats / (threads / sharers)), threads / target.wave_size
     steps = np.ceil(columns / width / sharers / unroll)
     vectors, runs = steps * unroll, repeats * products
@@ -67,13 +73,13 @@ def rank_packed(group: Group, target: Target, count: int | None) -> list[Candida
     clocks = (40 + instructions + 2 * runs * sweeps * exchanges) * target.costs.vector
     # Each load of a wave takes a clock for every line of the cache that it touches.
     spread = np.minimum(sharers, target.wave_size)
-    lines = runs * np.ceil(spread * width / 2 / _LINE_BYTES + 2) * target.wave_size / spread
+    lines = runs * np.ceil(spread * width / 2 / LINE_BYTES + 2) * target.wave_size / spread
     for size in sizes:
-        span = target.wave_size * width * size / _LINE_BYTES
+        span = target.wave_size * width * size / LINE_BYTES
         lines = lines + np.ceil(width * size / VECTOR_BYTES) * span
     loads = load_clocks(target, threads * vectors * runs * width / 2, blocks)
     busy = overlapped(waves / target.simds_per_unit * clocks, loads, waves * vectors * lines)
-    waits = (1 + steps * sweeps) * latency(target) + exchanges * sweeps * _EXCHANGE_CLOCKS
+    waits = (1 + steps * sweeps) * latency(target) + exchanges * sweeps * EXCHANGE_CLOCKS
     demand = Demand(
         blocks,
         waves,
@@ -82,4 +88,4 @@ def rank_packed(group: Group, target: Target, count: int | None) -> list[Candida
         busy=busy,
         alone=busy + clocks + waits,
     )
-    return best(group, target, demand, configs.__getitem__, count)
+    return best(group, target, demand, configs, count)

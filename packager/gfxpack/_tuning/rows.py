@@ -4,57 +4,51 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 
 from gfxpack._fusion import Group
 from gfxpack._ir import index as ix
-from gfxpack._ir.indexmap import IndexMap, ravel, unravel
-from gfxpack._ir.primitives import Input, Reduce
+from gfxpack._ir.indexmap import ravel, unravel
+from gfxpack._ir.primitives import Reduce
 from gfxpack._kernels.rows import RowsConfig, last_axes, split_space
 from gfxpack._kernels.units import VECTOR_BYTES, common_factor, units_in
 from gfxpack._targets import Target
 from gfxpack._tuning.machine import (
+    EXCHANGE_CLOCKS,
     Candidate,
     Demand,
     best,
+    fields_of,
     latency,
     load_clocks,
     operations,
     overlapped,
     typical,
 )
+from gfxpack._tuning.reads import Read, largest_reads, reads_along_rows
 
+_THREADS = (64, 128, 256, 512, 1024)
 _WIDEST = 8
 _MOST_UNROLLED = 9
 _MOST_UNROLLED_OPERATIONS = 4000
 _REPEATS = (2, 4, 7)
 _SECTOR_BYTES = 32  # The least that the cache fetches.
 _MOST_PARTS = 32  # Of a row, that meet in LDS.
-_EXCHANGE_CLOCKS = 20
-
-
-@dataclass(frozen=True)
-class Read:
-    """An array that the kernel reads, and where for each point of the space."""
-
-    position: IndexMap
-    size: int
-    itemsize: int
 
 
 def rank_rows(group: Group, target: Target, count: int | None) -> list[Candidate]:
     reads = largest_reads(group)
-    along_rows = runs_along_rows(group, reads)
+    along_rows = reads_along_rows(group, reads)
     rows, columns = (typical(ix.product(shape)) for shape in split_space(group))
     reductions = [node for node in group.nodes if isinstance(node.op, Reduce)]
     sweeps = max(len({node.stage for node in reductions}) + _writes_columns(group), 1)
     work = 1 + operations(group.nodes) + len(reductions)
     configs = list(_all_configs(group, target, along_rows, work))
-    table = np.array([[*vars(config).values()] for config in configs], np.float64)
-    threads, sharers, width, _, unroll, repeats, _ = table.T
+    threads, sharers, width = fields_of(configs, "threads", "sharers", "width")
+    unroll, repeats = fields_of(configs, "unroll", "repeats")
     fresh = {n: _fresh_share(group, reads, n) for n in {config.repeats for config in configs}}
     loaded = np.array([fresh[config.repeats] for config in configs])
 
@@ -63,6 +57,8 @@ def rank_rows(group: Group, target: Target, count: int | None) -> list[Candidate
     vectors = np.ceil(columns / (1 if along_rows else width) / sharers)
     steps, waves = np.ceil(vectors / unroll), threads / target.wave_size
     passes, vectors = np.where(steps > 1, sweeps, 1), vectors * repeats
+
+    # The clocks for which a block's loads occupy the shared cache, and the unit's own.
     itemsize = reads[0].itemsize if reads else 4
     adjacent = (threads / sharers if along_rows else sharers) * width * itemsize
     asked = threads * vectors * width * itemsize * np.maximum(_SECTOR_BYTES * 2 / adjacent, 1)
@@ -70,6 +66,8 @@ def rank_rows(group: Group, target: Target, count: int | None) -> list[Candidate
     distinct = min(2 * reads[0].size / max(rows * columns, 1), 1) if reads else 0
     loads = load_clocks(target, asked * passes * distinct, blocks)
     nearby = asked * passes * loaded / target.lds_bytes_per_clock
+
+    # A thread's instructions.
     accesses = loaded * np.ceil(width * itemsize / VECTOR_BYTES) * passes
     span = sharers * (threads / sharers if along_rows else 1)
     through_lds = (span > target.wave_size) & (sharers > 1)
@@ -82,7 +80,8 @@ def rank_rows(group: Group, target: Target, count: int | None) -> list[Candidate
     instructions = instructions + exchanges * len(reductions) * per_thread
     clocks = instructions * target.costs.vector
     busy = overlapped(waves / target.simds_per_unit * clocks, loads, nearby)
-    meeting = (np.log2(sharers) + 3 * through_lds) * _EXCHANGE_CLOCKS * sweeps
+
+    meeting = (np.log2(sharers) + 3 * through_lds) * EXCHANGE_CLOCKS * sweeps
     held = unroll * repeats * width * (2.8 if sweeps > 1 else 0.7 * np.minimum(loaded, 3))
     rows_at_once = np.minimum(target.compute_units * target.max_workgroup_size / sharers, rows)
     evicted = np.minimum(2 * rows_at_once * columns * itemsize / target.cache_bytes, 1)
@@ -95,7 +94,7 @@ def rank_rows(group: Group, target: Target, count: int | None) -> list[Candidate
         alone=busy + 1.5 * clocks + (1 + steps * passes / 3) * latency(target) + meeting,
         fetches=1 + (passes - 1) * evicted / 2,
     )
-    return best(group, target, demand, configs.__getitem__, count)
+    return best(group, target, demand, configs, count)
 
 
 def _all_configs(group: Group, target: Target, along_rows: bool, work: int) -> Iterator[RowsConfig]:
@@ -103,54 +102,21 @@ def _all_configs(group: Group, target: Target, along_rows: bool, work: int) -> I
     columns = ix.high(ix.product(column_shape))
     before, last = last_axes(row_shape if along_rows else column_shape)
     widest = math.gcd(common_factor(last if group.depth else ix.product(row_shape)), _WIDEST)
-    for threads, sharers, width in product(_powers(1024)[6:], _powers(1024), _powers(widest)):
+    for threads, sharers, width in product(_THREADS, _powers(max(_THREADS)), _powers(widest)):
         vectors = max(columns if along_rows else columns // width, 1)
         in_a_wave = target.wave_size * sharers // threads if along_rows else target.wave_size
-        if (
-            sharers > threads
-            or sharers >= 2 * vectors
-            or sharers // max(in_a_wave, 1) > _MOST_PARTS
-        ):
+        parts = sharers // max(in_a_wave, 1)
+        if sharers > threads or sharers >= 2 * vectors or parts > _MOST_PARTS:
             continue
         limit = min(max(_MOST_UNROLLED_OPERATIONS // (work * width), 1), _MOST_UNROLLED)
-        config = RowsConfig(
-            threads, sharers, width, along_rows, _unroll(units_in(vectors, sharers), limit)
-        )
+        unroll = _unroll(units_in(vectors, sharers), limit)
+        config = RowsConfig(threads, sharers, width, along_rows, unroll)
         yield config
         if along_rows and sharers == 1 < config.unroll == vectors and not _writes_columns(group):
-            fitting = (
-                n for n in _REPEATS if n * width * work * vectors < _MOST_UNROLLED_OPERATIONS
-            )
-            yield from (
-                replace(config, repeats=n) for n in fitting if common_factor(before) % n == 0
-            )
-
-
-def largest_reads(group: Group) -> list[Read]:
-    """What the reductions read, or else the stores; the largest array first."""
-    whole = IndexMap.identity(group.space)
-    pending = [(node.inputs[0], whole) for node in group.nodes if isinstance(node.op, Reduce)]
-    pending = pending or [(store.value, store.position) for store in group.stores]
-    seen, reads = set(), []
-    for node, position in pending:
-        if node in seen:
-            continue
-        seen.add(node)
-        if isinstance(node.op, Input) and node.max_size > 1:
-            itemsize = group.slots[group.slot_of(node)].dtype.itemsize
-            reads.append(Read(position, typical(node.size), itemsize))
-        viewed = [] if node.base is node else [(node.base, position.then(node.mapping))]
-        pending += viewed + [(operand, position) for operand in node.pointwise_inputs]
-    return sorted(reads, key=lambda read: -read.size)
-
-
-def runs_along_rows(group: Group, reads: list[Read]) -> bool:
-    """Whether neighbours in the largest array lie in different rows."""
-    strides, kept = reads[0].position.strides() if reads else (), len(group.space) - group.depth
-    by_row, by_column = (
-        min(filter(None, part), default=math.inf) for part in (strides[:kept], strides[kept:])
-    )
-    return group.depth == 0 or by_row < by_column
+            for repeats in _REPEATS:
+                is_short = repeats * width * work * vectors < _MOST_UNROLLED_OPERATIONS
+                if is_short and common_factor(before) % repeats == 0:
+                    yield replace(config, repeats=repeats)
 
 
 def _fresh_share(group: Group, reads: list[Read], repeats: int) -> float:
@@ -182,6 +148,5 @@ def _unroll(iterations: int, limit: int) -> int:
     """All iterations if they are few, or else a count that leaves few spare in the last step."""
     if iterations <= limit:
         return iterations
-    return min(
-        range(max(limit // 2, 1), limit + 1), key=lambda count: (-iterations % count, -count)
-    )
+    counts = range(max(limit // 2, 1), limit + 1)
+    return min(counts, key=lambda count: (-iterations % count, -count))
