@@ -50,3 +50,12 @@ def test_a_source_comes_back_from_the_cache_unless_damaged(tmp_path, monkeypatch
     (file,) = tmp_path.rglob("*.json")
     file.write_text(damage(file.read_text()))
     assert sources.source_for(*arguments) == fresh
+
+
+def test_the_compilers_hash_covers_code_in_any_folder(tmp_path):
+    hashes = {sources.hash_code(tmp_path)}
+    (tmp_path / "stage" / "part").mkdir(parents=True)
+    for name in ("top.py", "stage/part/module.py", "stage/prelude.hpp", "stage/module.pyc"):
+        (tmp_path / name).write_text(name)
+        hashes.add(sources.hash_code(tmp_path))
+    assert len(hashes) == 4

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from gfxpack._fusion import Group
 from gfxpack._options import Options
-from gfxpack._selection.jobs import Job, run_jobs
+from gfxpack._selection.jobs import Job, Timed, run_jobs
 from gfxpack._selection.kernel import BuiltKernel, build_kernel
 from gfxpack._selection.measured import read_measurements
 from gfxpack._selection.problem import config_text
@@ -26,37 +26,36 @@ def build_kernels(
     jobs, stale = [], 0
     for (target, key), group in problems.items():
         rows = measured.get((target.name, key), [])
-        jobs.append(_job(group, target, options, rows))
-        stale += len(rows) - len(jobs[-1].measured_sources)
+        timed = _still_offered(rows, group, target) if rows else []
+        jobs.append(Job.of(group, target, options, rank(group, target), timed))
+        stale += len(rows) - len(timed)
     results = run_jobs(_build_best, jobs, options, progress)
     if options.tuning:
         _report([built for built, _ in results], stale + sum(passed for _, passed in results))
     return {problem: built for problem, (built, _) in zip(problems, results, strict=True)}
 
 
-def _job(group: Group, target: Target, options: Options, rows: Sequence[Measurement]) -> Job:
-    # A record only picks among the configurations that the compiler itself offers.
-    offered = {config_text(x.config): x for x in rank(group, target, None)} if rows else {}
-    known = [(row, found) for row in rows if (found := offered.get(config_text(row.config)))]
-    timed = [replace(candidate, seconds=row.seconds or 0.0) for row, candidate in known]
-    sources = [row.source for row, _ in known]
-    return Job.of(group, target, options, [*timed, *rank(group, target)], sources)
+def _still_offered(rows: Sequence[Measurement], group: Group, target: Target) -> list[Timed]:
+    """A record only picks among the configurations that the compiler itself offers."""
+    offered = {config_text(x.config): x for x in rank(group, target, count=None)}
+    return [
+        Timed(replace(candidate, seconds=row.seconds or 0.0), row.source)
+        for row in rows
+        if (candidate := offered.get(config_text(row.config)))
+    ]
 
 
 def _build_best(job: Job) -> tuple[BuiltKernel, int]:
     """The kernel, and how many stale measurements were passed over on the way to it."""
-    for stale, (candidate, timed) in enumerate(
-        zip(job.candidates, job.measured_sources, strict=False)
-    ):
-        if (source := job.source(candidate)).sha256 == timed:
-            return build_kernel(job, candidate, source, chosen_by="measured"), stale
+    for stale, timed in enumerate(job.timed):
+        if (source := job.source(timed.candidate)).sha256 == timed.source:
+            return build_kernel(job, timed.candidate, source, chosen_by="measured"), stale
     attempts = []
-    for candidate in job.candidates[len(job.measured_sources) :]:
-        source = job.source(candidate)
-        attempts.append(build_kernel(job, candidate, source, chosen_by="modelled"))
+    for candidate in job.candidates:
+        attempts.append(build_kernel(job, candidate, job.source(candidate), chosen_by="modelled"))
         if attempts[-1].spills == 0:
             break
-    return min(attempts, key=lambda attempt: attempt.spills), len(job.measured_sources)
+    return min(attempts, key=lambda attempt: attempt.spills), len(job.timed)
 
 
 def _report(kernels: Sequence[BuiltKernel], stale: int) -> None:

@@ -4,19 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from gfxpack._errors import Error
 from gfxpack._fusion import Group
 from gfxpack._ir.tensor import Tensor
 from gfxpack._options import Options
-from gfxpack._selection.sources import GENERATORS, Source, is_cached, source_for
+from gfxpack._selection.sources import COMPILER_HASH, Source, is_cached, source_for
 from gfxpack._targets import Target
 from gfxpack._toolchain import Cache, default_cache, toolchain_version
 from gfxpack._tuning import Candidate
 from gfxpack._workers import Progress, cluster, local_pool, run_all
 
 Result = TypeVar("Result")
+
+
+class Timed(NamedTuple):
+    """A candidate with its measured time, and the hash of the source that was measured."""
+
+    candidate: Candidate
+    source: str
 
 
 @dataclass(frozen=True)
@@ -26,8 +33,9 @@ class Job:
     group: Group
     target: Target
     candidates: Sequence[Candidate]
-    measured_sources: Sequence[str]
-    """The hash of the source that was timed, for each of the candidates that come first."""
+    """As the cost model ranks them."""
+    timed: Sequence[Timed]
+    """The fastest first."""
     uses_cache: bool
     compiler: tuple[str, str]
 
@@ -37,16 +45,19 @@ class Job:
         target: Target,
         options: Options,
         candidates: Sequence[Candidate],
-        measured_sources: Sequence[str] = (),
+        timed: Sequence[Timed] = (),
     ) -> Job:
-        return Job(
-            group.nodes, group, target, candidates, measured_sources, options.cache, _compiler()
-        )
+        return Job(group.nodes, group, target, candidates, timed, options.cache, _compiler())
 
     @property
     def cache(self) -> Cache | None:
         """That of the machine which does the job."""
         return default_cache() if self.uses_cache else None
+
+    @property
+    def must_generate(self) -> bool:
+        first = self.timed[0].candidate if self.timed else self.candidates[0]
+        return not is_cached(self.group, self.target, first.config, self.cache)
 
     def source(self, candidate: Candidate) -> Source:
         if self.compiler != _compiler():
@@ -60,11 +71,10 @@ def run_jobs(
     if options.scheduler:
         pool = cluster(options.scheduler)
     else:
-        cached = (is_cached(x.group, x.target, x.candidates[0].config, x.cache) for x in jobs)
-        pool = local_pool(options.jobs, python_bound=len(jobs) - sum(cached))
+        pool = local_pool(options.jobs, python_bound=sum(job.must_generate for job in jobs))
     with pool as executor:
         return run_all(executor, function, jobs, progress)
 
 
 def _compiler() -> tuple[str, str]:
-    return GENERATORS, toolchain_version()
+    return COMPILER_HASH, toolchain_version()

@@ -8,6 +8,7 @@ from gfxpack._ir import dtypes
 from gfxpack._ir.index import Size
 from gfxpack._kernels.host.matrices import RegisterTile
 from gfxpack._kernels.tiles.instruction import instruction_for
+from gfxpack._kernels.units import units_in
 from gfxpack._selection.jobs import Job
 from gfxpack._selection.problem import config_fields
 from gfxpack._selection.sources import Source
@@ -47,7 +48,7 @@ def build_kernel(job: Job, candidate: Candidate, source: Source, **notes: object
 
 def _occupancy(target: Target, threads: int, registers: int, lds_bytes: int) -> float:
     """The share of a compute unit's places for waves that registers and LDS let a kernel fill."""
-    waves = -(-threads // target.wave_size)
+    waves = units_in(threads, target.wave_size)
     by_registers = target.waves_per_simd(registers) * target.simds_per_unit // waves
     blocks = min(by_registers, target.lds_bytes_per_unit // max(lds_bytes, 1))
     return round(blocks * waves / (target.max_waves_per_simd * target.simds_per_unit), 3)

@@ -30,18 +30,16 @@ _OPERATORS: Mapping[str, Callable[[Size, Size], Size]] = {
 }
 
 
-def _hash_generators() -> str:
-    package = Path(__file__).parents[1]
+def hash_code(package: Path) -> str:
     hasher = hashlib.sha256()
-    for stage in ("_ir", "_targets", "_fusion", "_kernels", "_selection"):
-        files = (path for path in (package / stage).rglob("*") if path.suffix in (".py", ".hpp"))
-        for path in sorted(files, key=Path.as_posix):
+    for path in sorted(package.rglob("*"), key=Path.as_posix):
+        if path.suffix in (".py", ".hpp"):
             hasher.update(path.read_bytes())
     return hasher.hexdigest()
 
 
-GENERATORS = _hash_generators()
-"""Changes with any code that has a say in a kernel's source."""
+COMPILER_HASH = hash_code(Path(__file__).parents[1])
+"""Changes with any of the compiler's code, and so with all that has a say in a kernel's source."""
 
 
 @dataclass(frozen=True)
@@ -79,8 +77,8 @@ def _target_digest(target: Target) -> str:
 
 
 def _place(group: Group, target: Target, config: Config, cache: Cache) -> Path:
-    key = digest(GENERATORS, problem_key(group), _target_digest(target), config)
-    return cache.root / "kernels" / target.processor / "generated" / f"{key[:32]}.json"
+    key = digest(COMPILER_HASH, problem_key(group), _target_digest(target), config)
+    return cache.generated(target.processor, key)
 
 
 def _load(path: Path, group: Group) -> Source | None:

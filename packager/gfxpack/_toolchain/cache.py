@@ -79,7 +79,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Cache:
-    """Kernels under `root`/kernels/PROCESSOR/SYMBOL-KEY/. Nothing else in `root` is touched."""
+    """Kernels and their sources under `root`/kernels/PROCESSOR/. Nothing else is touched."""
 
     root: Path
 
@@ -87,6 +87,10 @@ class Cache:
         """Where the kernel with this key belongs."""
         label = re.sub(r"\W", "_", symbol, flags=re.ASCII)[:48]
         return Entry(self.root / "kernels" / processor / f"{label}-{key[:24]}", key)
+
+    def generated(self, processor: str, key: str) -> Path:
+        """Where a generator's output with this key belongs."""
+        return self.root / "kernels" / processor / "generated" / f"{key[:32]}.json"
 
     def usage(self) -> CacheUsage:
         """Counts what the cache holds now."""
