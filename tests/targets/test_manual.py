@@ -22,6 +22,7 @@ def test_the_example_record_is_the_real_one(tmp_path):
 
 def test_every_target_key_and_feature_is_described():
     words = [field.name for field in dataclasses.fields(Target)]
+    words += vars(resolve("gfx1151").costs)
     words += [*FEATURES, *(target.name for target in all_targets())]
     assert [word for word in words if not re.search(rf"[`\[ ]{word}\b", MANUAL)] == []
 

@@ -2,12 +2,11 @@
 
 from gfxpack._targets.catalog import all_targets, resolve
 from gfxpack._targets.matrix import Bit, Layout, MatrixInstruction
-from gfxpack._targets.target import FEATURES, Costs, Target
+from gfxpack._targets.target import FEATURES, Target
 
 __all__ = [
     "FEATURES",
     "Bit",
-    "Costs",
     "Layout",
     "MatrixInstruction",
     "Target",

@@ -13,7 +13,7 @@ from gfxpack._targets.schema import target_from_table
 from gfxpack._targets.tables import InvalidTableError, require_one_of
 from gfxpack._targets.target import Target
 
-MAX_FILE_BYTES = 1 << 20
+_MAX_FILE_BYTES = 1 << 20
 
 # Words that people leave out of a product's name.
 _BRANDS = re.compile(r"\((tm|r)\)|\b(amd|nvidia|radeon|instinct|pro|graphics)\b|\brx(?![a-z])")
@@ -22,11 +22,8 @@ _BRANDS = re.compile(r"\((tm|r)\)|\b(amd|nvidia|radeon|instinct|pro|graphics)\b|
 def resolve(name_or_path: str | os.PathLike[str]) -> Target:
     """The target with this name or product name, in any letter case, or in this TOML file."""
     text = os.fspath(name_or_path)
-    if (
-        not isinstance(name_or_path, str)
-        or text.lower().endswith(".toml")
-        or Path(text).parent.name
-    ):
+    looks_like_path = text.lower().endswith(".toml") or Path(text).parent.name
+    if looks_like_path or not isinstance(name_or_path, str):
         return _load(Path(text))
     # Drivers append modes to a name, as in ":sramecc+:xnack-". Our code runs in all of them.
     key = _search_key(text.partition(":")[0])
@@ -93,9 +90,9 @@ def _load(path: Path) -> Target:
 def _read(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise InvalidTableError(f"it is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+            content = file.read(_MAX_FILE_BYTES + 1)
+        if len(content) > _MAX_FILE_BYTES:
+            raise InvalidTableError(f"it is larger than the limit of {_MAX_FILE_BYTES >> 20} MiB")
         return tomllib.loads(content.decode("utf-8-sig"))
     except OSError as error:
         raise InvalidTableError(f"it cannot be read ({error.strerror})") from None

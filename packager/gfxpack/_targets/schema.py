@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from gfxpack._targets.matrix import ELEMENT_TYPES, PTX_CONSTRAINTS, Bit, Layout, MatrixInstruction
 from gfxpack._targets.tables import InvalidTableError, read_table, require_one_of
 from gfxpack._targets.target import FEATURES, Target
 
-FORMATS = (*ELEMENT_TYPES, "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn")
+_FORMATS = (*ELEMENT_TYPES, "float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn")
 _WAVE_SIZES = {"amdgcn": (32, 64), "nvptx": (32,)}
 _NAME = re.compile(r"[a-z][a-z0-9_-]{0,47}")
 _OPCODE = re.compile(r"[A-Za-z][A-Za-z0-9_.]*")
@@ -47,21 +47,30 @@ def target_from_table(table: dict[str, Any]) -> Target:
     if not isinstance(instructions, dict):
         raise InvalidTableError("'matrix' must hold one [matrix.NAME] table per instruction")
     plain = read_table(Target, table)
-    _check_target(plain)
+    _check_words(plain)
+    _check_sizes(plain)
+    _check_abilities(plain)
     matrix = tuple(
         _instruction(name, entry, plain)
         for name, entry in instructions.items()
         if entry is not False
     )
-    return Target(**{**vars(plain), "matrix": matrix})
+    return replace(plain, matrix=matrix)
 
 
-def _check_target(target: Target) -> None:
+def _check_words(target: Target) -> None:
     for key in ("name", "processor"):
         if not _NAME.fullmatch(value := getattr(target, key)):
             raise InvalidTableError(
                 f"'{key}' must be a short word of lower-case letters and digits, not {value!r}"
             )
+    for feature in target.features:
+        require_one_of(feature, FEATURES, "features")
+    for number_format in target.formats:
+        require_one_of(number_format, _FORMATS, "formats")
+
+
+def _check_sizes(target: Target) -> None:
     if target.wave_size not in _WAVE_SIZES.get(target.backend, (1,)):
         raise InvalidTableError(f"{target.backend} has no 'wave_size' of {target.wave_size}")
     if target.vector_bytes not in ((16, 32, 64) if target.is_host else (16,)):
@@ -76,16 +85,21 @@ def _check_target(target: Target) -> None:
             raise InvalidTableError(
                 f"'{part}' ({getattr(target, part)}) exceeds '{whole}' ({getattr(target, whole)})"
             )
+    if not target.is_host and (target.lds_banks < 4 or target.lds_banks.bit_count() != 1):
+        raise InvalidTableError("'lds_banks' must be a power of two, and at least 4")
     if not all(0 < step < target.wave_size for step in target.lds_phase):
         raise InvalidTableError(f"'lds_phase' must hold numbers from 1 to {target.wave_size - 1}")
     if target.buffer_flags >= 1 << 32:
         raise InvalidTableError("'buffer_flags' must fit in 32 bits")
+
+
+def _check_abilities(target: Target) -> None:
     if target.async_copy and target.backend != "nvptx":
         raise InvalidTableError(f"'async_copy' is not available on {target.backend}")
-    for feature in target.features:
-        require_one_of(feature, FEATURES, "features")
-    for number_format in target.formats:
-        require_one_of(number_format, FORMATS, "formats")
+    if target.async_copy and target.max_stages < 2:
+        raise InvalidTableError("'async_copy' needs 'max_stages' of at least 2")
+    if "lds_matrix_load" in target.features and target.backend != "nvptx":
+        raise InvalidTableError(f"'lds_matrix_load' is not available on {target.backend}")
 
 
 def _instruction(name: str, entry: object, target: Target) -> MatrixInstruction:

@@ -14,34 +14,34 @@ class InvalidTableError(Exception):
     """What is wrong with a table. The caller adds which file it came from."""
 
 
-def read_table(kind: type[T], table: object, prefix: str = "", **ready: object) -> T:
-    """Builds `kind` from a table and from fields that the caller has `ready`."""
+def read_table(kind: type[T], table: object, prefix: str = "") -> T:
+    """`prefix` leads to the table from the top of its file, for errors."""
     if not isinstance(table, Mapping):
         raise InvalidTableError(f"'{prefix.rstrip('.')}' must be a table, not {table!r}")
     fields = {field.name: field for field in dataclasses.fields(kind)}  # type: ignore[arg-type]
     for key in table:
         if key not in fields:
-            raise InvalidTableError(f"'{prefix}{key}' is not a known key{suggestion(key, fields)}")
+            raise InvalidTableError(f"'{prefix}{key}' is not a known key{_suggestion(key, fields)}")
     missing = [
         f"'{prefix}{name}'"
         for name, field in fields.items()
-        if field.default is dataclasses.MISSING and name not in table and name not in ready
+        if field.default is dataclasses.MISSING and name not in table
     ]
     if missing:
         raise InvalidTableError(f"it does not give {', '.join(missing)}")
     values = {key: _read_value(fields[key], value, prefix + key) for key, value in table.items()}
-    return kind(**values, **ready)
+    return kind(**values)
 
 
 def require_one_of(value: object, choices: Iterable[str], key: str) -> None:
     """Refuses a value that is not among the choices."""
     choices = list(choices)
     if value not in choices:
-        hint = suggestion(str(value), choices) or f" (choose from {', '.join(choices)})"
+        hint = _suggestion(str(value), choices) or f" (choose from {', '.join(choices)})"
         raise InvalidTableError(f"'{key}' cannot be {value!r}{hint}")
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
+def _suggestion(word: str, choices: Iterable[str]) -> str:
     """A bracketed hint at the nearest choice, or nothing if none is near."""
     nearest = difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0.75)
     return f" (did you mean '{nearest[0]}'?)" if nearest else ""

@@ -5,24 +5,14 @@ from typing import Literal
 
 from gfxpack._targets.matrix import MatrixInstruction
 
-FEATURES = {
-    "dpp": "lane exchanges within rows of 16, as an operand modifier",
-    "dpp_row_xmask": "the same for any exclusive-or of the lane number within a row",
-    "permlanex16": "an exchange between the two rows of 16 lanes",
-    "permlane_swap": "swaps between rows of 16 and between halves of a wave of 64",
-    "dot4": "dot products of four 8-bit integers",
-    "dot8": "dot products of eight 4-bit integers",
-    "packed_fp16": "two fp16 operations in one instruction",
-    "packed_fp32": "two fp32 operations in one instruction",
-    "direct_to_lds": "loads from global memory into LDS that bypass the registers",
-    "lds_matrix_load": "LDS reads that deal rows of 16 bytes out to four lanes each",
-    "atomic_add_fp32": "atomic fp32 addition in global memory",
-    "atomic_add_fp64": "atomic fp64 addition in global memory",
-    "atomic_add_packed_fp16": "atomic addition of fp16 pairs in global memory",
-    "atomic_add_packed_bf16": "atomic addition of bf16 pairs in global memory",
-    "lds_atomic_add_fp64": "atomic fp64 addition in LDS",
-    "lds_atomic_add_packed": "atomic addition of fp16 and bf16 pairs in LDS",
-}
+FEATURES = (
+    *("dpp", "dpp_row_xmask", "permlanex16", "permlane_swap"),
+    *("dot4", "dot8", "packed_fp16", "packed_fp32"),
+    *("direct_to_lds", "lds_matrix_load"),
+    *("atomic_add_fp32", "atomic_add_fp64", "atomic_add_packed_fp16", "atomic_add_packed_bf16"),
+    *("lds_atomic_add_fp64", "lds_atomic_add_packed"),
+)
+"""docs/targets.md says what each one means."""
 
 
 @dataclass(frozen=True)
@@ -30,9 +20,7 @@ class Costs:
     """Clocks for which one wave's instruction of each kind occupies its SIMD."""
 
     vector: float
-    transcendental: float
     float64: float
-    integer_multiply: float
     barrier: float
 
 
@@ -80,7 +68,7 @@ class Target:
     buffer_flags: int = field(default=0, metadata={"minimum": 0})  # A descriptor's last word.
 
     formats: tuple[str, ...]  # Number types that the hardware computes with or converts.
-    features: tuple[str, ...]  # Keys of FEATURES.
+    features: tuple[str, ...]  # Among FEATURES.
     matrix: tuple[MatrixInstruction, ...] = ()  # Best first.
 
     def __repr__(self) -> str:
