@@ -104,3 +104,11 @@ def test_per_layer_puts_first_the_node_that_loses_most():
     succeed(*BUILD[:4], "--dim", "n=32", "--precision", "fp16", "-o", "m.gfxpack")
     rows = gfxpack(*VERIFY, "--per-layer").out.partition("add the most")[2].splitlines()
     assert rows[3].split()[:2] == ["cancel", "MatMul"]
+
+
+def test_excerpts_are_quantised_as_the_bundle_was_without_its_samples():
+    text = "(float[32, 32] x) => (float[32, 32] y) { [product] y = MatMul(x, w) }"
+    onnx.save(parse_model(text, w=normal(32, 32)), "m.onnx")
+    np.savez("narrow.npz", x=normal(32, 32, scale=0.01))
+    succeed(*BUILD[:4], "--precision", "int8", "--calibration", "narrow.npz", "-o", "m.gfxpack")
+    assert bisect().startswith("the pass quantise.\n  Source nodes: product\n")

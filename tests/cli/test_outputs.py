@@ -13,6 +13,7 @@ def test_no_command_writes_over_what_it_needs(built):
         "inspect model.gfxpack --html model.gfxpack",
         "verify model.gfxpack --model model.onnx --junit model.gfxpack",
         "verify model.gfxpack --model model.onnx --inputs in.npz --junit in.npz",
+        "verify model.gfxpack --model model.onnx --inputs reproducer.inputs.npz --bisect",
         "run model.gfxpack --device emu --inputs in.npz --outputs model.gfxpack",
         "run model.gfxpack --device emu --inputs in.npz --trace in.npz",
         "build model.onnx --dim rows=1 --target gpu.toml -o gpu.toml",

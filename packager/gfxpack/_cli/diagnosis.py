@@ -14,6 +14,11 @@ if TYPE_CHECKING:
 _MOST_ROWS = 15
 
 
+def reproducer_files(model: Path) -> tuple[Path, Path]:
+    """The model, and its inputs beside it."""
+    return model, model.parent / f"{model.stem}.inputs.npz"
+
+
 def show_bisection(verification: Verification, result: TargetResult, path: Path) -> None:
     from gfxpack._verify.diagnosis import Diagnosis
     from gfxpack_runtime._files import replacing
@@ -29,7 +34,8 @@ def show_bisection(verification: Verification, result: TargetResult, path: Path)
     if excerpt := finding.reproducer:
         with replacing(path) as temporary:
             temporary.write_bytes(excerpt.model.SerializeToString())
-        save_npz(inputs := path.with_suffix(".inputs.npz"), excerpt.inputs)
+        _, inputs = reproducer_files(path)
+        save_npz(inputs, excerpt.inputs)
         nodes = format_count(len(excerpt.model.graph.node), "node")
         show(f"  Wrote {path} ({nodes}) and {inputs}, which reproduce it.")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gfxpack._cli.diagnosis import show_bisection, show_losses
+from gfxpack._cli.diagnosis import reproducer_files, show_bisection, show_losses
 from gfxpack._cli.output import show
 from gfxpack._cli.settings import parse_models
 from gfxpack._cli.verdicts import conclusion, show_result, show_terms
@@ -73,7 +73,8 @@ def verify(
     from gfxpack_runtime._npz import load_npz
 
     models = parse_models(model)
-    check_outputs(junit, reproducer if bisect else None, inputs=[bundle, inputs, *models.values()])
+    excerpt = reproducer_files(reproducer) if bisect else ()
+    check_outputs(junit, *excerpt, inputs=[bundle, inputs, *models.values()])
     check_outputs(bundle if embed else None)
     arrays = load_npz(inputs) if inputs else None
     checks = verifications(bundle, models, arrays, rtol=rtol, atol=atol)
