@@ -1,9 +1,6 @@
-"""Rounding weights, and estimating the ranges of activations."""
-
 import numpy as np
 import pytest
 
-from gfxpack._calibration.ranges import Histogram
 from gfxpack._ir import dtypes
 from gfxpack._ir.interpreter import value_of
 from gfxpack._passes.quantization import rounding
@@ -48,22 +45,3 @@ def test_both_fp8_formats_hold_the_same_bytes_and_values():
     ocp, fnuz = (rounding.to_float8(values, dtype) for dtype in (dtypes.f8, dtypes.f8z))
     assert ocp.codes.tobytes() == fnuz.codes.tobytes()
     np.testing.assert_array_equal(value_of(ocp.expanded()), value_of(fnuz.expanded()))
-
-
-def test_estimators_differ_in_what_they_make_of_an_outlier():
-    histogram = Histogram()
-    histogram.add(normal(1 << 20))
-    histogram.add(np.float32([-9, 12]))
-    assert histogram.estimate("minmax") == (-9, 12)
-    np.testing.assert_allclose(histogram.estimate("percentile"), (-4.27, 4.27), rtol=0.05)
-    low, high = histogram.estimate("mse")
-    assert -7 < low < -3.5
-    assert 3.5 < high < 9
-
-
-@pytest.mark.parametrize("estimator", ["mse", "minmax", "percentile"])
-@pytest.mark.parametrize("value", [0, 3, -3])
-def test_a_constant_tensor_keeps_its_value_and_zero_in_range(estimator, value):
-    histogram = Histogram()
-    histogram.add(np.full(100, value, np.float32))
-    assert histogram.estimate(estimator) == (min(value, 0), max(value, 0))
