@@ -70,11 +70,11 @@ class UnsupportedError(Error):
 class Operator:
     function: Callable[..., Value | tuple[Value, ...]]
     since: int
-    limits: str
+    limits: str = ""
     """What it refuses, or does in a way of its own, for the manual."""
-    small_types: bool
+    small_types: bool = False
     """Whether it takes or gives the types of `small_types`."""
-    broadcasts: bool
+    broadcasts: bool = False
     """Whether its inputs broadcast together, so that their varying sizes must be made to agree."""
 
     def __call__(
@@ -96,10 +96,7 @@ class Operator:
         if missing := self._required_attributes - named.keys():
             raise Error(f"its attribute '{min(missing)}' is missing")
         results = self.function(*arguments, *rest, **named)
-        results = results if isinstance(results, tuple) else (results,)
-        if others := [x for x in results if not isinstance(x, Tensor | list | None)]:
-            raise Error(f"its function must give tensors, not {type(others[0]).__name__}")
-        return results
+        return results if isinstance(results, tuple) else (results,)
 
     @cached_property
     def readers(self) -> dict[str, Callable[..., Any]]:
@@ -152,8 +149,11 @@ class Operator:
         return {p.name for p in keywords if p.default is p.empty}
 
 
-OPERATORS: dict[tuple[str, str], list[Operator]] = {}
+_Table: TypeAlias = dict[tuple[str, str], list[Operator]]
 """By domain and name, the newest version first."""
+
+OPERATORS: _Table = {}
+USER_OPERATORS: _Table = {}
 
 
 def operator(
@@ -168,16 +168,20 @@ def operator(
     """Register a function as the operator `name`, from opset `since` up to the next version."""
 
     def register(function: _Function) -> _Function:
-        versions = OPERATORS.setdefault((domain, name), [])
-        versions.insert(0, Operator(function, since, limits, small_types, broadcasts))
-        versions.sort(key=lambda version: -version.since)
+        add(OPERATORS, domain, name, Operator(function, since, limits, small_types, broadcasts))
         return function
 
     return register
 
 
+def add(table: _Table, domain: str, name: str, version: Operator) -> None:
+    versions = [version, *table.get((domain, name), [])]
+    table[domain, name] = sorted(versions, key=lambda each: -each.since)
+
+
 def find(domain: str, name: str, opset: int) -> Operator | None:
-    return next((each for each in OPERATORS.get((domain, name), ()) if each.since <= opset), None)
+    versions = [*USER_OPERATORS.get((domain, name), []), *OPERATORS.get((domain, name), [])]
+    return next((each for each in versions if each.since <= opset), None)
 
 
 def check_choice(attribute: str, value: object, choices: Iterable[object]) -> None:
