@@ -17,6 +17,8 @@ class Latency:
 
 @dataclass
 class Counters:
+    """What `counters` gives. Its fields are for reading."""
+
     builds: int = 0
     cache_hits: int = 0
     """Bundles that were found on disk, and so not built."""

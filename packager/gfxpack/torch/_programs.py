@@ -47,10 +47,10 @@ class Program:
         self._trace, self._layout = export_call(module, function, arguments, axes)
         # Past the bound, the next power of two spares a size that grows a build at every call.
         largest = max((x.example for x in self._trace.dimensions.values()), default=0)
-        bound = (
-            settings.max_size if largest <= settings.max_size else 1 << (largest - 1).bit_length()
+        rounded = 1 << (largest - 1).bit_length()
+        self._bounds = self._trace.bounds(
+            rounded if largest > settings.max_size else settings.max_size
         )
-        self._bounds = self._trace.bounds(bound)
         self._outputs = [output.name for output in self._trace.model.graph.output]
         self._loaded = _load(self._trace.model, self._bounds, settings, counters)
         self._trace.model.Clear()  # The weights are on the device now.

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -22,6 +22,28 @@ from gfxpack.torch._splitting import Split
 _Function = Callable[..., Any]
 
 
+@dataclass(frozen=True)
+class _State:
+    """Changes when a weight is replaced or written to, or a mode is switched."""
+
+    modes: list[bool]
+    versions: list[Hashable]
+    storages: list[torch.UntypedStorage] = field(compare=False)
+    """Kept alive, or a later weight could take the address of one and pass for it."""
+
+    @staticmethod
+    def of(module: torch.nn.Module) -> _State:
+        weights = [*module.parameters(), *module.buffers()]
+        return _State(
+            [each.training for each in module.modules()],
+            [
+                (x.data_ptr(), x.dtype, x.shape, x.stride(), x.is_inference() or x._version)
+                for x in weights
+            ],
+            [x.untyped_storage() for x in weights],
+        )
+
+
 class Server:
     """It keeps no reference to the module, which would keep that alive."""
 
@@ -29,7 +51,7 @@ class Server:
         self._settings, self._counters, self._dynamic_dims = settings, counters, dynamic_dims
         self._programs: dict[Hashable, list[Program | Split | None]] = {}
         """By kind of call. None stands for running `forward` itself in PyTorch."""
-        self._weights: object = None
+        self._state: _State | None = None
         self._children: dict[str, Server] = {}
         self._lock = threading.RLock()
 
@@ -41,22 +63,20 @@ class Server:
         kwargs: Mapping[str, Any],
     ) -> Any:
         """Like `serve`, and counted."""
-        start, built = time.perf_counter(), self._counters.build_seconds
+        shapes = tuple(tuple(x.shape) for x in (*args, *kwargs.values()) if torch.is_tensor(x))
         with self._lock, torch.no_grad():
+            start, built = time.perf_counter(), self._counters.build_seconds
             result = self.serve(module, function, *args, **kwargs)
-        tensors = (x for x in (*args, *kwargs.values()) if isinstance(x, torch.Tensor))
-        latency = self._counters.latency.setdefault(
-            tuple(tuple(x.shape) for x in tensors), Latency()
-        )
-        latency.calls += 1
-        latency.seconds += time.perf_counter() - start - (self._counters.build_seconds - built)
+            latency = self._counters.latency.setdefault(shapes, Latency())
+            latency.calls += 1
+            latency.seconds += time.perf_counter() - start - (self._counters.build_seconds - built)
         return result
 
     def serve(
         self, module: torch.nn.Module, function: _Function, /, *args: Any, **kwargs: Any
     ) -> Any:
-        if (weights := _versions(module)) != self._weights:
-            self._weights, self._programs = weights, {}
+        if (state := _State.of(module)) != self._state:
+            self._state, self._programs = state, {}
         try:
             arguments = Arguments.of(function, args, kwargs)
         except Error as error:
@@ -84,12 +104,9 @@ class Server:
             self._raise_unless_falling_back(error)
             reason = error
         if not isinstance(module, torch.fx.GraphModule):  # That is a part of a split already.
-            try:
-                return Split(
-                    module, function, arguments, self._settings, self._counters, self._part
-                )
-            except Error:
-                pass
+            with suppress(Error):
+                settings, counters = self._settings, self._counters
+                return Split(module, function, arguments, settings, counters, self._part)
         self._give_up(module, reason)
         return None
 
@@ -105,19 +122,14 @@ class Server:
         self._counters.eager_parts[f"{type(module).__name__}.forward"] = str(error)
 
     def _run_eagerly(self, module: torch.nn.Module, call: Callable[[], Any]) -> Any:
-        with self._serving_children(module):
-            return call()
-
-    @contextmanager
-    def _serving_children(self, module: torch.nn.Module) -> Iterator[None]:
-        """For the time of a call, each submodule's `forward` goes to a server of its own."""
+        """For the time of the call, each submodule's `forward` goes to a server of its own."""
         children = {name: x for name, x in _callable_children(module) if "forward" not in vars(x)}
         for name, child in children.items():
             if name not in self._children:
                 self._children[name] = Server(self._settings, self._counters, None)
             vars(child)["forward"] = partial(self._children[name].serve, child, child.forward)
         try:
-            yield
+            return call()
         finally:
             for child in children.values():
                 vars(child).pop("forward", None)
@@ -129,9 +141,3 @@ def _callable_children(module: torch.nn.Module) -> Iterator[tuple[str, torch.nn.
             yield from ((f"{name}.{inner}", x) for inner, x in _callable_children(child))
         else:
             yield name, child
-
-
-def _versions(module: torch.nn.Module) -> object:
-    """Changes when a weight is replaced or written to, or the mode is switched."""
-    tensors = itertools.chain(module.parameters(), module.buffers())
-    return module.training, [(x.data_ptr(), x.is_inference() or x._version) for x in tensors]

@@ -45,7 +45,9 @@ class Split:
         # Parts with odd numbers run in PyTorch.
         numbers, number = {}, 0
         for node, reason in judge.reasons.items():
-            numbers[node] = number = number + ((reason is not None) != bool(number % 2))
+            if (reason is not None) != (number % 2 == 1):
+                number += 1
+            numbers[node] = number
         self._whole = split_module(flat, flat, numbers.__getitem__, keep_original_order=True)
         for name, part in list(self._whole.named_children()):
             if name.startswith("submod_") and int(name.removeprefix("submod_")) % 2 == 0:

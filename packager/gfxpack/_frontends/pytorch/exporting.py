@@ -75,10 +75,8 @@ def export_program(
         )
         model = converted.model_proto
     signature = converted.exported_program.graph_signature
-    if changed := [
-        *signature.buffers_to_mutate.values(),
-        *signature.user_inputs_to_mutate.values(),
-    ]:
+    changed = [*signature.buffers_to_mutate.values(), *signature.user_inputs_to_mutate.values()]
+    if changed:
         raise Error(f"the module changes '{changed[0]}' in place; is it in eval() mode?")
     return Exported.of(program, model)
 

@@ -127,9 +127,8 @@ class Exported:
 
 def _dimension(name: str, size: torch.SymInt, program: torch.export.ExportedProgram) -> _Dimension:
     expression = size.node.expr
-    limits = program.range_constraints.get(expression) or size.node.shape_env.bound_sympy(
-        expression
-    )
+    declared = program.range_constraints.get(expression)
+    limits = declared or size.node.shape_env.bound_sympy(expression)
     high = int(limits.upper) if isinstance(limits.upper, sympy.Integer) else None
     low = max(int(limits.lower), 1)
     example = low if size.node.hint is None else int(size.node.hint)

@@ -33,15 +33,8 @@ def convert(path: Path) -> onnx.ModelProto:
     source = path.parent if path.name == _SAVED_MODEL else path
     with tempfile.TemporaryDirectory(prefix="gfxpack-") as folder:
         result, complaint = Path(folder) / "model.onnx", Path(folder) / "complaint"
-        command: list[str | Path] = [
-            sys.executable,
-            "-P",
-            "-m",
-            f"{__name__}.worker",
-            source.absolute(),
-            result,
-            complaint,
-        ]
+        files = [source.absolute(), result, complaint]
+        command = [sys.executable, "-P", "-m", f"{__name__}.worker", *map(str, files)]
         finished = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL)
         if finished.returncode == 0:
             return onnx.load(result)
