@@ -89,7 +89,7 @@ def test_small_independent_branches_run_side_by_side():
     fork, join = (Record(0, 0), Wait(0, 1)), (Record(1, 1), Wait(1, 0))
     branches = (Run(2, 0), Run(3, 0), Run(4, 1), Run(5, 1))
     assert result.steps == (Run(0), Run(1), *fork, *branches, *join, Run(6))
-    assert (result.stream_count, result.event_count) == (2, 2)
+    assert result.stream_count == 2
 
 
 @pytest.mark.parametrize(
@@ -147,7 +147,7 @@ def test_random_graphs_are_safe_tight_and_repeatable(seed):
     assert result.peak_live_bytes <= result.arena_bytes <= 1.05 * result.peak_live_bytes
     assert planned(graph) == result
     recorded = [step.event for step in result.steps if isinstance(step, Record)]
-    assert recorded == list(range(result.event_count))
+    assert recorded == list(range(len(recorded)))
 
 
 @pytest.mark.parametrize("shape", [transformer, nested_skips, wide_concat])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter
 
 from gfxpack._fusion.reads import Read
 from gfxpack._fusion.regions import Region, Regions
@@ -44,9 +44,7 @@ def is_worth_a_launch(regions: Regions, node: Tensor, reads: list[Read]) -> bool
 
 
 def is_read_in_many_ways(reads: list[Read]) -> bool:
-    counts: dict[Region, int] = defaultdict(int)
-    for read in reads:
-        counts[read.region] += 1
+    counts = Counter(read.region for read in reads)
     return max(counts.values(), default=0) > _MAX_DISTINCT_READS
 
 
@@ -65,8 +63,10 @@ def is_expansion(node: Tensor) -> bool:
 
 def _cost(node: Tensor) -> int:
     match node.op:
+        case Map("cast"):
+            return 0
         case Map(function):
-            return 8 if function in TRANSCENDENTALS else 0 if function == "cast" else 1
+            return 8 if function in TRANSCENDENTALS else 1
         case Gather() | Concat():
             return len(node.inputs)
     return 0

@@ -58,7 +58,7 @@ def halving_for(graph: Graph, options: Options) -> Halving | None:
         return None
     named = [node for node in graph.nodes if is_pinned(node, options)]
     pinned = {*named, *(y for node in named for x in node.inputs for y in (x, x.base))}
-    return Halving(half_type(options), needing_range(graph), pinned)
+    return Halving(half_type(options), _needing_range(graph), pinned)
 
 
 def holding_masks(graph: Graph) -> set[Tensor]:
@@ -70,7 +70,7 @@ def holding_masks(graph: Graph) -> set[Tensor]:
     return masked
 
 
-def needing_range(graph: Graph) -> set[Tensor]:
+def _needing_range(graph: Graph) -> set[Tensor]:
     """Masks, sums, powers, unscaled products of codes, and arithmetic on the inputs themselves."""
     masked = holding_masks(graph)
     # Rounding would make ties among the keys of a sort.

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from gfxpack._fusion.regions import Region
 from gfxpack._ir import index as ix
-from gfxpack._ir.indexmap import IndexMap
-from gfxpack._ir.primitives import Attention, Contract, Reduce, Scan, Scatter, Sort
+from gfxpack._ir.indexmap import IndexMap, Shape
+from gfxpack._ir.primitives import Attention, Contract, Reduce, Scan, Scatter, Sort, View
 from gfxpack._ir.tensor import Tensor
 
+Manner: TypeAlias = Literal["pointwise", "matrix", "scattered"]
+
 _TYPICAL_TILE = 64
-_MAX_TRACKED_COMPLEXITY = 3000
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Read:
     region: Region
     mapping: IndexMap
     count: int
-    manner: Literal["pointwise", "matrix", "scattered"] = "pointwise"
+    manner: Manner = "pointwise"
     path: object = None
     """Tells apart reads whose mappings are not known."""
 
@@ -38,37 +39,40 @@ class Read:
 
     def through(self, mapping: IndexMap) -> Read:
         composed = self.mapping.then(mapping)
-        if sum(map(ix.complexity, composed.index)) > _MAX_TRACKED_COMPLEXITY:
+        if composed.is_unwieldy:
             return self.anywhere_in(mapping.source)
         return replace(self, mapping=composed)
 
-    def anywhere_in(self, shape: tuple[ix.Size, ...]) -> Read:
+    def anywhere_in(self, shape: Shape) -> Read:
         read = replace(self, mapping=IndexMap.identity(shape), path=object())
         return read if self.manner == "matrix" else replace(read, manner="scattered")
 
 
 def operand_reads(node: Tensor, read: Read) -> Iterator[tuple[Tensor, Read]]:
     """The reads of its operands that one read of `node` causes."""
-    if node.base is not node:
-        yield node.base, read.through(node.mapping)
-    elif isinstance(node.op, Reduce):
-        (operand,) = node.inputs
-        yield operand, Read.at(read.region, IndexMap.identity(operand.shape), operand)
-    elif isinstance(node.op, Contract | Attention):
-        _, m, n = (math.ceil(ix.high(size) / _TYPICAL_TILE) for size in node.shape)
-        for operand, tiles in zip(node.inputs, (n, m, m), strict=False):
-            whole = IndexMap.identity(operand.shape)
-            yield operand, Read(read.region, whole, tiles * operand.max_size, "matrix")
-        for extra in node.inputs[3:]:
-            yield (
-                extra,
-                Read(read.region, IndexMap.identity(extra.shape), extra.max_size, "scattered"),
-            )
-    elif isinstance(node.op, Scan | Sort | Scatter):
-        for operand in node.inputs:
-            count = max(node.max_size, operand.max_size)
-            yield operand, Read(read.region, IndexMap.identity(operand.shape), count, "scattered")
-    else:
-        for number, operand in enumerate(node.inputs):
-            pointwise = number >= len(node.inputs) - len(node.pointwise_inputs)
-            yield operand, read if pointwise else read.anywhere_in(operand.shape)
+
+    def throughout(operand: Tensor, count: int, manner: Manner) -> tuple[Tensor, Read]:
+        return operand, Read(read.region, IndexMap.identity(operand.shape), count, manner)
+
+    match node.op:
+        case View(mapping):
+            yield node.base, read.through(mapping)
+        case Reduce():
+            yield throughout(node.inputs[0], node.inputs[0].max_size, "pointwise")
+        case Contract() | Attention():
+            _, m, n = (math.ceil(ix.high(size) / _TYPICAL_TILE) for size in node.shape)
+            for operand, tiles in zip(node.inputs, (n, m, m), strict=False):
+                yield throughout(operand, tiles * operand.max_size, "matrix")
+            for extra in node.inputs[3:]:
+                yield throughout(extra, extra.max_size, "scattered")
+        case Scan() | Sort() | Scatter():
+            for operand in node.inputs:
+                yield throughout(operand, max(node.max_size, operand.max_size), "scattered")
+        case _:
+            for number, operand in enumerate(node.inputs):
+                pointwise = number >= len(node.inputs) - len(node.pointwise_inputs)
+                yield operand, read if pointwise else read.anywhere_in(operand.shape)
+
+
+def feeds_matrix(reads: Iterable[Read]) -> bool:
+    return any(read.manner == "matrix" for read in reads)

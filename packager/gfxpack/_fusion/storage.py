@@ -9,15 +9,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gfxpack._fusion import costs
 from gfxpack._fusion.buffers import Buffer, Place, Slot
 from gfxpack._fusion.halving import Halving
-from gfxpack._fusion.reads import Read, operand_reads
-from gfxpack._fusion.regions import MAX_REGION_NODES, Region, Regions
+from gfxpack._fusion.reads import Read, feeds_matrix, operand_reads
+from gfxpack._fusion.regions import Region, Regions
 from gfxpack._ir import index as ix
 from gfxpack._ir.graph import Graph
-from gfxpack._ir.indexmap import IndexMap, Shape
+from gfxpack._ir.indexmap import IndexMap, Shape, axes
 from gfxpack._ir.primitives import Concat, Constant, Input, View
 from gfxpack._ir.tensor import Tensor
 
@@ -60,13 +61,25 @@ def assign_storage(
     return walk.storage
 
 
+class _Turn(NamedTuple):
+    """When a region runs.
+
+    Those that this walk adds follow the region whose number they bear, the last found first.
+    """
+
+    number: int
+    is_added: bool = False
+    rank: int = 0
+
+
 class _Walk:
     def __init__(self, graph: Graph, regions: Regions, halving: Halving | None) -> None:
         self.graph, self.regions, self.halving = graph, regions, halving
         self.storage = Storage()
         self.wanted: dict[Tensor, list[Place]] = defaultdict(list)
-        self.turns = {region: (region.number, 0, 0) for region in regions.started}
-        self.deadlines: dict[Buffer, tuple[int, int, int]] = {}
+        """The places in outputs and concatenations that each node has yet to fill."""
+        self.turns = {region: _Turn(region.number) for region in regions.started}
+        self.deadlines: dict[Buffer, _Turn] = {}
         """The turn of each buffer's first reader."""
         self.elementwise: dict[tuple[int, Shape], Region] = {}
         """By the number of an anchored region and a space, an elementwise one to run after it."""
@@ -105,10 +118,14 @@ class _Walk:
     def _visit_member(
         self, node: Tensor, region: Region, reads: list[Read], places: list[Place]
     ) -> None:
-        outside = [read for read in reads if read.region is not region]
-        stays_narrow = costs.is_expansion(node) and not _feeds_matrix(outside)
-        outside = [] if stays_narrow and not places else outside
-        if places or (outside and not costs.is_cheap_to_repeat(self.graph, node, region, outside)):
+        outside = _outside(region, reads)
+        stays_narrow = costs.is_expansion(node) and not feeds_matrix(outside)
+        is_loaded = (
+            outside
+            and not stays_narrow
+            and not costs.is_cheap_to_repeat(self.graph, node, region, outside)
+        )
+        if places or is_loaded:
             self._write(node, region, region.members[node], outside, places)
         else:
             self._compute(node, reads)
@@ -122,7 +139,7 @@ class _Walk:
             places = []
         # A slice of a member is written on its own if an output wants it, or if the rest of that
         # member goes through other work and so need not be stored.
-        outside = [read for read in reads if read.region is not region]
+        outside = _outside(region, reads) if region else []
         if region and (places or (outside and _is_divided(region))):
             part = node.mapping.partial_inverse()
             if part and part.mask and len(self.storage.writes.get(region, ())) < _MAX_PLACES:
@@ -138,22 +155,21 @@ class _Walk:
         if not reads and not places:
             return
         first = min(reads, key=lambda read: self.turns[read.region], default=None)
-        shared = (
-            len({read.region for read in reads}) > 1 and costs.repeat_cost(self.regions, node) > 0
-        )
+        readers = {read.region for read in reads}
+        shared = len(readers) > 1 and costs.repeat_cost(self.regions, node) > 0
         forced = node in self.regions.too_large or costs.is_read_in_many_ways(reads)
         adoptable = first and _covers_once(first) and self._is_in_time(first.region, places)
         if costs.is_expansion(node) and not places and not forced:
             self._compute(node, reads)
         elif first and adoptable and (places or shared) and not forced:
             # Its first reader computes every element anyway, so storing them takes no launch.
-            outside = [read for read in reads if read.region is not first.region]
+            outside = _outside(first.region, reads)
             self._write(node, first.region, first.mapping, outside, places)
         elif not reads and not forced and (host := self._sibling_reduction(node, places)):
             self._write(node, host, host.frames[node.shape], [], places)
         elif places or forced or costs.is_worth_a_launch(self.regions, node, reads):
             region = self._elementwise_region(node, reads, places, alone=forced)
-            outside = [read for read in reads if read.region is not region]
+            outside = _outside(region, reads)
             self._write(node, region, IndexMap.identity(node.shape), outside, places)
         else:
             self._compute(node, reads)
@@ -181,7 +197,7 @@ class _Walk:
         """`places`, and one more if none of them suits those who will load the node."""
         if not reads:
             return places
-        dtype = self.halving.stored_type(node, _feeds_matrix(reads)) if self.halving else node.dtype
+        dtype = self.halving.stored_type(node, feeds_matrix(reads)) if self.halving else node.dtype
         slot = Slot(node.shape, dtype)
         suitable = (
             place
@@ -207,11 +223,11 @@ class _Walk:
             or region is None
             or any(self.turns[read.region] < self.turns[region] for read in reads)
             or not self._is_in_time(region, places)
-            or len(region.contents) + len(needs) > MAX_REGION_NODES
+            or not region.has_room_for(needs)
             or any(read.region is region and not read.mapping.is_identity for read in reads)
         ):
             region = self.elementwise[after, node.shape] = Region(after, node.shape)
-            self.turns[region] = (after, 1, -len(self.turns))
+            self.turns[region] = _Turn(after, is_added=True, rank=-len(self.turns))
         region.contents |= needs
         return region
 
@@ -225,7 +241,7 @@ class _Walk:
                 and node.shape in host.frames
                 and host.frames[node.shape].inverse()
                 and self._is_in_time(host, places)
-                and len(host.contents) + len(needs) <= MAX_REGION_NODES
+                and host.has_room_for(needs)
             ):
                 host.contents |= needs
                 return host
@@ -241,10 +257,11 @@ class _Walk:
             return False
         if len(node.inputs) > _MAX_SELECTED_PARTS or any(self._appends(node, x) for x in places):
             return True
+        # A part without a producer takes a launch. One is free if the whole would take one.
         copies = sum(not self._has_a_producer(part) for part in node.inputs)
         repeated = [read for read in reads if read.count > node.max_size]
-        must_be_stored = bool(places) or _feeds_matrix(repeated)
-        return copies < len(node.inputs) and copies <= must_be_stored
+        must_be_stored = bool(places) or feeds_matrix(repeated)
+        return copies < len(node.inputs) and copies <= (1 if must_be_stored else 0)
 
     def _appends(self, node: Tensor, place: Place) -> bool:
         if place.buffer.extends is None or not isinstance(node.op, Concat):
@@ -266,7 +283,7 @@ class _Walk:
     def _place_parts(self, node: Tensor, axis: int, places: list[Place]) -> None:
         start: ix.Size = 0
         for part in node.inputs:
-            index = list(IndexMap.identity(part.shape).index)
+            index = list(axes(part.shape))
             index[axis] += start
             shift = IndexMap(part.shape, node.shape, tuple(index))
             for place in places:
@@ -274,8 +291,8 @@ class _Walk:
             start += part.shape[axis]
 
 
-def _feeds_matrix(reads: list[Read]) -> bool:
-    return any(read.manner == "matrix" for read in reads)
+def _outside(region: Region, reads: list[Read]) -> list[Read]:
+    return [read for read in reads if read.region is not region]
 
 
 def _is_divided(region: Region) -> bool:

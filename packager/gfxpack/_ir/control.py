@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 from gfxpack._errors import Error
 from gfxpack._ir import dtypes
+from gfxpack._ir.dtypes import DType
 from gfxpack._ir.graph import Graph, ancestors
 from gfxpack._ir.index import Size, Variable
+from gfxpack._ir.indexmap import Shape
 from gfxpack._ir.primitives import Constant, If, Input, Iota, Loop, ReadSize, Result, View
 from gfxpack._ir.tensor import Tensor, placeholder
 
@@ -31,9 +33,7 @@ def branch(
     condition: Tensor, then: Block, otherwise: Block, outer: Iterable[Tensor]
 ) -> list[Tensor]:
     """The outputs of one block or the other. Tensors in `outer` are computed beforehand."""
-    if [(x.shape, x.dtype) for x in then.outputs] != [
-        (x.shape, x.dtype) for x in otherwise.outputs
-    ]:
+    if _types(then.outputs) != _types(otherwise.outputs):
         raise Error(f"its branches give {list(then.outputs)} and {list(otherwise.outputs)}")
     captured = _captured([then, otherwise], outer)
     graphs = (_closed(block, captured) for block in (then, otherwise))
@@ -66,6 +66,10 @@ def nested_graphs(node: Tensor) -> tuple[Graph, ...]:
     if isinstance(node.op, If):
         return node.op.then, node.op.otherwise
     return (node.op.body,) if isinstance(node.op, Loop) else ()
+
+
+def _types(tensors: Iterable[Tensor]) -> list[tuple[Shape, DType]]:
+    return [(x.shape, x.dtype) for x in tensors]
 
 
 def _captured(blocks: Sequence[Block], outer: Iterable[Tensor]) -> list[Tensor]:

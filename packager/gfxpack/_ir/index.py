@@ -118,10 +118,10 @@ class Expr(_Bounded):
     __rmul__ = __mul__
 
     def __repr__(self) -> str:
-        products = (
-            " * ".join(map(str, [coefficient] * (coefficient != 1 or not monomial) + [*monomial]))
-            for monomial, coefficient in self.terms.items()
-        )
+        products = []
+        for monomial, coefficient in self.terms.items():
+            factors = monomial if monomial and coefficient == 1 else (coefficient, *monomial)
+            products.append(" * ".join(map(str, factors)))
         return " + ".join(products).replace("+ -", "- ")
 
 
@@ -146,6 +146,11 @@ def high(x: Size) -> int:
 
 def variables(x: Size) -> frozenset[Variable]:
     return frozenset() if isinstance(x, int) else x.variables
+
+
+def has_counters(x: Size | Atom) -> bool:
+    """Whether it is an index rather than a size."""
+    return not isinstance(x, int) and any(found.extent is not None for found in x.variables)
 
 
 def terms(x: Size) -> _Terms:
@@ -190,15 +195,19 @@ def ceil_div(x: Size, divisor: Size) -> Size:
 
 
 def minimum(a: Size, b: Size) -> Size:
-    if at_most(a, b) or at_most(b, a):
-        return a if at_most(a, b) else b
+    if at_most(a, b):
+        return a
+    if at_most(b, a):
+        return b
     a, b = sorted((a, b), key=_key)
     return _from_atom(Operation("min", a, b, min(low(a), low(b)), min(high(a), high(b))))
 
 
 def maximum(a: Size, b: Size) -> Size:
-    if at_most(a, b) or at_most(b, a):
-        return b if at_most(a, b) else a
+    if at_most(a, b):
+        return b
+    if at_most(b, a):
+        return a
     a, b = sorted((a, b), key=_key)
     return _from_atom(Operation("max", a, b, max(low(a), low(b)), max(high(a), high(b))))
 
@@ -289,17 +298,20 @@ def _quotient(x: Size, divisor: Size) -> Size:
     whole, rest = split(x, divisor)
     if (known := _known_quotient(rest, divisor)) is not None:
         return whole + known
-    for factor, coarse, _ in _coarsenings(rest, divisor):
+    if coarsened := _coarsened(rest, divisor):
+        factor, coarse, _ = coarsened
         return whole + _quotient(coarse, _quotient(divisor, factor))
     shift = terms(rest).get((), 0)
     inner = as_atom(rest - shift)
+    # (a // b + c) // d is (a + c * b) // (b * d), and a % (n * d) // d is a // d % n.
     if isinstance(inner, Operation) and inner.operator == "//" and (low(inner.right) or not shift):
         return whole + _quotient(inner.left + shift * inner.right, inner.right * divisor)
     if isinstance(inner, Operation) and inner.operator == "%" and not shift:
         digits, uneven = split(inner.right, divisor)
         if uneven == 0:
             return whole + _remainder(_quotient(inner.left, divisor), digits)
-    corners = [n // max(d, 1) for n in (low(rest), high(rest)) for d in _range(divisor)]
+    divisors = low(divisor), high(divisor)
+    corners = [n // max(d, 1) for n in (low(rest), high(rest)) for d in divisors]
     return whole + _from_atom(Operation("//", rest, divisor, min(corners), max(corners)))
 
 
@@ -312,8 +324,10 @@ def _remainder(x: Size, divisor: Size) -> Size:
     _, rest = split(x, divisor)
     if (known := _known_quotient(rest, divisor)) is not None:
         return rest - divisor * known
-    for factor, coarse, fine in _coarsenings(rest, divisor):
+    if coarsened := _coarsened(rest, divisor):
+        factor, coarse, fine = coarsened
         return _remainder(coarse, _quotient(divisor, factor)) * factor + fine
+    # An inner remainder changes nothing if all that it takes away are multiples of the divisor.
     for inner, scale in _remainders(terms(rest)):
         if split(inner.right * scale, divisor)[1] == 0:
             return _remainder(rest + (inner.left - _from_atom(inner)) * scale, divisor)
@@ -329,8 +343,8 @@ def _known_quotient(x: Size, divisor: Size) -> int | None:
     return -1 if high(x) < 0 and at_most(-x, maximum(divisor, 1)) else None
 
 
-def _coarsenings(x: Size, divisor: Size) -> Iterator[tuple[Size, Size, Size]]:
-    """Ways to write `x = factor * coarse + fine`, with a factor of the divisor above `fine`."""
+def _coarsened(x: Size, divisor: Size) -> tuple[Size, Size, Size] | None:
+    """`x = factor * coarse + fine` as those three, with a factor of the divisor above `fine`."""
     content = math.gcd(*terms(divisor).values())
     numbers = {math.gcd(content, coefficient) for coefficient in terms(x).values()}
     numbers |= {math.gcd(a, b) for a in numbers for b in numbers}
@@ -341,7 +355,8 @@ def _coarsenings(x: Size, divisor: Size) -> Iterator[tuple[Size, Size, Size]]:
         if factor != divisor:
             coarse, fine = split(x, factor)
             if (carry := _known_quotient(fine, factor)) is not None:
-                yield factor, coarse + carry, fine - factor * carry
+                return factor, coarse + carry, fine - factor * carry
+    return None
 
 
 def _remainders(summed: _Terms) -> Iterator[tuple[Operation, Size]]:
@@ -360,19 +375,14 @@ def _rejoin_digits(summed: _Terms) -> Size:
     for digit, scale in remainders:
         x, base = digit.left, digit.right
         above = _quotient(x, base)
-        joined, higher = None, above
+        without_digit = (result, _from_atom(digit) * -scale)
         if _contains(summed, terms(above * base * scale)):
-            joined = x
-        for other, other_scale in remainders if joined is None else ():
+            return total((*without_digit, above * base * -scale, x * scale))
+        for other, other_scale in remainders:
             is_next_digit = other != digit and other_scale == scale * base
             if is_next_digit and _contains(terms(other.left), terms(above)):
                 joined = _remainder(x + (other.left - above) * base, base * other.right)
-                higher = _from_atom(other)
-                break
-        if joined is not None:
-            return total(
-                (result, _from_atom(digit) * -scale, higher * base * -scale, joined * scale)
-            )
+                return total((*without_digit, _from_atom(other) * base * -scale, joined * scale))
     return result
 
 
@@ -382,35 +392,27 @@ def _ceiling(x: Size) -> Size:
     for monomial, coefficient in terms(x).items():
         if any(atom.low < 0 for atom in monomial):
             term = _from_terms({monomial: coefficient})
-            bounds.append(high(term) if _counts(term) else term)
+            bounds.append(high(term) if has_counters(term) else term)
         elif coefficient > 0:
             bounds.append(product(map(_atom_ceiling, monomial)) * coefficient)
         else:
-            least = (atom.low if _counts(atom) else _from_atom(atom) for atom in monomial)
+            least = (atom.low if has_counters(atom) else _from_atom(atom) for atom in monomial)
             bounds.append(product(least) * coefficient)
     return total(bounds)
 
 
 def _atom_ceiling(atom: Atom) -> Size:
-    if not _counts(atom):
+    if not has_counters(atom):
         return _from_atom(atom)
     if isinstance(atom, Variable):
         return atom.high if atom.extent is None else atom.extent - 1
     if atom.operator == "%" and isinstance(atom.right, Expr):
         return _ceiling(atom.right) - 1
-    if atom.operator == "//" and not _counts(atom.right):
+    if atom.operator == "//" and not has_counters(atom.right):
         return _quotient(_ceiling(atom.left), atom.right)
     if atom.operator == "min":
         return minimum(_ceiling(atom.left), _ceiling(atom.right))
     return atom.high
-
-
-def _counts(x: Size | Atom) -> bool:
-    return not isinstance(x, int) and any(found.extent is not None for found in x.variables)
-
-
-def _range(x: Size) -> tuple[int, int]:
-    return low(x), high(x)
 
 
 def _key(x: Size) -> str:

@@ -16,6 +16,8 @@ Index: TypeAlias = tuple[Size, ...]
 Mask: TypeAlias = tuple[Size, ...]
 """Holds where each of its expressions is zero or more."""
 
+_MAX_COMPLEXITY = 3000
+
 _memoised = lru_cache(maxsize=1 << 14)
 
 
@@ -148,6 +150,11 @@ class IndexMap:
             and self.position == ravel(axes(self.shape), self.shape)
         )
 
+    @property
+    def is_unwieldy(self) -> bool:
+        """Reshapes between transposes can double an index each time, so composing has to stop."""
+        return sum(map(ix.complexity, self.index)) >= _MAX_COMPLEXITY
+
     def reads(self, axis: int) -> bool:
         """Whether moving along `axis` can change what is read."""
         own = ix.variables(axes(self.shape)[axis])
@@ -205,10 +212,28 @@ def _reshape(source: Shape, shape: Shape) -> IndexMap:
 
 @_memoised
 def _digits(mapping: IndexMap) -> tuple[Size, tuple[Digit, ...]] | None:
-    """Guess the digits from the divisors in the position, then check that it is linear in them."""
-    position = mapping.position
+    """Put a counter for each digit guessed, and check that the position is linear in them."""
+    if (places := _guess_places(mapping)) is None:
+        return None
+    counters = [ix.counter(f"digit{n}", count) for n, (_, _, count) in enumerate(places)]
+    spelt = [
+        ix.total(c * unit for c, (a, unit, _) in zip(counters, places, strict=True) if a == axis)
+        for axis in range(len(mapping.shape))
+    ]
+    rest = ix.substitute(mapping.position, bind(mapping.shape, spelt))
+    digits = []
+    for count, place in zip(counters, places, strict=True):
+        stride, rest = ix.split(rest, count) if count != 0 else (0, rest)
+        digits.append(Digit(*place, stride))
+    if ix.has_counters(rest) or any(ix.has_counters(digit.stride) for digit in digits):
+        return None
+    return rest, tuple(digits)
+
+
+def _guess_places(mapping: IndexMap) -> list[tuple[int, Size, Size]] | None:
+    """Each digit's axis, unit and extent, if the divisors in the position cut the axes evenly."""
     cuts: dict[Size, list[Size]] = {axis: [1] for axis in axes(mapping.shape)}
-    for monomial in ix.terms(position):
+    for monomial in ix.terms(mapping.position):
         for atom in monomial:
             if isinstance(atom, Operation):
                 _note_cuts(atom, cuts)
@@ -221,20 +246,7 @@ def _digits(mapping: IndexMap) -> tuple[Size, tuple[Digit, ...]] | None:
                 return None
             places.append((axis, unit, count))
             above = unit
-    counters = [ix.counter(f"digit{n}", count) for n, (_, _, count) in enumerate(places)]
-    spelt = [
-        ix.total(c * unit for c, (a, unit, _) in zip(counters, places, strict=True) if a == axis)
-        for axis in range(len(mapping.shape))
-    ]
-    rest = ix.substitute(position, bind(mapping.shape, spelt))
-    digits = []
-    for count, place in zip(counters, places, strict=True):
-        stride, rest = ix.split(rest, count) if count != 0 else (0, rest)
-        digits.append(Digit(*place, stride))
-    parts = [rest, *(digit.stride for digit in digits)]
-    if any(found.extent is not None for part in parts for found in ix.variables(part)):
-        return None
-    return rest, tuple(digits)
+    return places
 
 
 def _note_cuts(atom: Operation, cuts: dict[Size, list[Size]]) -> None:
@@ -249,6 +261,7 @@ def _note_cuts(atom: Operation, cuts: dict[Size, list[Size]]) -> None:
 
 @_memoised
 def _inverse(mapping: IndexMap) -> IndexMap | None:
+    """If the digits, ordered by stride, count through the source, read them off its position."""
     count = ix.product(mapping.source)
     if mapping.mask or count == 0 or ix.product(mapping.shape) != count:
         return None
@@ -272,6 +285,7 @@ def _inverse(mapping: IndexMap) -> IndexMap | None:
 
 @_memoised
 def _partial_inverse(mapping: IndexMap) -> IndexMap | None:
+    """Go from the source into the box that the map visits, and invert the map onto that box."""
     box, inward, outward, mask = [], [], [], []
     for coordinate, extent, at in zip(
         mapping.index, mapping.source, axes(mapping.source), strict=True

@@ -93,10 +93,8 @@ def windows(
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     first = parts[0]
     axis = first.axis(axis)
-    if (
-        len({(part.dtype, part.rank, part.shape[:axis], part.shape[axis + 1 :]) for part in parts})
-        > 1
-    ):
+    kinds = {(x.dtype, x.rank, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}
+    if len(kinds) > 1:
         raise Error(f"cannot concatenate {list(parts)} along axis {axis}")
     parts = [part for part in parts if part.shape[axis] != 0] or [first]
     if len(parts) == 1:

@@ -14,52 +14,18 @@ from gfxpack._ir.indexmap import IndexMap
 if TYPE_CHECKING:
     from gfxpack._ir.graph import Graph
 
-TRANSCENDENTALS = frozenset(
-    [
-        "exp",
-        "log",
-        "pow",
-        "sin",
-        "cos",
-        "tan",
-        "asin",
-        "acos",
-        "atan",
-        "sinh",
-        "cosh",
-        "tanh",
-        "asinh",
-        "acosh",
-        "atanh",
-        "erf",
-        "sigmoid",
-    ]
+TRIGONOMETRIC = frozenset(["sin", "cos", "tan", "sinh", "cosh", "tanh"])
+TRANSCENDENTALS = TRIGONOMETRIC.union(
+    ["asin", "acos", "atan", "asinh", "acosh", "atanh"],
+    ["exp", "log", "pow", "erf", "sigmoid"],
 )
 COMPARISONS = frozenset(["eq", "ne", "lt", "le"])
-FUNCTIONS = (
-    TRANSCENDENTALS
-    | COMPARISONS
-    | frozenset(
-        [
-            "add",
-            "sub",
-            "mul",
-            "div",
-            "rem",
-            "min",
-            "max",
-            "neg",
-            "abs",
-            "sqrt",
-            "rsqrt",
-            "floor",
-            "ceil",
-            "round",
-            "trunc",
-        ]
-    )
-    | frozenset(["and", "or", "xor", "not", "shl", "shr", "select", "cast", "bitcast"])
-    | frozenset(["saturate"])
+FUNCTIONS = TRANSCENDENTALS.union(
+    COMPARISONS,
+    ["add", "sub", "mul", "div", "rem", "min", "max", "neg", "abs", "sqrt", "rsqrt"],
+    ["floor", "ceil", "round", "trunc"],
+    ["and", "or", "xor", "not", "shl", "shr", "select"],
+    ["cast", "bitcast", "saturate"],
 )
 
 CombineKind: TypeAlias = Literal["sum", "prod", "max", "min"]
@@ -262,6 +228,8 @@ class Result:
     number: int
 
 
+Anchor: TypeAlias = Reduce | Contract | Attention | Scatter | Scan | Sort
+"""Those that shape a kernel."""
 Primitive: TypeAlias = (
-    Input | Constant | Iota | Map | View | Concat | Gather | Reduce | Contract | Attention
-) | (Scatter | Scan | Sort | ReadSize | If | Loop | Result)
+    Input | Constant | Iota | Map | View | Concat | Gather | Anchor | ReadSize | If | Loop | Result
+)

@@ -10,17 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gfxpack._errors import Error
-from gfxpack._ir import dtypes
+from gfxpack._ir import dtypes, indexmap
 from gfxpack._ir import index as ix
 from gfxpack._ir.dtypes import Array, DType, Number
 from gfxpack._ir.index import Expr, Size
-from gfxpack._ir.indexmap import IndexMap, Shape, bind
+from gfxpack._ir.indexmap import IndexMap, Shape
 from gfxpack._ir.primitives import (
     COMPARISONS,
     FUNCTIONS,
-    Attention,
+    Anchor,
     Constant,
-    Contract,
     Gather,
     Input,
     Iota,
@@ -29,24 +28,18 @@ from gfxpack._ir.primitives import (
     ReadSize,
     Reduce,
     ReduceKind,
-    Scan,
-    Scatter,
-    Sort,
     View,
 )
 
 Operand: TypeAlias = Union["Tensor", Number, Expr]
 Axes: TypeAlias = int | Sequence[int] | None
 
-# Reshapes between transposes can double an index each time; past this, views stay stacked.
-_MAX_INDEX_COMPLEXITY = 3000
-
 
 class Tensor:
     """The result of one primitive. Immutable but for `sources`, and compared by identity.
 
     `sources` names the nodes of the user's model that it came from. `stage` counts the
-    contractions, reductions and the like on the longest path that leads to it.
+    anchors on the longest path that leads to it.
     """
 
     __slots__ = ("dtype", "inputs", "op", "shape", "sources", "stage")
@@ -59,9 +52,7 @@ class Tensor:
         self.shape: Shape = tuple(shape)
         self.sources: tuple[str, ...] = ()
         before: int = max((operand.stage for operand in self.inputs), default=0)
-        self.stage: int = before + isinstance(
-            op, Contract | Attention | Reduce | Scan | Sort | Scatter
-        )
+        self.stage: int = before + isinstance(op, Anchor)
 
     def __repr__(self) -> str:
         return f"{dtypes.short_name(self.dtype)}{list(self.shape)}"
@@ -100,9 +91,9 @@ class Tensor:
     @property
     def pointwise_inputs(self) -> tuple[Tensor, ...]:
         """The operands of which each element of the result reads just its own counterpart."""
-        if isinstance(self.op, Map | Gather | ReadSize):
-            return self.inputs[isinstance(self.op, Gather) :]
-        return ()
+        if isinstance(self.op, Gather):
+            return self.inputs[1:]
+        return self.inputs if isinstance(self.op, Map | ReadSize) else ()
 
     def axis(self, number: int) -> int:
         """An axis number counted from the front."""
@@ -122,17 +113,17 @@ class Tensor:
         return result
 
     def view(self, mapping: IndexMap, fill: Number = 0) -> Tensor:
-        """This tensor through an index map. A view of a view becomes one view."""
+        """This tensor through an index map. A view of a view becomes one view, if it can."""
         if mapping.is_identity:
             return self
         if isinstance(self.op, Iota) and not mapping.mask:
-            value = ix.substitute(self.op.value, bind(self.shape, mapping.index))
+            value = ix.substitute(self.op.value, indexmap.bind(self.shape, mapping.index))
             return Tensor(Iota(value), (), mapping.shape, self.dtype)
         if isinstance(self.op, View):
             inner = self.op.mapping
             composed = mapping.then(inner)
             fills_agree = not (mapping.mask and inner.mask) or fill == self.op.fill
-            if fills_agree and sum(map(ix.complexity, composed.index)) < _MAX_INDEX_COMPLEXITY:
+            if fills_agree and not composed.is_unwieldy:
                 return self.inputs[0].view(composed, fill if mapping.mask else self.op.fill)
         return Tensor(View(mapping, fill if mapping.mask else 0), [self], mapping.shape, self.dtype)
 
@@ -159,13 +150,9 @@ class Tensor:
             a not in (1, b) for a, b in zip(self.shape, shape[added:], strict=True)
         ):
             raise Error(f"cannot broadcast {list(self.shape)} to {list(shape)}")
-        return self.view(
-            IndexMap.of(
-                tuple(shape),
-                self.shape,
-                lambda at: (0 if size == 1 else at[added + n] for n, size in enumerate(self.shape)),
-            )
-        )
+        at = indexmap.axes(shape)[added:]
+        index = tuple(0 if size == 1 else i for i, size in zip(at, self.shape, strict=True))
+        return self.view(IndexMap(tuple(shape), self.shape, index))
 
     def cast(self, dtype: DType) -> Tensor:
         return self if dtype == self.dtype else Tensor(Map("cast"), [self], self.shape, dtype)

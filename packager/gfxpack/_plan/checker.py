@@ -36,20 +36,34 @@ def check(tasks: Sequence[Task], sizes: Mapping[int, int], plan: Plan) -> None:
             raise UnsafePlanError(f"buffer {buffer} has no aligned offset")
     timings = _replay(plan)
     writers: dict[int, list[int]] = defaultdict(list)
-    users: dict[int, list[int]] = defaultdict(list)
     for task in timings:
         for buffer in tasks[task].writes:
             writers[buffer].append(task)
-        for buffer in tasks[task].reads + tasks[task].writes:
-            users[buffer].append(task)
+    _check_reads(tasks, timings, writers)
+    _check_tenancies(tasks, sizes, plan, timings, writers)
 
+
+def _check_reads(
+    tasks: Sequence[Task], timings: Mapping[int, _Timing], writers: Mapping[int, list[int]]
+) -> None:
     written = {buffer: _latest(timings[t].ends_at for t in ts) for buffer, ts in writers.items()}
     for task, timing in timings.items():
         for buffer in tasks[task].reads:
             if buffer in written and not _shows(timing.starts_after, written[buffer]):
                 raise UnsafePlanError(f"task {task} may read buffer {buffer} before it is written")
 
-    released = {buffer: _latest(timings[t].ends_at for t in ts) for buffer, ts in users.items()}
+
+def _check_tenancies(
+    tasks: Sequence[Task],
+    sizes: Mapping[int, int],
+    plan: Plan,
+    timings: Mapping[int, _Timing],
+    writers: Mapping[int, list[int]],
+) -> None:
+    released: dict[int, Clock] = {}
+    for task, timing in timings.items():
+        for buffer in tasks[task].reads + tasks[task].writes:
+            released[buffer] = _latest([timing.ends_at, released.get(buffer, timing.ends_at)])
     arena = _Tenants()
     for buffer, its_writers in writers.items():  # In order of first write.
         if not sizes.get(buffer):
@@ -65,9 +79,8 @@ def check(tasks: Sequence[Task], sizes: Mapping[int, int], plan: Plan) -> None:
                 and (buffer, tenant) in tasks[its_writers[0]].overwrites
                 and plan.offsets[tenant] == offset
             )
-            if not _shows(
-                timings[its_writers[0]].ends_at if in_place else claimed, released[tenant]
-            ):
+            deadline = timings[its_writers[0]].ends_at if in_place else claimed
+            if not _shows(deadline, released[tenant]):
                 raise UnsafePlanError(f"buffers {tenant} and {buffer} overlap while both are live")
 
 
@@ -120,9 +133,8 @@ class _Tenants:
     def move_in(self, buffer: int, start: int, end: int) -> list[int]:
         """Give a range to `buffer` and return those that held any of it."""
         low, high = bisect_left(self._starts, start), bisect_right(self._starts, end)
-        evicted = self._buffers[
-            bisect_right(self._starts, start) - 1 : bisect_left(self._starts, end)
-        ]
+        first, after = bisect_right(self._starts, start) - 1, bisect_left(self._starts, end)
+        evicted = self._buffers[first:after]
         self._buffers[low:high] = [buffer, self._buffers[high - 1]]
         self._starts[low:high] = [start, end]
         return [tenant for tenant in evicted if tenant is not None]

@@ -60,7 +60,3 @@ class Plan:
     @property
     def stream_count(self) -> int:
         return 1 + max((step.stream for step in self.steps), default=0)
-
-    @property
-    def event_count(self) -> int:
-        return sum(isinstance(step, Record) for step in self.steps)

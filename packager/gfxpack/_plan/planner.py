@@ -23,9 +23,8 @@ def plan(tasks: Sequence[Task], sizes: Mapping[int, int], *, event_seconds: floa
     order = choose_order(flow)
     blocks = find_blocks(flow, order)
     peak = peak_bytes(blocks, len(order))
-    forks, packing = _fork_and_pack(
-        ForkFinder(flow, order, blocks, event_seconds), blocks, len(order), peak
-    )
+    finder = ForkFinder(flow, order, blocks, event_seconds)
+    forks, packing = _fork_and_pack(finder, blocks, len(order), peak)
     offsets = dict.fromkeys(sizes, 0)
     for block, offset in zip(blocks, packing.offsets, strict=True):
         offsets.update(dict.fromkeys(block.buffers, offset))
@@ -38,7 +37,8 @@ def _fork_and_pack(
     finder: ForkFinder, blocks: Sequence[Block], duration: int, peak: int
 ) -> tuple[list[Fork], Packing]:
     """Keep as many forks as still pack within the slack."""
-    serial = pack(blocks, duration, limit := peak * (100 + _SLACK_PERCENT) // 100)
+    limit = peak * (100 + _SLACK_PERCENT) // 100
+    serial = pack(blocks, duration, limit)
     limit = max(limit, serial.arena_bytes)
     tried: list[Fork] = []
     for budget in (limit, peak * 4 // 5):

@@ -9,7 +9,7 @@ from gfxpack._plan.dataflow import Dataflow
 from gfxpack._plan.lifetimes import Block, live_bytes
 from gfxpack._plan.model import Record, Run, Step, Wait
 
-MAX_STREAMS = 4  # HIP maps streams onto four hardware queues by default.
+_MAX_STREAMS = 4  # HIP maps streams onto four hardware queues by default.
 _MAX_FORK_TASKS = 48
 
 
@@ -86,7 +86,7 @@ class ForkFinder:
             serial += self._seconds[time]
             work += self._work[time]
             longest = max(longest, lengths[branch])
-            for count in range(2, min(len(lengths), MAX_STREAMS) + 1):
+            for count in range(2, min(len(lengths), _MAX_STREAMS) + 1):
                 gain = serial - self._parallel_seconds(max(longest, serial / count), work, count)
                 if gain > best_gain + 1e-9 * serial:
                     best_gain, best_count = gain, len(branches)
@@ -120,7 +120,7 @@ class ForkFinder:
             lengths[branch] += self._seconds[time]
         work = sum(self._work[first : first + len(branches)])
         best, best_seconds = None, sum(lengths.values())
-        for count in range(2, min(len(lengths), MAX_STREAMS) + 1):
+        for count in range(2, min(len(lengths), _MAX_STREAMS) + 1):
             loads = [0.0] * count
             stream_of = {}
             for branch in sorted(lengths, key=lengths.__getitem__, reverse=True):
@@ -128,10 +128,8 @@ class ForkFinder:
                 loads[stream_of[branch]] += lengths[branch]
             seconds = self._parallel_seconds(max(loads), work, count)
             if seconds < best_seconds:
-                best, best_seconds = (
-                    Fork(first, tuple(map(stream_of.__getitem__, branches))),
-                    seconds,
-                )
+                best = Fork(first, tuple(stream_of[branch] for branch in branches))
+                best_seconds = seconds
         return best
 
     def _parallel_seconds(self, longest: float, work: float, streams: int) -> float:

@@ -55,11 +55,10 @@ def _erf(x: Array) -> Array:
     return np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
 
 
-_CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("exp", "log", "sqrt", "abs", "floor", "ceil", "trunc")},
-    **{name: getattr(np, name) for name in _CIRCULAR},
-    **{f"a{name}": getattr(np, f"arc{name}") for name in _CIRCULAR},
+    **{name: getattr(np, name) for name in prim.TRIGONOMETRIC},
+    **{f"a{name}": getattr(np, f"arc{name}") for name in prim.TRIGONOMETRIC},
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
