@@ -5,7 +5,7 @@ from support.emulator import Gpu
 from support.emulator_code import compile_source
 
 COPY_WORDS = """
-KERNEL(32, 1) void kernel(u32 *to, const u32 *from, u32 count, u32 stride) {
+KERNEL(32) void kernel(u32 *to, const u32 *from, u32 count, u32 stride) {
     for (u32 i = thread_id(); i < count; i += 32) to[i * stride] = from[i * stride];
 }
 """

@@ -14,13 +14,13 @@ THREADS = 128
 WORDS = np.arange(THREADS, dtype=np.uint32)
 
 SHIFTED_COPY = """
-KERNEL(128, 1) void kernel(u32 *to, const u32 *from, i64 to_shift, i64 from_shift) {
+KERNEL(128) void kernel(u32 *to, const u32 *from, i64 to_shift, i64 from_shift) {
     to[thread_id() + to_shift] = from[thread_id() + from_shift];
 }
 """
 # The last thread's word reaches the first through LDS, and so on.
 REVERSE = """
-KERNEL(128, 1) void kernel(u32 *words, u32 writers, u32 shift) {
+KERNEL(128) void kernel(u32 *words, u32 writers, u32 shift) {
     SHARED_MEMORY(bytes, 512);
     u32 *lds = (u32 *)bytes;
     if (thread_id() < writers) lds[thread_id()] = words[thread_id()];
@@ -136,7 +136,7 @@ def test_a_buffer_of_lds_reused_without_a_barrier(processor):
 
 @pytest.mark.parametrize("load", ["s_load", "global_load", "ds_(?:read|load)"])
 def test_a_result_used_before_its_wait(processor, load):
-    source = """KERNEL(128, 1) void kernel(u32 *words) {
+    source = """KERNEL(128) void kernel(u32 *words) {
         SHARED_MEMORY(bytes, 512);
         ((u32 *)bytes)[thread_id()] = words[thread_id()];
         barrier();
@@ -160,7 +160,7 @@ def test_a_barrier_that_not_all_waves_reach(processor):
 
 
 def test_a_kernel_that_never_ends(processor):
-    source = "KERNEL(128, 1) void kernel(volatile u32 *flag) { while (*flag) {} }"
+    source = "KERNEL(128) void kernel(volatile u32 *flag) { while (*flag) {} }"
     code = compile_source(processor, source).code
     with instruction_limit(10_000):
         run(processor, code, np.zeros(1, np.uint32), block=THREADS)

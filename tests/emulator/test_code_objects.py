@@ -30,7 +30,7 @@ extern "C" __attribute__((global)) void kernel(u32 *out) {
 """
 TABLE = """
 __attribute__((constant)) const u32 squares[8] = {0, 1, 4, 9, 16, 25, 36, 49};
-KERNEL(8, 1) void kernel(u32 *out) { out[thread_id()] = squares[out[thread_id()]]; }
+KERNEL(8) void kernel(u32 *out) { out[thread_id()] = squares[out[thread_id()]]; }
 """
 
 

@@ -9,7 +9,7 @@ from support.emulator import run
 from support.emulator_code import assemble_body, compile_source
 
 STRIDED_COPY = """
-KERNEL(WAVE_SIZE, 1) void kernel(u32 *to, const u32 *from, u32 stride) {
+KERNEL(WAVE_SIZE) void kernel(u32 *to, const u32 *from, u32 stride) {
     to[thread_id()] = from[thread_id() * stride];
 }
 """

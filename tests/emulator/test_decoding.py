@@ -37,7 +37,7 @@ def test_every_kernel_of_a_model(processor, tmp_path, monkeypatch):
 
 
 def test_a_listing_of_other_code_is_noticed():
-    source = "KERNEL(32, 1) void kernel(u32 *x) { x[thread_id()] ^= 0x12345; }"
+    source = "KERNEL(32) void kernel(u32 *x) { x[thread_id()] ^= 0x12345; }"
     kernel = compile_source("gfx1151", source)
     assert_decodes_like_listing("gfx1151", kernel.code, kernel.assembly)
     with pytest.raises(AssertionError, match="decodes as 'v_xor_b32"):

@@ -15,9 +15,7 @@ ONE_PER_FAMILY = list({x.family: x.name for x in all_targets() if not x.is_host}
 def compile_body(body, target, definitions="", cache=None):
     """Compiles statements that see `char *data` and their thread's number `i`."""
     target = resolve(target)
-    kernel = (
-        f"{definitions}\nKERNEL(64, 1) void probe(char *data) {{ u32 i = thread_id(); {body} }}"
-    )
+    kernel = f"{definitions}\nKERNEL(64) void probe(char *data) {{ u32 i = thread_id(); {body} }}"
     return compile_kernel(prelude(target, kernel) + kernel, "probe", target, cache)
 
 

@@ -90,7 +90,7 @@ class RandomKernel:
         self.output = np.zeros((statements, ROW_BYTES), np.uint8)
         self.source = "\n".join(
             [
-                f"KERNEL({THREADS}, 1) void kernel(char *__restrict out, char *__restrict in) {{",
+                f"KERNEL({THREADS}) void kernel(char *__restrict out, char *__restrict in) {{",
                 "#pragma clang fp contract(off)",
                 f"u32 u = block_x(), i = u * {THREADS} + thread_id();",
                 *(f"{{\n{text}\n}}" for text in self.texts),

@@ -48,7 +48,7 @@ class Check:
         lines = [
             f"namespace {self.symbol}_scope {{",
             self.definitions,
-            f"KERNEL({self.threads}, 1) void {self.symbol}({', '.join(parameters)}) {{",
+            f"KERNEL({self.threads}) void {self.symbol}({', '.join(parameters)}) {{",
             f"u32 i = block_x() * {self.threads} + thread_id();",
             f"SHARED_MEMORY(lds, {self.lds_bytes});" if self.lds_bytes else "",
             self.body,

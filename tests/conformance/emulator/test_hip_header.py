@@ -12,7 +12,7 @@ from support.emulator import processors
 from support.emulator_code import compile_source
 from support.native import NATIVE, ROOT, zig
 
-DOUBLING = "KERNEL(8, 1) void kernel(u32 *words) { words[8 * block_x() + thread_id()] *= 2; }"
+DOUBLING = "KERNEL(8) void kernel(u32 *words) { words[8 * block_x() + thread_id()] *= 2; }"
 
 
 @pytest.fixture(scope="module")

@@ -85,7 +85,7 @@ def test_a_called_function_reaches_every_space_through_one_pointer(processor):
             *place = value;
             return own[0];
         }
-        KERNEL(64, 1) void kernel(u32 *first, u32 *second) {
+        KERNEL(64) void kernel(u32 *first, u32 *second) {
             SHARED_MEMORY(lds, 256);
             u32 i = thread_id(), own = 3000 + i, *shared = (u32 *)lds + i;
             *shared = 2000 + i;
@@ -103,7 +103,7 @@ def test_a_called_function_reaches_every_space_through_one_pointer(processor):
 @pytest.mark.parametrize("processor", PROCESSORS)
 def test_atomics_of_workgroups_on_several_threads_lose_nothing(processor):
     source = """
-        KERNEL(64, 1) void kernel(u32 *counter, u32 *seen) {
+        KERNEL(64) void kernel(u32 *counter, u32 *seen) {
             u32 *own = counter + thread_id() % 2;
             seen[block_x() * 64 + thread_id()] =
                 __scoped_atomic_fetch_add(own, 1, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);

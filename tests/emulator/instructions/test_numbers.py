@@ -11,7 +11,7 @@ from support.instructions import execute
 
 def apply(processor, kind, formula, result, x, y):
     source = f"""
-        KERNEL(64, 1) void kernel({kind} *out, {kind} *xs, {kind} *ys) {{
+        KERNEL(64) void kernel({kind} *out, {kind} *xs, {kind} *ys) {{
             u32 i = block_x() * 64 + thread_id();
             {kind} x = xs[i], y = ys[i];
             out[i] = {formula};

@@ -30,7 +30,7 @@ def test_a_guarded_load_stays_in_flight_across_a_barrier_that_waits_for_lds(name
         barrier();
         ((vec<u32, 4> *)data)[i] = next + lds[i ^ 33];"""
     # With two waves, the barrier cannot be left out.
-    kernel = f"KERNEL(128, 1) void pair(char *data) {{ u32 i = thread_id(); {body} }}"
+    kernel = f"KERNEL(128) void pair(char *data) {{ u32 i = thread_id(); {body} }}"
     assembly = compile_body("", name, kernel).assembly
     before_barrier = assembly[: assembly.index("s_barrier")]
     assert "buffer_load" in before_barrier

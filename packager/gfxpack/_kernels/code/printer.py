@@ -30,7 +30,7 @@ def print_kernel(name: str, function: Function) -> str:
         # Only the fused multiply-adds that the IR asks for: a chance one would make
         # `x * scale - max(x * scale)` differ from zero.
         "#pragma clang fp contract(off)",
-        f"KERNEL({function.threads}, 1) void {name}({parameters}) {{",
+        f"KERNEL({function.threads}) void {name}({parameters}) {{",
         *([f"  SHARED_MEMORY({LDS}, {function.lds_bytes});"] if function.lds_bytes else []),
         *_Printer().block(function.body, "  "),
         "}",

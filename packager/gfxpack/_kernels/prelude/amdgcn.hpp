@@ -1,8 +1,8 @@
 // Kernels, workgroups, memory and lanes on AMD GPUs.
 
-#define KERNEL(threads, min_waves_per_simd)                                                        \
+#define KERNEL(threads)                                                                            \
     extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads),               \
-                              amdgpu_waves_per_eu(min_waves_per_simd)))
+                              amdgpu_waves_per_eu(1)))
 
 // `name` is a pointer: clang takes whatever lies at an offset into an array of char for unaligned.
 #define SHARED_MEMORY(name, bytes)                                                                 \

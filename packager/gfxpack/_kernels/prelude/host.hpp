@@ -6,7 +6,7 @@ struct Place {
     char *scratch;
 };
 
-#define KERNEL(threads, min_waves_per_simd) __attribute__((always_inline)) static inline
+#define KERNEL(threads) __attribute__((always_inline)) static inline
 #define block_x() (((Place *)place)->block)
 
 // The toolchain reads the note.

@@ -40,11 +40,11 @@ DEVICE void multiply_tiles(char *c, const char *a, const char *b, u32 rows, u32 
             Vector sums[ROWS][VECTORS] = {};
             _Pragma("unroll 2") for (u64 k = 0; k < depth; k++, x += A_STEP, y += B_ROW) {
                 EACH(i, ROWS) EACH(j, VECTORS) {
-                    Vector left = x[i * A_ROW], right = ((const Vector *)(y))[j];
+                    Vector of_a = x[i * A_ROW], of_b = ((const Vector *)y)[j];
                     if constexpr (__is_floating_point(T))
-                        sums[i][j] = __builtin_elementwise_fma(left, right, sums[i][j]);
+                        sums[i][j] = __builtin_elementwise_fma(of_a, of_b, sums[i][j]);
                     else
-                        sums[i][j] += left * right;
+                        sums[i][j] += of_a * of_b;
                 }
             }
             if (adds) EACH(i, ROWS) EACH(j, VECTORS) sums[i][j] += ((Vector *)(z + i * C_ROW))[j];

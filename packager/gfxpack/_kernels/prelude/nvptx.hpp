@@ -1,12 +1,12 @@
 // Kernels, workgroups, memory and lanes on NVIDIA GPUs.
 
-constexpr int workgroups_per_unit(int threads, int waves_per_simd) {
-    return (waves_per_simd * SIMDS_PER_UNIT * WAVE_SIZE + threads - 1) / threads;
+// Asking only for a wave on each SIMD leaves a kernel all the registers.
+constexpr int workgroups_per_unit(int threads) {
+    return (SIMDS_PER_UNIT * WAVE_SIZE + threads - 1) / threads;
 }
 
-#define KERNEL(threads, min_waves_per_simd)                                                        \
-    extern "C" __attribute__((                                                                     \
-        global, launch_bounds(threads, workgroups_per_unit(threads, min_waves_per_simd))))
+#define KERNEL(threads)                                                                            \
+    extern "C" __attribute__((global, launch_bounds(threads, workgroups_per_unit(threads))))
 
 // Static shared memory ends at 48 KiB, so the launch provides it. The toolchain reads the note.
 // `name` is a pointer: clang takes whatever lies at an offset into an array of char for unaligned.
