@@ -61,6 +61,14 @@ def runner(target, device, tmp_path):
     return Runner(target, device, tmp_path)
 
 
+@pytest.fixture
+def executor(target, device, tmp_path):
+    """Builds and runs graphs of primitives on the device under test."""
+    from support.graphs import Executor
+
+    return Executor(target, device, tmp_path)
+
+
 def _find_device(request):
     import gfxpack_runtime
     from gfxpack_runtime._core.devices import list_devices

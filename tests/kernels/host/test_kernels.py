@@ -79,7 +79,7 @@ def test_what_whole_vectors_leave_over(cpu, function):
 
 def test_the_manuals_target_file_for_wider_vectors(cpu, tmp_path):
     """For this machine's processor, on which clang splits each vector."""
-    manual = (Path(__file__).parents[2] / "docs" / "cpu.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[3] / "docs" / "cpu.md").read_text(encoding="utf-8")
     (tmp_path / "wide.toml").write_text(manual.split("```toml")[1].split("```")[0])
     own = {key: getattr(cpu.target, key) for key in ("name", "backend", "processor")}
     cpu.target = replace(resolve(tmp_path / "wide.toml"), **own)
