@@ -77,3 +77,21 @@ def test_a_softmax_over_the_queries_is_not_attention():
 def test_no_other_pass_makes_attention_of_a_softmax_over_the_queries():
     subject = graph(lambda q, k, v: ops.matmul(softmax(ops.matmul(q, t(k)), 1), v), *TYPES[:3])
     assert not any(isinstance(x.op, Attention) for x in optimise(subject, Options()).nodes)
+
+
+@pytest.mark.parametrize(
+    ("head", "value", "fused"), [(256, 1024, True), (257, 8, False), (8, 1025, False)]
+)
+def test_rows_too_long_for_a_tile_are_left_to_separate_kernels(head, value, fused):
+    types = f32[2, 5, head], f32[2, 7, head], f32[2, value, 7]
+    before = graph(lambda q, k, v: ops.contract(softmax(ops.contract(q, k)), v), *types)
+    assert isinstance(recognise_attention(before).outputs["y0"].op, Attention) == fused
+
+
+def test_weights_that_are_an_output_too_are_not_computed_twice():
+    def function(q, k, v):
+        shares = softmax(ops.matmul(q, t(k)))
+        return ops.matmul(shares, v), shares
+
+    before = graph(function, *TYPES[:3])
+    assert recognise_attention(before) == before

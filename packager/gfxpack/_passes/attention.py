@@ -29,7 +29,7 @@ from gfxpack._ir.primitives import Attention, Contract, Formula, Map, Reduce, Vi
 from gfxpack._ir.tensor import Tensor
 from gfxpack._passes.users import rewrite_sparing_shared
 
-_MAX_HEAD_SIZE = 256
+_MAX_HEAD_SIZE, _MAX_VALUE_SIZE = 256, 1024  # Past these, the tiles of some GPUs cannot hold a row.
 _MAX_FORMULA_SIZE = 32
 _SWAP = (0, 2, 1)
 
@@ -98,12 +98,13 @@ def _recognised(node: Tensor, shared: Container[Tensor]) -> Tensor | None:
     chain = _score_chain(found["scores"])
     if chain is None or not dtypes.is_float(node.dtype) or node.dtype == dtypes.f64:
         return None
-    q, k = chain[0].inputs
-    if ix.high(q.shape[2]) > _MAX_HEAD_SIZE or q.dtype != node.dtype:
+    (q, k), v = chain[0].inputs, found["v"]
+    fits = ix.high(q.shape[2]) <= _MAX_HEAD_SIZE and ix.high(v.shape[1]) <= _MAX_VALUE_SIZE
+    if not fits or q.dtype != node.dtype:
         return None
     arguments = [chain[0]]
     score = _formula(found["scores"], set(chain[1:]), arguments)
-    extras, v = arguments[1:], found["v"]
+    extras = arguments[1:]
     if "keys_first" in found:
         q, k, extras = k, q, [x.transpose(_SWAP) for x in extras]
     op = Attention(node.dtype, score, zero_nan_rows="guarded" in found)
