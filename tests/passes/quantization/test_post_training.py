@@ -125,3 +125,12 @@ def test_a_table_of_cosines_is_not_quantised():
     columns = ops.iota((5, 32), lambda at: at[1])
     subject = graph(lambda at: ops.gather(table, [at.reshape((5, 1)), columns]), i64[5])
     assert dtypes.i8 not in {x.dtype for x in optimise(subject, Options("int4")).nodes}
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8", "int4", "mxfp4"])
+@pytest.mark.parametrize("size", [1e-8, 1e6])
+def test_weights_outside_the_range_of_fp16_lose_no_more_than_others(precision, size):
+    matrix = constant(weights(32, 64).op.array.T * size)
+    subject = graph(lambda x: ops.matmul(x, matrix), f32[8, 64])
+    quantised, inputs = optimise(subject, Options(precision)), sample(subject)
+    assert_agree(interpret(quantised, inputs), interpret(subject, inputs), ERRORS[precision])

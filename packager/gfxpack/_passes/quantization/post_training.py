@@ -48,7 +48,11 @@ class _Quantiser:
         self.lookups = {x: tables.rows_of(x.inputs[0]) for x in free if _reads_table(x)}
         """For each gather from a table, the table's rows."""
         self.table_codes = {x: rounding.to_int8(_wide(x.array)) for x in self.lookups.values()}
-        self.sides = {x: side for x in free if (side := _activation_side(x)) is not None}
+        self.sides = {
+            x: side
+            for x in free
+            if (side := _activation_side(x)) is not None and self._can_hold(x.inputs[1 - side])
+        }
         """For each product with weights, which operand is the other one."""
         self.readers: dict[Tensor, list[Tensor]] = defaultdict(list)
         """For each tensor that is to be quantised, the products that will read its codes."""
@@ -68,6 +72,13 @@ class _Quantiser:
         if len(self.graph.users[original]) > 1:
             self.shared.add(node)
         return node
+
+    def _can_hold(self, weights: Tensor) -> bool:
+        """Scales for groups are applied before the product, and so in the range of fp16."""
+        stored = weights.base.op
+        assert isinstance(stored, Constant)
+        is_grouped = self.options.precision in ("int4", "mxfp4")
+        return not is_grouped or dtypes.has_range_for(dtypes.f16, stored.array)
 
     def _bounds(self, product: Tensor) -> list[tuple[float, float]]:
         keys = (f"{name}:{self.sides[product]}" for name in product.sources)
