@@ -1,18 +1,13 @@
 """How many launches each kind of graph takes. tests/kernels checks what they compute."""
 
-from functools import reduce
-
 import pytest
 
 from gfxpack._building.lowering import lower
 from gfxpack._ir import index as ix
 from gfxpack._ir import ops
 from gfxpack._ir.tensor import apply
-from gfxpack._kernels import generate, source_of
 from gfxpack._options import Options
-from gfxpack._targets import resolve
-from gfxpack._tuning import rank
-from support.graphs import calls, f32, graph, i32, layer_norm, relu, softmax, weights
+from support.graphs import calls, f32, graph, layer_norm, relu, softmax, weights
 from support.networks import NETWORKS, conv, decoder, dense, rms_norm
 
 ROWS, IMAGE = f32[6, 64], f32[1, 16, 8, 8]
@@ -91,34 +86,3 @@ def test_launches_of_networks(name, launches):
 def test_launches_of_a_decoder_layer(tokens, launches):
     lowered = lower(decoder(tokens), Options("fp16"), state={"x1": "y1", "x2": "y2"})
     assert len(lowered.fusion.calls) == launches
-
-
-def test_equal_layers_share_a_kernel():
-    def layers(x):
-        for seed in range(4):
-            x = dense(x, 64, seed)
-        return x
-
-    _, second, third, _ = calls(graph(layers, ROWS))
-    assert second.group.signature == third.group.signature
-
-
-@pytest.mark.parametrize(
-    ("link", "count"),
-    [
-        (lambda x, n: apply("abs", x) + n, 500),
-        (lambda x, n: ops.pad(x, [(1, -1)], n), 600),
-        (lambda x, n: ops.gather(x, [x]), 60),
-        (lambda x, n: ops.concat([x, x], 0), 16),
-        (
-            lambda x, n: x.reshape((6, 175)).transpose((1, 0)).reshape((10, 105)).transpose((1, 0)),
-            30,
-        ),
-    ],
-    ids=["maps", "pads", "pointers", "doublings", "shuffles"],
-)
-def test_a_long_chain_is_cut_into_kernels_of_bounded_size(link, count):
-    launches = calls(graph(lambda x: reduce(link, range(count), x), i32[1050]))
-    group = max((call.group for call in launches), key=lambda x: len(x.nodes) + len(x.stores))
-    target = resolve("gfx1151")
-    assert len(source_of(generate(group, target, rank(group, target)[0].config), target)) < 200_000

@@ -1,0 +1,31 @@
+from functools import reduce
+
+import pytest
+
+from gfxpack._ir import ops
+from gfxpack._ir.tensor import apply
+from gfxpack._kernels import generate, source_of
+from gfxpack._targets import resolve
+from gfxpack._tuning import rank
+from support.graphs import calls, graph, i32
+
+
+@pytest.mark.parametrize(
+    ("link", "count"),
+    [
+        (lambda x, n: apply("abs", x) + n, 500),
+        (lambda x, n: ops.pad(x, [(1, -1)], n), 600),
+        (lambda x, n: ops.gather(x, [x]), 60),
+        (lambda x, n: ops.concat([x, x], 0), 16),
+        (
+            lambda x, n: x.reshape((6, 175)).transpose((1, 0)).reshape((10, 105)).transpose((1, 0)),
+            30,
+        ),
+    ],
+    ids=["maps", "pads", "pointers", "doublings", "shuffles"],
+)
+def test_a_long_chain_is_cut_into_kernels_of_bounded_size(link, count):
+    launches = calls(graph(lambda x: reduce(link, range(count), x), i32[1050]))
+    group = max((call.group for call in launches), key=lambda x: len(x.nodes) + len(x.stores))
+    target = resolve("gfx1151")
+    assert len(source_of(generate(group, target, rank(group, target)[0].config), target)) < 200_000
