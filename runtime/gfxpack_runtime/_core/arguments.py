@@ -145,8 +145,10 @@ def _conform(value: Any, what: str, info: TensorInfo, dtype: np.dtype[Any]) -> A
         has_only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         array = np.asarray(np.from_dlpack(value) if has_only_dlpack else value, order="C")
         # Python's own numbers have no width, so they take the model's.
-        if type(value) in (list, tuple, int, float) and _numbers_fit(array, dtype):
-            array = np.asarray(value, dtype, order="C")
+        if type(value) in (list, tuple, int, float) and _numbers_fit(array, info.dtype):
+            numbers, array = array, np.asarray(value, dtype, order="C")
+            if "int" in info.dtype and array.tolist() != numbers.tolist():
+                raise OverflowError("a number is out of its range.")
     except (ValueError, TypeError, OverflowError, BufferError, RuntimeError) as error:
         raise Error(f"{what} is not an array of {info.dtype}: {error}") from None
 
@@ -160,8 +162,8 @@ def _conform(value: Any, what: str, info: TensorInfo, dtype: np.dtype[Any]) -> A
     raise _wrong_type(what, info, array.dtype.name)
 
 
-def _numbers_fit(numbers: Array, dtype: np.dtype[Any]) -> bool:
-    kinds = {"b": "b", "i": "biu", "u": "biu"}.get(dtype.kind, "biuf")
+def _numbers_fit(numbers: Array, dtype: str) -> bool:
+    kinds = "biuf" if "float" in dtype else "biu" if "int" in dtype else "b"
     return numbers.size == 0 or numbers.dtype.kind in kinds
 
 

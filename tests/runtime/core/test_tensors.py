@@ -136,6 +136,25 @@ def test_a_wrong_input_is_named_and_the_next_run_works(decoder, changes, message
     assert decoder.run(decoder_inputs())["positions"].tolist() == [3, 4]
 
 
+@pytest.mark.parametrize(
+    ("dtype", "fitting", "unfit", "message"),
+    [
+        ("int32", np.int64(2**31 - 1), np.int64(2**31), "not an array of int32"),
+        ("uint64", np.int64(5), np.int64(-1), "not an array of uint64"),
+        ("uint8", 255, 256, "not an array of uint8"),
+        ("int4", -8, 8, "not an array of int4"),
+        ("int4", 1, 1.5, "has type float64"),
+    ],
+)
+def test_a_list_of_integers_is_never_wrapped_or_rounded(
+    load_copier, dtype, fitting, unfit, message
+):
+    with load_copier(Tensor("x", dtype, (1,))) as model:
+        assert model.run({"x": [fitting]})["x"].tolist() == [fitting]
+        with pytest.raises(Error, match=message):
+            model.run({"x": [unfit]})
+
+
 def test_all_missing_inputs_are_named(decoder):
     with pytest.raises(Error, match="no value was given for input 'cache' or 'mask'"):
         decoder.run({"ids": [1], "positions": [1]})
