@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -22,28 +21,6 @@ from gfxpack.torch._splitting import Split
 _Function = Callable[..., Any]
 
 
-@dataclass(frozen=True)
-class _State:
-    """Changes when a weight is replaced or written to, or a mode is switched."""
-
-    modes: list[bool]
-    versions: list[Hashable]
-    storages: list[torch.UntypedStorage] = field(compare=False)
-    """Kept alive, or a later weight could take the address of one and pass for it."""
-
-    @staticmethod
-    def of(module: torch.nn.Module) -> _State:
-        weights = [*module.parameters(), *module.buffers()]
-        return _State(
-            [each.training for each in module.modules()],
-            [
-                (x.data_ptr(), x.dtype, x.shape, x.stride(), x.is_inference() or x._version)
-                for x in weights
-            ],
-            [x.untyped_storage() for x in weights],
-        )
-
-
 class Server:
     """It keeps no reference to the module, which would keep that alive."""
 
@@ -51,7 +28,7 @@ class Server:
         self._settings, self._counters, self._dynamic_dims = settings, counters, dynamic_dims
         self._programs: dict[Hashable, list[Program | Split | None]] = {}
         """By kind of call. None stands for running `forward` itself in PyTorch."""
-        self._state: _State | None = None
+        self._state: object = None
         self._children: dict[str, Server] = {}
         self._lock = threading.RLock()
 
@@ -75,7 +52,7 @@ class Server:
     def serve(
         self, module: torch.nn.Module, function: _Function, /, *args: Any, **kwargs: Any
     ) -> Any:
-        if (state := _State.of(module)) != self._state:
+        if (state := _state_of(module)) != self._state:
             self._state, self._programs = state, {}
         try:
             arguments = Arguments.of(function, args, kwargs)
@@ -141,3 +118,16 @@ def _callable_children(module: torch.nn.Module) -> Iterator[tuple[str, torch.nn.
             yield from ((f"{name}.{inner}", x) for inner, x in _callable_children(child))
         else:
             yield name, child
+
+
+def _state_of(module: torch.nn.Module) -> object:
+    """Changes when a weight is replaced or written to, or a mode is switched.
+
+    It holds each storage itself, since a later weight may be given the same address.
+    """
+    weights = [*module.parameters(), *module.buffers()]
+    return (
+        [each.training for each in module.modules()],
+        [(x.untyped_storage(), x.storage_offset(), x.dtype, x.shape, x.stride()) for x in weights],
+        [x.is_inference() or x._version for x in weights],
+    )

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch import Tensor, nn
@@ -91,14 +92,12 @@ def test_another_view_of_the_same_memory_is_another_weight(bundled):
     assert check(served, x).builds == 2
 
 
-def test_a_weight_that_is_replaced_twice_cannot_pass_for_the_first(bundled):
-    served, x = bundled(Scaling), torch.randn(2, 4)
-    check(served, x)
-    first = served[0].weight.data_ptr()
-    served[0].weight = None
-    fresh = [torch.randn(4, 4) for _ in range(2000)]
-    served[0].weight = nn.Parameter(min(fresh, key=lambda each: each.data_ptr() != first))
-    assert check(served, x).builds == 2
+def test_a_new_weight_at_the_address_of_the_old_one_is_noticed(bundled):
+    served, x, memory = bundled(Scaling), torch.randn(2, 4), np.ones((4, 4), np.float32)
+    for builds in (1, 2):
+        memory *= 2
+        served[0].weight = nn.Parameter(torch.from_numpy(memory))
+        assert check(served, x).builds == builds
 
 
 def test_a_submodule_that_switches_its_mode_is_traced_again(bundled):
