@@ -16,15 +16,14 @@ class Histogram:
     """Counts by the leading bits of a float, so it needs no range beforehand."""
 
     def __init__(self) -> None:
-        self.counts: Array = np.zeros(1 << 32 - _DROPPED_BITS, np.int64)
+        self.counts: Array = np.zeros(2 ** (32 - _DROPPED_BITS), np.int64)
         self.low = self.high = 0.0
 
     def add(self, values: Array) -> None:
         """The values are finite."""
         flat = values.astype(np.float32, copy=False).ravel("K")
-        self.counts += np.bincount(
-            flat.view(np.uint32) >> _DROPPED_BITS, minlength=self.counts.size
-        )
+        bins = flat.view(np.uint32) >> _DROPPED_BITS
+        self.counts += np.bincount(bins, minlength=self.counts.size)
         self.low, self.high = float(flat.min(initial=self.low)), float(flat.max(initial=self.high))
 
     def estimate(self, estimator: str) -> tuple[float, float]:
@@ -33,9 +32,8 @@ class Histogram:
         bins = bins[bins % (self.counts.size // 2) > 0]  # Zero is exact in any range.
         if estimator == "minmax" or not bins.size:
             return self.low, self.high
-        middles = (
-            (bins << _DROPPED_BITS | 1 << _DROPPED_BITS - 1).astype(np.uint32).view(np.float32)
-        )
+        middle_bits = (bins << _DROPPED_BITS) + 2 ** (_DROPPED_BITS - 1)
+        middles = middle_bits.astype(np.uint32).view(np.float32)
         order = np.argsort(middles)
         values = np.clip(middles[order].astype(np.float64), self.low, self.high)
         counts = self.counts[bins[order]]

@@ -88,9 +88,8 @@ def runs(batches: Sequence[Batch], graph: Graph) -> Iterator[tuple[str, dict[str
         stacks = {}
         for name, x in graph.inputs.items():
             where = f"{name!r} in {batch.label}"
-            stacks[name] = _cut(
-                _typed(arrays[name], graph.encodings.get(name, x.dtype), where), x, where
-            )
+            typed = _typed(arrays[name], graph.encodings.get(name, x.dtype), where)
+            stacks[name] = _cut(typed, x, where)
         if len(counts := {len(stack) for stack in stacks.values()}) > 1:
             listed = ", ".join(f"{len(stack)} for {name!r}" for name, stack in stacks.items())
             raise Error(f"{batch.label} has unequal numbers of samples: {listed}.")
