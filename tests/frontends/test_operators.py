@@ -1,3 +1,5 @@
+"""Each operator's values, and the primitives that it comes down to."""
+
 from functools import partial
 
 import ml_dtypes
@@ -8,8 +10,9 @@ import pytest
 from gfxpack import Error
 from gfxpack._frontends.onnx import load
 from gfxpack._frontends.onnx.model.opsets import NEWEST_OPSET
+from gfxpack._ir import dtypes
 from gfxpack._ir.interpreter import interpret
-from gfxpack._ir.primitives import Gather
+from gfxpack._ir.primitives import Concat, Contract, Gather, Input
 from support import operator_manual
 from support.models import parse_model
 from support.operator_cases import CASES
@@ -32,6 +35,25 @@ def test_the_type_of_a_dropout_s_mask_follows_the_opset(opset, dtype):
     model = parse_model("(float[2] x) => (y, mask) { y, mask = Dropout(x) }", opset)
     mask = interpret(load(model), {"x": np.float32([1, 2])})["mask"]
     np.testing.assert_array_equal(mask, np.ones(2, dtype), strict=True)
+
+
+def test_grouped_query_attention_appends_to_its_cache():
+    case = CASES["grouped-query attention after a past"]
+    graph = load(case.model())
+    present = graph.outputs["y2"]
+    assert (present.op, present.inputs[0].op) == (Concat(2), Input("keys"))
+    with pytest.raises(Error, match="lengths"):
+        case.check(lambda inputs: interpret(graph, inputs | {"last": np.int32([4])}))
+
+
+@pytest.mark.parametrize(
+    "case", ["integer products", "integer convolutions with zero points from the data"]
+)
+def test_integer_products_stay_on_eight_bits(case):
+    graph = load(CASES[case].model(), CASES[case].dims())
+    products = [node for node in graph.nodes if isinstance(node.op, Contract)]
+    types = {(*(x.dtype for x in node.inputs), node.dtype) for node in products}
+    assert types == {(dtypes.i8, dtypes.i8, dtypes.i32)}
 
 
 def test_causal_attention_to_keys_of_another_sequence_is_refused():

@@ -5,9 +5,7 @@ import pytest
 
 from gfxpack._errors import Error
 from gfxpack._frontends.onnx import load
-from gfxpack._ir import dtypes
 from gfxpack._ir.interpreter import interpret
-from gfxpack._ir.primitives import Concat, Contract, Input
 from support.models import normal, parse_model
 from support.operator_cases import CASES
 
@@ -84,25 +82,6 @@ def test_branches_of_different_ranks_ask_for_the_condition():
     with pytest.raises(Error, match=r"rank.*'flag'.*--constant"):
         load(model)
     assert load(model, constants={"flag": False}).outputs["y"].shape == ()
-
-
-def test_grouped_query_attention_appends_to_its_cache():
-    case = CASES["grouped-query attention after a past"]
-    graph = load(case.model())
-    present = graph.outputs["y2"]
-    assert (present.op, present.inputs[0].op) == (Concat(2), Input("keys"))
-    with pytest.raises(Error, match="lengths"):
-        case.check(lambda inputs: interpret(graph, inputs | {"last": np.int32([4])}))
-
-
-@pytest.mark.parametrize(
-    "case", ["integer products", "integer convolutions with zero points from the data"]
-)
-def test_integer_products_stay_on_eight_bits(case):
-    graph = load(CASES[case].model(), CASES[case].dims())
-    products = [node for node in graph.nodes if isinstance(node.op, Contract)]
-    types = {(*(x.dtype for x in node.inputs), node.dtype) for node in products}
-    assert types == {(dtypes.i8, dtypes.i8, dtypes.i32)}
 
 
 def test_a_range_that_starts_too_low_says_where_to_start():

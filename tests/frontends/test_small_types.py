@@ -1,3 +1,5 @@
+"""Floats of 8 bits or fewer, and integers of 4 or fewer."""
+
 import ml_dtypes
 import numpy as np
 import onnx

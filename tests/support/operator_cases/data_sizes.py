@@ -107,4 +107,11 @@ DATA_SIZES = {
         y2 = Gemm<transA=1>(a, c)""",
         weights={"w": normal(3, 3), "zero": [0]},
     ),
+    "lengths whose batch agrees only in the run": Case(
+        "float[3,n,2] all, int64[m] lengths",
+        """batch = Shape(lengths) x = Slice(all, zero, batch, one) y1 = ReverseSequence(x, lengths)
+        narrow = Cast<to=6>(lengths) y2 = RNN<hidden_size=3>(x, w, r, "", narrow)""",
+        given={"lengths": [2, 3, 1]},
+        weights={"zero": [0], "one": [1], "w": normal(1, 3, 2), "r": normal(1, 3, 3)},
+    ),
 }

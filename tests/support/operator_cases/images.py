@@ -132,4 +132,11 @@ IMAGES = {
             "images": [1, 0],
         },
     ),
+    "grids for a varying batch": Case(
+        "float[m,1,n,3] x, float[m,2,3] theta, float[2,3,4] solid",
+        """size = Shape(x) y1 = AffineGrid(theta, size)
+        y2 = AffineGrid<align_corners=1>(theta, size)
+        y3 = AffineGrid(solid, box)""",
+        weights={"box": [2, 1, 2, 1, 3]},
+    ),
 }

@@ -177,8 +177,13 @@ class Importer:
         self._subgraphs_run += 1
         if self._subgraphs_run > MOST_SUBGRAPHS:
             raise UnsupportedError(f"past {MOST_SUBGRAPHS} branches and steps in the whole model")
-        given = dict(zip((info.name for info in graph.input), inputs, strict=True))
-        values = outer.values.new_child({**self._weights(graph), **given})
+        weights = self._weights(graph)
+        # Old exporters list a body's weights after its inputs.
+        names = [info.name for info in graph.input]
+        if len(inputs) > len(names) or not weights.keys() >= set(names[len(inputs) :]):
+            raise Error(f"its subgraph has {len(names)} inputs, not {len(inputs)}")
+        given = dict(zip(names, inputs, strict=False))
+        values = outer.values.new_child({**weights, **given})
         scope = _Scope(values, outer.opsets, name, outer.depth + 1, outer.is_opaque)
         return self._walk(graph.node, [output.name for output in graph.output], scope)
 

@@ -16,17 +16,18 @@ def domain_of(named: onnx.NodeProto | onnx.FunctionProto | onnx.OperatorSetIdPro
 
 
 def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
-    return {domain_of(entry): entry.version for entry in owner.opset_import}
+    opsets = {domain_of(entry): entry.version for entry in owner.opset_import}
+    newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
+    if opsets.get("", newest) > newest:
+        raise Error(f"the model uses ONNX opset {opsets['']}; the newest supported is {newest}")
+    return opsets
 
 
 def in_supported_opset(model: onnx.ModelProto) -> onnx.ModelProto:
     opset = opsets_of(model).get("")
-    newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
     if opset is None:
         if any(not domain_of(node) for node in model.graph.node):
             raise Error("the model does not say which ONNX opset it uses; it may be cut short")
-    elif opset > newest:
-        raise Error(f"the model uses ONNX opset {opset}; the newest supported is {newest}")
     elif opset < OLDEST_OPSET:
         try:
             return onnx.version_converter.convert_version(model, OLDEST_OPSET)

@@ -17,6 +17,7 @@ from gfxpack._frontends.onnx.operators.formulas import (
 )
 from gfxpack._frontends.onnx.registry import Call, operator
 from gfxpack._frontends.onnx.sizes import known
+from gfxpack._frontends.onnx.sizes.fitting import fit
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
@@ -102,8 +103,9 @@ def trilu(x: Tensor, k: Tensor | None = None, *, upper: int = 1) -> Tensor:
 
 @operator("ReverseSequence")
 def reverse_sequence(
-    x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0
+    x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0, call: Call
 ) -> Tensor:
     batch_axis, time_axis = distinct_axes([batch_axis, time_axis], x.rank)
+    lengths = fit(call.run_time, lengths, [x.shape[batch_axis]])
     time, lengths = coordinates(x.shape)[time_axis], along(lengths, batch_axis, x.rank)
     return gather_elements(x, where(time < lengths, lengths - 1 - time, time), axis=time_axis)

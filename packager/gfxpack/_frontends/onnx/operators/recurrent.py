@@ -182,6 +182,7 @@ def _recur(
         raise Error(f"weights of shape {list(r.shape)} do not fit its direction and hidden_size")
     x = x.transpose((1, 0, 2)) if layout else x
     batch = x.shape[1]
+    lengths = lengths and fit(call.run_time, lengths, [batch])
     functions = _functions(activations or defaults * count, activation_alpha, activation_beta)
     biases = (bias or full((count, 2 * w.shape[1]), 0, x.dtype)).reshape((count, 2, w.shape[1]))
     zeros = full((batch, size), 0, x.dtype)

@@ -1,4 +1,4 @@
-"""Operators that sample images at positions which the data decides."""
+"""Operators that sample images at positions which the data decides, and a grid of such."""
 
 from __future__ import annotations
 
@@ -25,7 +25,8 @@ from gfxpack._frontends.onnx.operators.resampling import cubic
 from gfxpack._frontends.onnx.operators.taps import Tap, linear_taps, weighted_corners
 from gfxpack._frontends.onnx.operators.windowing import Window, kernel_of
 from gfxpack._frontends.onnx.registry import Call, check_choice, operator
-from gfxpack._frontends.onnx.sizes.fitting import fit_axis
+from gfxpack._frontends.onnx.sizes.fitting import fit, fit_axis
+from gfxpack._frontends.onnx.sizes.run_time import Extents
 from gfxpack._ir import index as ix
 from gfxpack._ir import ops
 from gfxpack._ir.index import Size
@@ -77,6 +78,22 @@ def grid_sample(
     leading = [along(arange(x.shape[axis]), axis, x.rank) for axis in range(2)]
     corners = weighted_corners(image, leading, [taps(axis) for axis in range(x.rank - 2)])
     return reduce(Tensor.__add__, corners).cast(x.dtype)
+
+
+@operator("AffineGrid")
+@widening
+def affine_grid(theta: Tensor, size: Extents, *, align_corners: int = 0, call: Call) -> Tensor:
+    """The grid for GridSample, whose coordinates run from -1 to 1 and list the last axis first."""
+    batch, _, *spatial = size
+    rank = len(spatial)
+    theta = fit(call.run_time, theta, (batch, rank, rank + 1))
+    theta = theta.reshape((batch, *[1] * rank, rank, rank + 1))
+    grid = pick(theta, -1, rank)
+    for axis, length in enumerate(spatial):
+        pixel = along(arange(length), axis + 1, rank + 2).cast(theta.dtype)
+        unit = 2 * pixel / ix.maximum(length - 1, 1) if align_corners else (2 * pixel + 1) / length
+        grid += (unit - 1) * pick(theta, -1, rank - 1 - axis)
+    return grid
 
 
 @operator("DeformConv")
