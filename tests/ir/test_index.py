@@ -10,6 +10,7 @@ from gfxpack._ir import index as ix
 SEQ = ix.symbol("seq", 1, 5)
 PAST = ix.symbol("past", 0, 3)
 ROW, COLUMN, TOKEN = ix.counter("row", 4), ix.counter("column", 6), ix.counter("token", SEQ)
+WIDE = ix.counter("wide", 24)
 LEAVES = {"seq": SEQ, "past": PAST, "row": ROW, "column": COLUMN, "token": TOKEN}
 POINTS = [
     dict(zip(LEAVES, point, strict=True))
@@ -73,6 +74,7 @@ def test_a_proved_inequality_is_true(left, right):
         (SEQ + PAST - SEQ, PAST),
         (ix.minimum(TOKEN, SEQ), TOKEN),
         (ROW // 4, 0),
+        (WIDE % 2 * 5 + WIDE // 2 % 3 * 10, WIDE % 6 * 5),
     ],
 )
 def test_equal_indices_have_one_form(written, simplest):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gfxpack._ir import ops
 from gfxpack._ir.graph import Graph
-from gfxpack._ir.indexmap import IndexMap
+from gfxpack._ir.indexmap import Digit, IndexMap
 from gfxpack._ir.interpreter import interpret
 from gfxpack._ir.tensor import constant
 
@@ -81,3 +81,11 @@ def test_splitting_heads_and_merging_them_again_is_no_view_at_all():
 
 def test_a_broadcast_has_no_inverse():
     assert constant(np.zeros((1, 4))).broadcast((3, 4)).mapping.partial_inverse() is None
+
+
+def test_a_divisor_makes_digits_only_if_it_cuts_its_axis_evenly():
+    def by_fours(length):
+        return IndexMap.of((length,), (3,), lambda at: [at[0] // 4]).digits()
+
+    assert by_fours(12) == (0, (Digit(0, 4, 3, stride=1), Digit(0, 1, 4, stride=0)))
+    assert by_fours(10) is None

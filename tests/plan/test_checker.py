@@ -71,6 +71,13 @@ def test_every_writer_of_a_concat_must_wait_for_the_old_tenant():
         checked(SHARED, (*FORK, Run(0), Run(1), Run(2), Run(3, 1), *JOIN), tasks)
 
 
+def test_every_reader_must_finish_and_not_only_the_last_listed():
+    tasks = [Task((), (1,)), Task((1,), ()), Task((1,), ()), Task((), (2,))]
+    checked(SHARED, (Run(0), *FORK, Run(1, 1), Run(2), *JOIN, Run(3)), tasks)
+    with pytest.raises(UnsafePlanError, match="overlap"):
+        checked(SHARED, (Run(0), *FORK, Run(1, 1), Run(2), Run(3), *JOIN), tasks)
+
+
 def test_every_plan_is_checked(monkeypatch):
     monkeypatch.setattr(planner, "pack", lambda blocks, *_: Packing([0] * len(blocks), 512))
     with pytest.raises(UnsafePlanError):
