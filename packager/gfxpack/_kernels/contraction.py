@@ -10,6 +10,7 @@ from gfxpack._fusion import Group
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
 from gfxpack._ir.indexmap import Index, Shape, simplify_mask, unravel
+from gfxpack._ir.tensor import Tensor
 from gfxpack._kernels.body import Body
 from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
@@ -64,71 +65,93 @@ class ContractionConfig:
 
 def generate_contraction(group: Group, target: Target, config: ContractionConfig) -> Generated:
     assert group.anchor is not None
-    a, b = group.anchor.inputs
-    instruction = instruction_of(group.anchor, target)
-    a = in_lane_order(a, instruction) if instruction.is_scaled else a
     code = Thread(config.waves * target.wave_size, target, group.symbols)
-    body = Body(code, group)
-    share = config.n // config.waves_n, config.m // config.waves_m
-    product = WaveProduct.for_stores(instruction, *share, config.width)
-    a_tile, b_tile = (
-        LdsTile(code, product, axis, (rows, config.k), config.stages, config.swizzle)
-        for axis, rows in ((OUTER, config.m), (INNER, config.n))
-    )
-    wave_k, wave_m, wave_n = unravel(code.wave, (config.waves_k, config.waves_m, config.waves_n))
-    wave_row, wave_column = wave_m * product.outer, wave_n * product.inner
-    depth = config.k // config.waves_k
-    lane_column, lane_row = product.lane_results(code.lane)
-    tiles, zeros = config.tiles(group.space), product.zeros(code)
+    body, tiles = Body(code, group), config.tiles(group.space)
+    with code.each_block(ix.product(tiles)) as number:
+        block = _Block(body, group.anchor, config, _tile_of(number, tiles, config.band))
+        block.store(block.run())
+    name = kernel_name("contract", *group.space, group.anchor.inputs[0].shape[2])
+    return Generated(name, body.finish(), ix.product(tiles), block.instruction.is_matrix)
 
-    with code.each_block(ix.product(tiles)) as block:
-        g, tile_m, tile_n = _tile_of(block, tiles, config.band)
-        top, left = tile_m * config.m, tile_n * config.n
 
-        def multiply(
-            _: Size, stage: Size, state: list[Value], refill: Callable[[], None]
-        ) -> list[Value]:
-            inner = b_tile.reader(stage, wave_column, wave_k * depth)
-            outer = a_tile.reader(stage, wave_row, wave_k * depth)
-            if not config.lag:
-                return product.accumulate(code, state, inner, outer, depth, refill)
-            sums, behind = state[: len(zeros)], state[len(zeros) :]
-            for operands in product.reads(code, inner, outer, depth, refill):
-                sums, behind = product.multiply(code, sums, behind), operands
-            return sums + behind
+class _Block:
+    """Each wave takes some of the block's rows and columns, and some of each step's depth."""
 
-        def held(sums: Sequence[Value]) -> list[Run]:
-            return [
-                Run(g, wave_row + lane_row + row, wave_column + lane_column + column, values)
-                for column, row, values in product.runs(code, sums)
-            ]
+    def __init__(self, body: Body, anchor: Tensor, config: ContractionConfig, tile: Index) -> None:
+        self.body, self.anchor, self.config = body, anchor, config
+        self.code = code = body.code
+        self.instruction = instruction_of(anchor, code.target)
+        self.g, self.top, self.left = tile[0], tile[1] * config.m, tile[2] * config.n
 
-        def placed(runs: list[Run]) -> list[Run]:
-            return [Run(g, top + x.row, left + x.column, x.values, x.mine) for x in runs]
+        columns, rows = config.n // config.waves_n, config.m // config.waves_m
+        self.product = WaveProduct.for_stores(self.instruction, columns, rows, config.width)
+        self.zeros = self.product.zeros(code)
+        waves = config.waves_k, config.waves_m, config.waves_n
+        self.wave_k, wave_m, wave_n = unravel(code.wave, waves)
+        self.wave_row, self.wave_column = wave_m * rows, wave_n * columns
 
-        def prefetch() -> None:
-            runs = _shares(code, config, zeros[0]) if config.waves_k > 1 else held(zeros)
-            prefetch_operands(body, placed(runs))
+        self.a_tile, self.b_tile = (
+            LdsTile(code, self.product, axis, (side, config.k), config.stages, config.swizzle)
+            for axis, side in ((OUTER, config.m), (INNER, config.n))
+        )
 
-        copying = copies_asynchronously(target, config.stages)
-        supply = ScaledSupply if instruction.is_scaled else Supply
+    def run(self) -> list[Value]:
+        """This wave's sums. The loop carries them, followed by any operands that lag."""
+        body, code, config, g = self.body, self.code, self.config, self.g
+        (a, b), b_supply = self.anchor.inputs, Supply
+        if self.instruction.is_scaled:
+            a, b_supply = in_lane_order(a, self.instruction), ScaledSupply
+        copying = copies_asynchronously(code.target, config.stages)
         supplies = [
-            Supply(body, a, a_tile, lambda step: (g, top, step * config.k), copying),
-            supply(body, b, b_tile, lambda step: (g, left, step * config.k), copying),
+            Supply(body, a, self.a_tile, lambda step: (g, self.top, step * config.k), copying),
+            b_supply(body, b, self.b_tile, lambda step: (g, self.left, step * config.k), copying),
         ]
-        steps = ix.ceil_div(a.shape[2], config.k)
-        state = zeros + (product.zero_operands(code) if config.lag else [])
-        state = run_pipeline(body, supplies, steps, config.stages, state, multiply, prefetch)
-        sums = product.multiply(code, state[: len(zeros)], state[len(zeros) :])  # What lagged.
-        product.settle(code, sums)
-        runs = held(sums)
-        if config.waves_k > 1:
-            runs = _add_partial_sums(code, config, wave_k, runs)
-            code.lds_bytes = max(code.lds_bytes, config.partial_sum_bytes(instruction))
-        store_runs(body, placed(runs))
+        steps, count = ix.ceil_div(a.shape[2], config.k), len(self.zeros)
+        state = self.zeros + (self.product.zero_operands(code) if config.lag else [])
+        state = run_pipeline(
+            body, supplies, steps, config.stages, state, self._multiply, self._prefetch
+        )
+        return self.product.multiply(code, state[:count], state[count:])
 
-    name = kernel_name("contract", *group.space, a.shape[2])
-    return Generated(name, body.finish(), ix.product(tiles), instruction.is_matrix)
+    def store(self, sums: list[Value]) -> None:
+        code, config = self.code, self.config
+        self.product.settle(code, sums)
+        runs = self._runs(sums)
+        if config.waves_k > 1:
+            runs = _add_partial_sums(code, config, self.wave_k, runs)
+            code.lds_bytes = max(code.lds_bytes, config.partial_sum_bytes(self.instruction))
+        store_runs(self.body, self._in_the_result(runs))
+
+    def _multiply(
+        self, _: Size, stage: Size, state: list[Value], refill: Callable[[], None]
+    ) -> list[Value]:
+        code, product, depth = self.code, self.product, self.config.k // self.config.waves_k
+        inner = self.b_tile.reader(stage, self.wave_column, self.wave_k * depth)
+        outer = self.a_tile.reader(stage, self.wave_row, self.wave_k * depth)
+        if not self.config.lag:
+            return product.accumulate(code, state, inner, outer, depth, refill)
+        sums, behind = state[: len(self.zeros)], state[len(self.zeros) :]
+        for operands in product.reads(code, inner, outer, depth, refill):
+            sums, behind = product.multiply(code, sums, behind), operands
+        return sums + behind
+
+    def _prefetch(self) -> None:
+        if self.config.waves_k > 1:
+            runs = _shares(self.code, self.config, self.zeros[0])
+        else:
+            runs = self._runs(self.zeros)
+        prefetch_operands(self.body, self._in_the_result(runs))
+
+    def _runs(self, sums: Sequence[Value]) -> list[Run]:
+        """Placed within the block's tile."""
+        lane_column, lane_row = self.product.lane_results(self.code.lane)
+        return [
+            Run(0, self.wave_row + lane_row + row, self.wave_column + lane_column + column, values)
+            for column, row, values in self.product.runs(self.code, sums)
+        ]
+
+    def _in_the_result(self, runs: list[Run]) -> list[Run]:
+        return [Run(self.g, self.top + x.row, self.left + x.column, x.values, x.mine) for x in runs]
 
 
 def _tile_of(block: Size, tiles: Shape, band: int) -> Index:

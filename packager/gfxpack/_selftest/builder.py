@@ -30,14 +30,14 @@ from gfxpack._selftest.check import BFLOAT16, Bypassed, Check
 from gfxpack._targets import Target
 from gfxpack._toolchain import Cache, compile_kernel, toolchain_version
 
-GROUPS = (arithmetic, functions, conversions, matrix, waves, memory, atomics)
+_GROUPS = (arithmetic, functions, conversions, matrix, waves, memory, atomics)
 
 
 def build_selftest(target: Target, cache: Cache | None = None) -> Bundle:
     """The whole self-test of one target."""
     # If nothing at all compiles, as for an unknown processor, that is one error and not a hundred.
     _compile([memory.grid()], target, cache)
-    return build_checks([group.checks(target) for group in GROUPS], target, cache)
+    return build_checks([group.checks(target) for group in _GROUPS], target, cache)
 
 
 def build_checks(

@@ -15,10 +15,8 @@ def checks(target: Target) -> Iterator[Check]:
 
 def _check(instruction: MatrixInstruction, wave_size: int) -> Check:
     m, n, k = instruction.m, instruction.n, instruction.k
-    operand, accumulator = (
-        np.dtype(instruction.operand_type),
-        np.dtype(instruction.accumulator_type),
-    )
+    operand = np.dtype(instruction.operand_type)
+    accumulator = np.dtype(instruction.accumulator_type)
     low, high = (np.iinfo(operand).min, np.iinfo(operand).max) if operand.kind in "iu" else (-7, 7)
     # A dot product's lanes each have a problem of their own.
     problems = 1 if instruction.cooperative else wave_size
