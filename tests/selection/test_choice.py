@@ -1,0 +1,26 @@
+"""Which of the cost model's candidates is built when some of them spill."""
+
+import pytest
+
+from gfxpack._options import Options
+from gfxpack._selection import build_kernels, kernel
+from gfxpack._targets import resolve
+from gfxpack._toolchain import CompiledKernel
+from gfxpack._tuning import rank
+from gfxpack._workers import no_progress
+from support.graphs import calls, f32, graph, softmax
+
+
+@pytest.mark.parametrize(
+    ("spills", "chosen", "attempts"),
+    [([0, 0], 0, 1), ([9, 4, 0, 0], 2, 3), ([9, 4] + [7] * 18, 1, 20)],
+    ids=["the best", "the first that does not spill", "the one that spills least"],
+)
+def test_candidates_are_compiled_in_order(monkeypatch, spills, chosen, attempts):
+    target, (call,) = resolve("gfx1151"), calls(graph(softmax, f32[64, 256]))
+    waiting = [CompiledKernel(b"", "", spills=count) for count in spills]
+    monkeypatch.setattr(kernel, "compile_kernel", lambda *_: waiting.pop(0))
+    problems = {(target, "softmax"): call.group}
+    (built,) = build_kernels(problems, Options(jobs=1, cache=False), no_progress).values()
+    assert built.candidate == rank(call.group, target)[chosen]
+    assert len(spills) - len(waiting) == attempts
