@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
 
 from gfxpack._ir import index as ix
 from gfxpack._ir import ops
-from support.graphs import bf16, f16, f32, f64, graph, i32, relu, sample, weights
+from support.graphs import Type, bf16, f16, f32, f64, graph, i32, relu, sample, weights
 from support.networks import conv, dense
 
 precisions = pytest.mark.parametrize("precision", [None, "fp16"])
@@ -21,6 +22,13 @@ def test_a_layer_of_any_size(executor, precision, m, n, k):
 def test_a_batched_product_of_two_inputs(executor, kind):
     product = graph(ops.matmul, kind[3, 21, 40], kind[3, 40, 24])
     executor.check(product, relative_l2=1e-2 if kind is bf16 else None)
+
+
+@pytest.mark.parametrize("name", ["uint8", "int16", "uint32", "int64", "uint64"])
+def test_a_product_of_integers_wraps_at_their_own_width(executor, name):
+    info = np.iinfo(name)
+    a, b = np.random.default_rng(0).integers(info.min, info.max, (2, 24, 24), name)
+    executor.check(graph(ops.matmul, *[Type(a.dtype)[24, 24]] * 2), {"x0": a, "x1": b})
 
 
 def test_operands_that_lie_transposed(executor):

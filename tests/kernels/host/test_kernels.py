@@ -14,7 +14,7 @@ from gfxpack._kernels.host.contraction import HostContractionConfig
 from gfxpack._selection import choice
 from gfxpack._targets import resolve
 from gfxpack._tuning import Candidate
-from support.graphs import calls, f32, f64, graph, relu, sample, softmax
+from support.graphs import Type, calls, f32, f64, graph, relu, sample, softmax
 from support.networks import NETWORKS, conv, dense
 
 
@@ -45,6 +45,13 @@ def test_a_product_of_any_size_in_either_layout(small_pieces, element, flipped):
     sizes = [(37, 41, 77), (2, 3, 1), (32, 16, 64), (5, 9, 0)]
     samples = (sample(subject, m=m, n=n, k=k) for m, n, k in sizes)
     small_pieces.check(subject, *samples, relative_l2=1e-6 if element is f32 else 1e-14)
+
+
+@pytest.mark.parametrize("name", ["uint8", "int16", "uint32", "int64", "uint64"])
+def test_a_product_of_integers_wraps_at_their_own_width(cpu, name):
+    info = np.iinfo(name)
+    a, b = np.random.default_rng(0).integers(info.min, info.max, (2, 24, 24), name)
+    cpu.check(graph(ops.matmul, *[Type(a.dtype)[24, 24]] * 2), {"x0": a, "x1": b})
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 3, 1, 2)])

@@ -76,6 +76,13 @@ def _apply_to_integers(code: Builder, function: str, operands: Sequence[Value]) 
     return cast(code, code.call(f"math::{function}", code.convert(x, dtypes.f64)), x.type)
 
 
+def sum_type(operand_type: DType) -> DType:
+    """In which products are added up. Integers wrap alike whatever their sign."""
+    if operand_type.kind in "iu":
+        return dtypes.i64 if operand_type.itemsize == 8 else dtypes.i32
+    return dtypes.widened(operand_type)
+
+
 def multiply_add(code: Builder, a: Value, b: Value, addend: Value) -> Value:
     a, b, addend = (code.convert(x, dtypes.widened(addend.type)) for x in (a, b, addend))
     if dtypes.is_float(addend.type):

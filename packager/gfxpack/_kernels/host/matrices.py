@@ -10,7 +10,7 @@ from gfxpack._ir.dtypes import DType
 from gfxpack._ir.index import Size
 from gfxpack._ir.tensor import Tensor
 from gfxpack._kernels.body import Body
-from gfxpack._kernels.body.arithmetic import cast
+from gfxpack._kernels.body.arithmetic import cast, sum_type
 from gfxpack._kernels.code.ir import Value
 from gfxpack._kernels.code.thread import Thread
 from gfxpack._kernels.host.spans import Span
@@ -35,7 +35,7 @@ class RegisterTile:
 
     @staticmethod
     def of(target: Target, operand_type: DType) -> RegisterTile:
-        dtype = dtypes.widened(operand_type) if operand_type.kind not in "iu" else dtypes.i32
+        dtype = sum_type(operand_type)
         lanes = target.vector_bytes // dtype.itemsize
         return RegisterTile(dtype, lanes, max(target.registers_per_lane // 8, 1))
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from gfxpack._ir import dtypes
 from gfxpack._ir.dtypes import DType
+from gfxpack._kernels.body.arithmetic import sum_type
 from gfxpack._targets import Bit, Layout, MatrixInstruction, Target
 
 INNER, OUTER, K = "m", "n", "k"
@@ -72,7 +73,7 @@ def instruction_for(target: Target, operand_type: DType) -> Instruction:
         wide = dtypes.widened(operand_type)
         clocks = target.costs.float64 if wide.itemsize == 8 else target.costs.vector
         rate = target.simds_per_unit * target.wave_size / clocks
-        return Instruction(None, False, wide, wide, *_spread(target.wave_size, ()), rate)
+        return Instruction(None, False, wide, sum_type(wide), *_spread(target.wave_size, ()), rate)
     types = operand_type, np.dtype(record.accumulator_type)
     if not record.cooperative:
         layouts = _spread(target.wave_size, record.a.element)
