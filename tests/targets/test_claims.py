@@ -59,6 +59,19 @@ def test_no_more_lds_than_claimed_compiles(name):
         compile_body(body, name)
 
 
+@pytest.mark.parametrize("name", [name for name in ONE_PER_FAMILY if name in AMD])
+def test_a_kernel_keeps_to_the_registers_claimed_in_one_bank(name):
+    body = """
+        volatile vec<u32, 4> *cells = (vec<u32, 4> *)data + i;
+        vec<u32, 4> held[140];
+        _Pragma("unroll") for (int n = 0; n < 140; n++) held[n] = cells[64 * n];
+        _Pragma("unroll") for (int n = 0; n < 140; n++) cells[64 * n] = held[139 - n];"""
+    kernel = compile_body(body, name)
+    assert kernel.spills > 0
+    assert kernel.vgprs <= resolve(name).registers_per_lane
+    assert "s_set_vgpr_msb" not in kernel.assembly
+
+
 @pytest.mark.parametrize("name", ONE_PER_FAMILY)
 def test_each_matrix_record_compiles_to_the_instruction_it_names(name):
     target = resolve(name)

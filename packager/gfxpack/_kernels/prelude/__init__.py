@@ -35,6 +35,7 @@ def prelude(target: Target, kernel: str | None = None) -> str:
         "IS_HOST": int(target.is_host),
         "WAVE_SIZE": target.wave_size,
         "SIMDS_PER_UNIT": target.simds_per_unit,
+        "REGISTERS_PER_LANE": target.registers_per_lane,
         "BUFFER_FLAGS": hex(target.buffer_flags),
         **{f"HAS_{feature.upper()}": int(feature in target.features) for feature in FEATURES},
         **{f"HAS_{name.upper()}": int(name in target.formats) for name in _CONVERTED_FORMATS},

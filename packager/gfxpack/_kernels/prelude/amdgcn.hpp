@@ -2,7 +2,7 @@
 
 #define KERNEL(threads)                                                                            \
     extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads),               \
-                              amdgpu_waves_per_eu(1)))
+                              amdgpu_waves_per_eu(1), amdgpu_num_vgpr(REGISTERS_PER_LANE)))
 
 // `name` is a pointer: clang takes whatever lies at an offset into an array of char for unaligned.
 #define SHARED_MEMORY(name, bytes)                                                                 \
