@@ -29,6 +29,7 @@ from gfxpack._tuning.machine import (
 )
 
 _MOST_UNROLLED_PRODUCTS = 1024
+_NARROW_COLUMNS = 64  # So many fit the registers even beside the largest head.
 _SOFTMAX_INSTRUCTIONS = 6  # For each score.
 
 
@@ -86,7 +87,9 @@ def rank_attention(group: Group, target: Target, count: int | None) -> list[Cand
 def _all_configs(target: Target, instruction: Instruction, columns: int) -> list[AttentionConfig]:
     inner, outer, _ = instruction.shape
     unit = 2 * inner if inner < 16 else inner
-    widths = sorted({round_up(units_in(columns, parts), unit) for parts in (1, 2, 4, 8)})
+    shares = [units_in(columns, parts) for parts in (1, 2, 4, 8)]
+    shares.append(min(*shares, _NARROW_COLUMNS))
+    widths = sorted({round_up(share, unit) for share in shares})
     row_counts = (outer, 2 * outer)  # Of a wave.
     key_counts = [key_unit(instruction) * n for n in (1, 2, 4)]
     return [
