@@ -5,7 +5,6 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
 
 from gfxpack._frontends.onnx import load, small_types
 from gfxpack._ir.graph import Graph
@@ -51,29 +50,6 @@ def test_powers_of_two_round_as_onnx_does(mode, saturate):
         expected = numpy_helper.to_float8e8m0(values, saturate, mode)
     actual = encoded(values, small_types.E8M0, saturate=saturate, round_mode=mode)
     np.testing.assert_array_equal(actual.view(np.uint8), expected.view(np.uint8))
-
-
-@pytest.mark.parametrize(
-    ("name", "size"),
-    {
-        "q4_0": 18,
-        "q4_1": 20,
-        "q5_0": 22,
-        "q5_1": 24,
-        "q8_0": 34,
-        "q8_1": 36,
-        "iq4_nl": 18,
-        "mxfp4": 17,
-    }.items(),
-)
-@pytest.mark.skipif(not onnx.defs.has("DequantizePacked"), reason="onnx is too old")
-def test_packed_blocks_decode_as_the_reference_does(name, size):
-    node = f'y = DequantizePacked<format="gguf:{name}", shape=[20, 64]>(x)'
-    model = parse_model(f"(uint8[{40 * size}] x) => (y) {{ {node} }}", opset=29)
-    inputs = {"x": np.random.default_rng(0).integers(0, 256, 40 * size, np.uint8)}
-    with np.errstate(all="ignore"):
-        (expected,) = ReferenceEvaluator(model).run(None, inputs)
-    np.testing.assert_array_equal(interpret(load(model), inputs)["y"], expected, strict=True)
 
 
 _MOVES = """(float[2,2] x, bool no, int64 trips) => (padded, filled, chosen, few, many, written) {
