@@ -1,12 +1,13 @@
-"""Files that appear whole or not at all."""
+"""Writing files: they appear whole or not at all, and never in place of what is being read."""
 
 import os
 import shutil
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gfxpack_runtime._errors import Error
+from gfxpack_runtime._errors import Error, UsageError
 from gfxpack_runtime._types import StrPath
 
 
@@ -31,3 +32,32 @@ def replacing(path: StrPath) -> Iterator[Path]:
             temporary.unlink(missing_ok=True)
     except OSError as error:
         raise Error(f"cannot write '{path}': {error.strerror}.") from None
+
+
+def check_outputs(*outputs: StrPath | None, inputs: Iterable[StrPath | None] = ()) -> None:
+    """Each can be written, and replaces neither an input nor another output. None is no file."""
+    read, written = ([Path(path) for path in paths if path] for paths in (inputs, outputs))
+    for position, path in enumerate(written):
+        _check_writable(path)
+        if any(_is_same_file(path, each) for each in read):
+            raise UsageError(f"the output '{path}' would replace the model or another input.")
+        if any(_is_same_file(path, each) for each in written[:position]):
+            raise UsageError(f"two outputs would both be written to '{path}'.")
+
+
+def _check_writable(path: Path) -> None:
+    try:
+        if path.is_dir():
+            raise Error(f"cannot write '{path}': it is a folder.")
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except FileNotFoundError:
+        raise Error(f"cannot write '{path}': there is no folder '{path.parent}'.") from None
+    except OSError as error:
+        raise Error(f"cannot write '{path}': {error.strerror}.") from None
+
+
+def _is_same_file(first: Path, second: Path) -> bool:
+    try:
+        return first.samefile(second)
+    except OSError:  # One of them is not there yet.
+        return os.path.realpath(first) == os.path.realpath(second)

@@ -21,6 +21,8 @@ def test_run_reads_and_writes_npz_files(diamond_path, tmp_path, capsys):
     ("arguments", "status", "message"),
     [
         (["--device", "tpu"], 2, "unknown device 'tpu'"),
+        (["--outputs", "./model.gfxpack"], 2, "would replace the model"),
+        (["--trace", "out.npz"], 2, "two outputs would both be written"),
         (["--device", "emu"], 1, "no value was given for input 'x'"),
         (["--inputs", "absent.npz"], 1, "cannot read 'absent.npz'"),
         (["--inputs", "model.gfxpack"], 1, "'model.gfxpack' is not a .npz file"),
@@ -36,6 +38,12 @@ def test_a_failure_is_one_line_and_leaves_no_file(
     assert line.startswith("error: ")
     assert message in line
     assert list(tmp_path.iterdir()) == [diamond_path]
+
+
+def test_a_flag_cannot_be_abbreviated(diamond_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["run", str(diamond_path), "--dev", "emu"])
+    assert "--dev" in capsys.readouterr().err
 
 
 def test_inspect_prints_a_table(diamond_path, capsys):

@@ -26,7 +26,9 @@ COMMANDS = (
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
-        prog="gfxpack-runtime", description="Run, check, update and time gfxpack bundles."
+        prog="gfxpack-runtime",
+        description="Run, check, update and time gfxpack bundles.",
+        allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)

@@ -16,6 +16,7 @@ def add_command(commands: Any, handler: Any, purpose: str, example: str) -> argp
         description=f"{purpose[0].upper()}{purpose[1:]}.",
         epilog=f"example:\n  gfxpack-runtime {handler.__name__} {example}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # A later flag could make an abbreviation ambiguous.
     )
     parser.set_defaults(handler=handler)
     return parser

@@ -11,6 +11,7 @@ from gfxpack_runtime._cli.common import (
     load_as_asked,
     spell_tensor,
 )
+from gfxpack_runtime._files import check_outputs
 from gfxpack_runtime._npz import load_npz, save_npz
 from gfxpack_runtime._tools.trace import trace_run
 
@@ -29,6 +30,8 @@ def add_run(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    read = [arguments.bundle, arguments.inputs, *(arguments.trusted_key or ())]
+    check_outputs(arguments.outputs, arguments.trace, inputs=read)
     inputs = load_npz(arguments.inputs) if arguments.inputs else {}
     with load_as_asked(arguments) as model:
         if arguments.trace:
@@ -58,6 +61,7 @@ def add_patch(commands: Any) -> None:
 
 
 def patch(arguments: argparse.Namespace) -> int:
+    check_outputs(arguments.output, inputs=[arguments.patch])
     apply_patch(arguments.bundle, arguments.patch, arguments.output)
     print(f"Wrote {arguments.output}.")
     return 0
