@@ -44,6 +44,7 @@ def test_a_file_and_a_loaded_model_give_the_same_bundle(tmp_path):
         ({"dims": {"n": -1}}, "must lie between 0 and"),
         ({"constants": {"x": [[1], [2, 3]]}}, "the constant 'x' must be a number or a regular"),
         ({"shapes": {"x": 8}}, "the shape of 'x' must be a list"),
+        ({"shapes": {"x": np.array(8)}}, "the shape of 'x' must be a list"),
         ({"shapes": {"x": [2, None]}}, "axis 1 of 'x'"),
     ],
 )

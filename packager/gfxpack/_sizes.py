@@ -41,7 +41,8 @@ def shape(value: object, name: str) -> tuple[Extent, ...]:
     """From [(1, 8), 3], or text: "1..8x3". The empty text is a scalar."""
     if isinstance(value, str):
         value = _split(value, "x", f"--shape {name}={value}", SHAPE_FORM) if value else []
-    if not isinstance(value, Iterable) or isinstance(value, Mapping):
+    is_scalar = getattr(value, "ndim", 1) == 0  # Such an array only claims to be iterable.
+    if not isinstance(value, Iterable) or isinstance(value, Mapping) or is_scalar:
         raise UsageError(f"the shape of {name!r} must be a list of sizes, not {value!r}.")
     return tuple(_extent(size, f"axis {axis} of {name!r}") for axis, size in enumerate(value))
 

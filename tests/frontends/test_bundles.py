@@ -44,3 +44,22 @@ def test_an_index_out_of_range_fails_the_run_and_names_the_node(runner):
     runner.build(parse_model(text))
     with pytest.raises(gfxpack_runtime.Error, match="'put'"):
         runner.run({"x": normal(4), "i": np.int64([4]), "u": normal(1)})
+
+
+def test_each_pad_keeps_the_sign_of_its_zero(runner):
+    text = "(float[1] x) => (y) { p = Pad(x, pads, plus) q = Pad(p, pads, minus) y = Div(one, q) }"
+    numbers = {"plus": 0.0, "minus": -0.0, "one": 1.0}
+    weights = {name: np.float32(number) for name, number in numbers.items()}
+    runner.build(parse_model(text, pads=np.int64([1, 0]), **weights))
+    assert runner.run({"x": np.float32([2])})["y"].tolist() == [-np.inf, np.inf, 0.5]
+
+
+@one_target
+def test_attention_takes_operands_whose_sizes_have_other_names(runner):
+    inputs = "float[a,2,n,8] q, float[b,2,5,8] k, float[b,2,5,8] v, float[c,1,m,5] mask"
+    model = parse_model(f"({inputs}) => (y) {{ y = Attention(q, k, v, mask) }}", opset=23)
+    shapes = {"q": (2, 2, 3, 8), "k": (2, 2, 5, 8), "v": (2, 2, 5, 8), "mask": (1, 1, 3, 5)}
+    sample = {name: normal(*shape, seed=ord(name[0])) for name, shape in shapes.items()}
+    runner.check(model, sample, dims=dict.fromkeys("abcnm", (1, 4)))
+    with pytest.raises(gfxpack_runtime.Error, match="does not fit"):
+        runner.run(sample | {"mask": normal(3, 1, 3, 5)})

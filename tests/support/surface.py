@@ -13,11 +13,6 @@ import gfxpack_runtime
 from gfxpack._cli.app import COMMANDS, make_app
 from gfxpack_runtime import _cli as runtime_cli
 
-# This class is also the compiler's own, so only what docs/operators.md lists is promised.
-TENSOR_MEMBERS = {
-    *("shape", "rank", "dtype", "reshape", "transpose", "broadcast", "cast"),
-    *("sum", "max", "reduce"),
-}
 MADE_BY_USERS = {"DeviceArray"}
 NOT_PROTOCOLS = {"__init__", "__new__", "__del__", "__repr__", "__str__"}
 
@@ -41,8 +36,7 @@ def class_lines(name, cls):
     yield line(name, cls) if name in MADE_BY_USERS else f"class {name}"
     members = {member for base in cls.__mro__ if is_ours(base) for member in members_of(base)}
     for member in sorted(members):
-        if name != "Tensor" or member in TENSOR_MEMBERS or member.startswith("__"):
-            yield line(f"{name}.{member}", getattr(cls, member, None))
+        yield line(f"{name}.{member}", getattr(cls, member, None))
 
 
 def is_ours(cls):

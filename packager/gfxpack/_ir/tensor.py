@@ -116,6 +116,8 @@ class Tensor:
         """This tensor through an index map. A view of a view becomes one view, if it can."""
         if mapping.is_identity:
             return self
+        if mapping.mask and dtypes.is_float(self.dtype) and _is_negative_zero(fill):
+            return -(-self).view(mapping)  # Fills are compared with `==`, which takes it for 0.
         if isinstance(self.op, Iota) and not mapping.mask:
             value = ix.substitute(self.op.value, indexmap.bind(self.shape, mapping.index))
             return Tensor(Iota(value), (), mapping.shape, self.dtype)
@@ -268,3 +270,7 @@ def apply(function: str, *operands: Operand) -> Tensor:
     shape = broadcast_shape(*(tensor.shape for tensor in tensors))
     dtype = dtypes.boolean if function in COMPARISONS else types[0]
     return Tensor(Map(function), (tensor.broadcast(shape) for tensor in tensors), shape, dtype)
+
+
+def _is_negative_zero(number: Number) -> bool:
+    return number == 0 and bool(np.signbit(number))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 
 from gfxpack._errors import Error
 from gfxpack._frontends.onnx.operators.activations import softmax
@@ -21,7 +21,8 @@ from gfxpack._frontends.onnx.operators.formulas import (
     with_axis,
 )
 from gfxpack._frontends.onnx.operators.indexing import gather
-from gfxpack._frontends.onnx.registry import check_choice, operator
+from gfxpack._frontends.onnx.registry import Call, check_choice, operator
+from gfxpack._frontends.onnx.sizes.fitting import fit_axis, toward
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
@@ -107,17 +108,21 @@ def attention(
     scale: float | None = None,
     softcap: float = 0.0,
     softmax_precision: int | None = None,
+    call: Call,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     check_choice("qk_matmul_output_mode", qk_matmul_output_mode, range(4))
+    batched = partial(fit_axis, call.run_time, axis=0, size=query.shape[0])
     q = split_heads(query, q_num_heads)
-    k = after(past_key, split_heads(key, kv_num_heads))
-    v = after(past_value, split_heads(value, kv_num_heads))
+    k = after(past_key and batched(past_key), split_heads(batched(key), kv_num_heads))
+    v = after(past_value and batched(past_value), split_heads(batched(value), kv_num_heads))
+    v = fit_axis(call.run_time, v, 2, k.shape[2])
     products = scaled_scores(q, k, scale)
     scores = bounded = capped(products, softcap)
 
     allowed = []
     offset: Operand = 0 if past_key is None else past_key.shape[2]
     if key_counts is not None:
+        key_counts = batched(key_counts)
         allowed.append(arange(k.shape[2]) < along(key_counts, 0, 4))
         offset = along(key_counts, 0, 4) - q.shape[2] if past_key is None else offset
     if is_causal or right_window_size >= 0:
@@ -125,6 +130,7 @@ def attention(
     if left_window_size >= 0:
         allowed.append(lags(scores, offset) <= left_window_size)
     if mask is not None:
+        mask = toward(call.run_time, mask, (*scores.shape[:-1], mask.shape[-1]))
         widths = [*[(0, 0)] * (mask.rank - 1), (0, k.shape[2] - mask.shape[-1])]
         if mask.dtype == dtypes.boolean:
             allowed.append(ops.pad(mask, widths, False))
