@@ -37,7 +37,8 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "device" in item.fixturenames:
+        parameters = item.callspec.params if hasattr(item, "callspec") else ()
+        if "device" in item.fixturenames and "device" not in parameters:
             item.add_marker("execution")
 
 

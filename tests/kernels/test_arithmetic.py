@@ -27,9 +27,9 @@ def test_a_cast_to_every_type(executor, source):
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)
 def test_integer_functions_on_every_pair_of_edges(executor, dtype):
     least, greatest = dtypes.extremes(dtype)
-    edges = np.array([0, 1, 7, 8 * dtype.itemsize, least, least + 1, greatest], dtype)
+    edges = np.array([0, 1, 7, 8 * dtype.itemsize, least, least + 1, greatest // 2 + 1], dtype)
     x, y = (each.ravel() for each in np.meshgrid(*[np.append(edges, ~edges)] * 2))
-    functions = ("add", "sub", "mul", "div", "rem", "min", "max", "lt", "xor", "shl", "shr")
+    functions = ("add", "sub", "mul", "div", "rem", "pow", "min", "max", "lt", "xor", "shl", "shr")
     subject = graph(
         lambda x, y: (*(apply(name, x, y) for name in functions), -x, apply("abs", x)),
         *[Type(dtype)[x.shape]] * 2,

@@ -48,7 +48,8 @@ def _power(base: Array, exponent: Array) -> Any:
     if base.dtype.kind != "i":
         return np.power(base, exponent)
     # A negative power truncates to zero, but for bases of 1 and -1.
-    return np.where((exponent < 0) & (np.abs(base) != 1), 0, np.power(base, np.abs(exponent)))
+    powers = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
+    return np.where((exponent < 0) & (np.abs(base) != 1), 0, powers)
 
 
 def _erf(x: Array) -> Array:
