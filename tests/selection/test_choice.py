@@ -5,7 +5,7 @@ import pytest
 from gfxpack._options import Options
 from gfxpack._selection import build_kernels, kernel
 from gfxpack._targets import resolve
-from gfxpack._toolchain import CompiledKernel
+from gfxpack._toolchain import CompiledKernel, CrashError
 from gfxpack._tuning import rank
 from gfxpack._workers import no_progress
 from support.graphs import calls, f32, graph, softmax
@@ -24,3 +24,20 @@ def test_candidates_are_compiled_in_order(monkeypatch, spills, chosen, attempts)
     (built,) = build_kernels(problems, Options(jobs=1, cache=False), no_progress).values()
     assert built.candidate == rank(call.group, target)[chosen]
     assert len(spills) - len(waiting) == attempts
+
+
+def test_a_crash_of_the_compiler_fails_a_build_only_if_every_candidate_causes_one(monkeypatch):
+    target, (call,) = resolve("gfx1151"), calls(graph(softmax, f32[64, 256]))
+    waiting = [None, CompiledKernel(b"", "")]
+
+    def compile_or_crash(*_):
+        if waiting and (compiled := waiting.pop(0)):
+            return compiled
+        raise CrashError("clang died")
+
+    monkeypatch.setattr(kernel, "compile_kernel", compile_or_crash)
+    arguments = {(target, "softmax"): call.group}, Options(jobs=1, cache=False), no_progress
+    (built,) = build_kernels(*arguments).values()
+    assert built.candidate == rank(call.group, target)[1]
+    with pytest.raises(CrashError, match="clang died"):
+        build_kernels(*arguments)

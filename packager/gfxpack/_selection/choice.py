@@ -11,6 +11,7 @@ from gfxpack._selection.kernel import BuiltKernel, build_kernel
 from gfxpack._selection.measured import read_measurements
 from gfxpack._selection.problem import config_text
 from gfxpack._targets import Target
+from gfxpack._toolchain import CrashError
 from gfxpack._tuning import rank
 from gfxpack._workers import Progress
 from gfxpack_runtime._tuner.record import Measurement
@@ -50,12 +51,24 @@ def _build_best(job: Job) -> tuple[BuiltKernel, int]:
     for stale, timed in enumerate(job.timed):
         if (source := job.source(timed.candidate)).sha256 == timed.source:
             return build_kernel(job, timed.candidate, source, chosen_by="measured"), stale
-    attempts = []
+    return _first_that_fits(job), len(job.timed)
+
+
+def _first_that_fits(job: Job) -> BuiltKernel:
+    """Or else the one that spills least. One that crashes the compiler is passed over."""
+    attempts, crashes = [], []
     for candidate in job.candidates:
-        attempts.append(build_kernel(job, candidate, job.source(candidate), chosen_by="modelled"))
-        if attempts[-1].spills == 0:
-            break
-    return min(attempts, key=lambda attempt: attempt.spills), len(job.timed)
+        try:
+            built = build_kernel(job, candidate, job.source(candidate), chosen_by="modelled")
+        except CrashError as crash:
+            crashes.append(crash)
+            continue
+        if built.spills == 0:
+            return built
+        attempts.append(built)
+    if not attempts:
+        raise crashes[0]
+    return min(attempts, key=lambda attempt: attempt.spills)
 
 
 def _report(kernels: Sequence[BuiltKernel], stale: int) -> None:

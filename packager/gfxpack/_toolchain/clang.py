@@ -63,9 +63,11 @@ _AS_IMAGE = ("-pie", "--gc-sections", "--oformat=binary", "-T", str(_IMAGE_SCRIP
 # Allocating halves of registers makes clang crash on some selections among fp16 vectors.
 _WHOLE_REGISTERS = ("-target-feature", "-real-true16")
 _DIAGNOSTIC_LINES = 20
+# An error in the input, or SIGINT, SIGKILL or SIGTERM. What is built must not depend on a signal.
+_NOT_CRASHES = (1, -2, -9, -15)
 
 
-class _CrashError(Error):
+class CrashError(Error):
     """The tool died, rather than reported an error in its input."""
 
 
@@ -109,7 +111,7 @@ def _compile(source: str, symbol: str, target: Target) -> CompiledKernel:
     arguments = (*_compile_arguments(target), "-o", "-", "-")
     try:
         output = _run(arguments, source.encode(), task)
-    except _CrashError:
+    except CrashError:
         if target.backend != "amdgcn":
             raise
         output = _run((*arguments, *_WHOLE_REGISTERS), source.encode(), task)
@@ -152,6 +154,6 @@ def _run(arguments: tuple[str, ...], stdin: bytes, task: str) -> bytes:
     if result.returncode != 0:
         lines = result.stderr.decode(errors="replace").splitlines()[:_DIAGNOSTIC_LINES]
         report = "\n  ".join(lines) or f"it ended with status {result.returncode}"
-        kind = Error if result.returncode == 1 else _CrashError
+        kind = Error if result.returncode in _NOT_CRASHES else CrashError
         raise kind(f"the toolchain could not build {task}:\n  {report}")
     return result.stdout
