@@ -15,6 +15,7 @@ from gfxpack._ir import index as ix
 from gfxpack._ir.dtypes import Array, DType, Number
 from gfxpack._ir.index import Expr, Size
 from gfxpack._ir.indexmap import IndexMap, Shape
+from gfxpack._ir.infix import InfixOperators
 from gfxpack._ir.primitives import (
     COMPARISONS,
     FUNCTIONS,
@@ -35,7 +36,7 @@ Operand: TypeAlias = Union["Tensor", Number, Expr]
 Axes: TypeAlias = int | Sequence[int] | None
 
 
-class Tensor:
+class Tensor(InfixOperators):
     """The result of one primitive. Immutable but for `sources`, and compared by identity.
 
     `sources` names the nodes of the user's model that it came from. `stage` counts the
@@ -43,7 +44,6 @@ class Tensor:
     """
 
     __slots__ = ("dtype", "inputs", "op", "shape", "sources", "stage")
-    __array_ufunc__ = None  # So that `np.float32(2) * tensor` comes to `__rmul__`.
 
     def __init__(
         self, op: Primitive, inputs: Iterable[Tensor], shape: Iterable[Size], dtype: DType
@@ -180,53 +180,8 @@ class Tensor:
     def max(self, axes: Axes = None, keepdims: bool = False) -> Tensor:
         return self.reduce("max", axes, keepdims)
 
-    def __add__(self, other: Operand) -> Tensor:
-        return apply("add", self, other)
-
-    def __radd__(self, other: Operand) -> Tensor:
-        return apply("add", other, self)
-
-    def __sub__(self, other: Operand) -> Tensor:
-        return apply("sub", self, other)
-
-    def __rsub__(self, other: Operand) -> Tensor:
-        return apply("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Tensor:
-        return apply("mul", self, other)
-
-    def __rmul__(self, other: Operand) -> Tensor:
-        return apply("mul", other, self)
-
-    def __truediv__(self, other: Operand) -> Tensor:
-        return apply("div", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Tensor:
-        return apply("div", other, self)
-
-    def __neg__(self) -> Tensor:
-        return apply("neg", self)
-
-    def __lt__(self, other: Operand) -> Tensor:
-        return apply("lt", self, other)
-
-    def __le__(self, other: Operand) -> Tensor:
-        return apply("le", self, other)
-
-    def __gt__(self, other: Operand) -> Tensor:
-        return apply("lt", other, self)
-
-    def __ge__(self, other: Operand) -> Tensor:
-        return apply("le", other, self)
-
-    def __and__(self, other: Operand) -> Tensor:
-        return apply("and", self, other)
-
-    def __or__(self, other: Operand) -> Tensor:
-        return apply("or", self, other)
-
-    def __invert__(self) -> Tensor:
-        return apply("not", self)
+    def _apply(self, function: str, *operands: Operand) -> Tensor:
+        return apply(function, *operands)
 
 
 def placeholder(name: str, shape: Sequence[Size], dtype: DType) -> Tensor:

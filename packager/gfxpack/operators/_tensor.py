@@ -13,20 +13,20 @@ from gfxpack._ir import dtypes
 from gfxpack._ir import tensor as ir
 from gfxpack._ir.dtypes import DType, Number
 from gfxpack._ir.index import Expr, Size
+from gfxpack._ir.infix import InfixOperators
 from gfxpack.operators._elementwise import check_operands
 
 Operand: TypeAlias = Union["Tensor", Number, Expr]
 _Reduction: TypeAlias = Literal["sum", "prod", "max", "min", "argmax", "argmin"]
 
 
-class Tensor:
+class Tensor(InfixOperators):
     """A value that will be computed on the device. Operators receive these; nobody creates one.
 
     Python's arithmetic, comparisons and `& | ^ ~` work element by element, as `apply` does.
     """
 
     __slots__ = ("_node",)
-    __array_ufunc__ = None  # So that `np.float32(2) * tensor` comes to `__rmul__`.
 
     def __init__(self, node: ir.Tensor, /) -> None:
         self._node = node
@@ -78,62 +78,17 @@ class Tensor:
     def max(self, axes: ir.Axes = None, keepdims: bool = False) -> Tensor:
         return self.reduce("max", axes, keepdims)
 
-    def __add__(self, other: Operand) -> Tensor:
-        return apply("add", self, other)
-
-    def __radd__(self, other: Operand) -> Tensor:
-        return apply("add", other, self)
-
-    def __sub__(self, other: Operand) -> Tensor:
-        return apply("sub", self, other)
-
-    def __rsub__(self, other: Operand) -> Tensor:
-        return apply("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Tensor:
-        return apply("mul", self, other)
-
-    def __rmul__(self, other: Operand) -> Tensor:
-        return apply("mul", other, self)
-
-    def __truediv__(self, other: Operand) -> Tensor:
-        return apply("div", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Tensor:
-        return apply("div", other, self)
-
-    def __neg__(self) -> Tensor:
-        return apply("neg", self)
-
     def __eq__(self, other: Operand) -> Tensor:  # type: ignore[override]
         return apply("eq", self, other)
 
     def __ne__(self, other: Operand) -> Tensor:  # type: ignore[override]
         return apply("ne", self, other)
 
-    def __lt__(self, other: Operand) -> Tensor:
-        return apply("lt", self, other)
-
-    def __le__(self, other: Operand) -> Tensor:
-        return apply("le", self, other)
-
-    def __gt__(self, other: Operand) -> Tensor:
-        return apply("lt", other, self)
-
-    def __ge__(self, other: Operand) -> Tensor:
-        return apply("le", other, self)
-
-    def __and__(self, other: Operand) -> Tensor:
-        return apply("and", self, other)
-
-    def __or__(self, other: Operand) -> Tensor:
-        return apply("or", self, other)
-
     def __xor__(self, other: Operand) -> Tensor:
         return apply("xor", self, other)
 
-    def __invert__(self) -> Tensor:
-        return apply("not", self)
+    def _apply(self, function: str, *operands: Operand) -> Tensor:
+        return apply(function, *operands)
 
 
 def apply(function: str, *operands: Operand) -> Tensor:
