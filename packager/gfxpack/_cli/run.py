@@ -43,9 +43,9 @@ def run(
     arrays = load_npz(inputs) if inputs else {}
     with gfxpack_runtime.load(bundle, device) as model:
         if trace:
-            results, steps, first_nan = trace_run(model, arrays, trace, entry=entry)
-            finding = f"the first NaN comes from {first_nan}" if first_nan else "none gave a NaN"
-            print(f"Traced {steps} steps; {finding}.")
+            traced = trace_run(model, arrays, trace, entry=entry)
+            print(traced.as_text())
+            results = traced.outputs
         else:
             results = model.run(arrays, entry=entry)
     if outputs:

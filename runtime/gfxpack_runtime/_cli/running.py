@@ -35,11 +35,9 @@ def run(arguments: argparse.Namespace) -> int:
     inputs = load_npz(arguments.inputs) if arguments.inputs else {}
     with load_as_asked(arguments) as model:
         if arguments.trace:
-            outputs, steps, first_nan = trace_run(
-                model, inputs, arguments.trace, entry=arguments.entry
-            )
-            finding = f"the first NaN comes from {first_nan}" if first_nan else "none gave a NaN"
-            print(f"Traced {steps} steps; {finding}.")
+            traced = trace_run(model, inputs, arguments.trace, entry=arguments.entry)
+            print(traced.as_text())
+            outputs = traced.outputs
         else:
             outputs = model.run(inputs, entry=arguments.entry)
     if arguments.outputs:

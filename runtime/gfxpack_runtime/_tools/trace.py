@@ -20,6 +20,11 @@ class Trace(NamedTuple):
     first_nan: str | None
     """Names the first step that gave a NaN."""
 
+    def as_text(self) -> str:
+        nan = self.first_nan
+        finding = f"the first NaN comes from {nan}" if nan else "none gave a NaN"
+        return f"Traced {self.steps} steps; {finding}."
+
 
 def trace_run(
     model: Model, inputs: Mapping[str, Any], path: StrPath, *, entry: str | None = None
