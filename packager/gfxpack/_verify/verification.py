@@ -68,9 +68,9 @@ class Verification:
 
         # Merged targets may differ in precision, but not in constants or state.
         self.builds = {x: read_build(manifest, entry, x, model) for x in self.interface.targets}
-        self.tolerances = {}
+        self.tolerances, own = {}, own_precision(model)
         for target, build in self.builds.items():
-            bound = default_relative_l2(build.keywords.get("precision"), own_precision(model))
+            bound = default_relative_l2(build.keywords.get("precision"), own)
             self.tolerances[target] = replace(Tolerance(bound), **tolerance)
         keywords = self.builds[self.interface.targets[0]].keywords
         self.constants = constant_arrays(model.graph, keywords["constants"])

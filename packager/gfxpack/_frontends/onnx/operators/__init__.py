@@ -1,6 +1,6 @@
 """The operators, one file for each family. Importing a file registers its operators.
 
-`formulas`, `windowing` and `taps` hold what they share.
+`formulas`, `windowing`, `taps`, `resampling` and `fourier` hold what they share.
 """
 
 import importlib

@@ -179,5 +179,6 @@ def is_nan_(x: Tensor) -> Tensor:
 
 @operator("IsInf", small_types=True)
 def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
-    negative = equal(decode(x), -math.inf) & bool(detect_negative)
-    return negative | (equal(decode(x), math.inf) & bool(detect_positive))
+    values = decode(x)
+    negative = equal(values, -math.inf) & bool(detect_negative)
+    return negative | (equal(values, math.inf) & bool(detect_positive))

@@ -14,6 +14,7 @@ from gfxpack._frontends.onnx.operators.formulas import (
     clamp,
     floor,
     maximum,
+    move_axis,
     pick,
     replaced,
     with_axis,
@@ -97,7 +98,7 @@ class Points:
     def neighbours(self, x: Tensor, axis: int, steps: range) -> Tensor:
         positions = with_axis(self.whole_parts(), 1) + arange(len(steps)) + steps.start
         taps = gather(x, clamp(positions, 0, x.shape[axis] - 1), axis=axis)
-        return taps.transpose([*range(axis + 1), *range(axis + 2, taps.rank), axis + 1])
+        return move_axis(taps, axis + 1, -1)
 
     def whole_parts(self) -> Tensor:
         return floor(self.positions).cast(dtypes.i64)
