@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,16 +17,16 @@ from gfxpack._codegen.tile.main_loop import MainLoop, Registers, Source, TilePro
 from gfxpack._codegen.tile.mma import WaveMma
 from gfxpack._codegen.tile.scaled import ScaledLoader, gemm_instructions, in_lane_order
 from gfxpack._codegen.tile.shared_tile import SharedTile
-from gfxpack._codegen.units import VECTOR_BYTES
 from gfxpack._fusion import Group
 from gfxpack._ir import dtypes
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
-from gfxpack._ir.indexmap import Index, simplify_mask, unravel
+from gfxpack._ir.indexmap import Index, unravel
 from gfxpack._ir.tensor import Tensor
 from gfxpack._kernels.discarded import needed_steps
 from gfxpack._kernels.gemm.config import GemmConfig
 from gfxpack._kernels.gemm.half_sums import out_of_range
+from gfxpack._kernels.gemm.partial_sums import PartialSums
 from gfxpack._kernels.gemm.row_sums import ROW_SUMS, RowSums, row_sums_of, with_row_sums
 from gfxpack._kernels.gemm.schedules import SCHEDULES
 from gfxpack._kernels.gemm.taps import SharedTaps
@@ -65,6 +64,7 @@ class GemmBlock:
         waves = config.waves_k, config.waves_m, config.waves_n
         self.wave_k, wave_m, wave_n = unravel(code.wave, waves)
         self.wave_row, self.wave_column = wave_m * rows, wave_n * columns
+        self.partial_sums = PartialSums(code, config.waves_k, config.m, config.n, config.width)
 
         has_sums = row_sums_of(body.group)
         self.row_sums = RowSums(code, body.group, config, origin) if has_sums else None
@@ -140,7 +140,8 @@ class GemmBlock:
         runs = self._runs(sums)
         if config.waves_k > 1:
             start = self.first_byte
-            runs = _add_partial_sums(code, config, start, self.wave_k, runs)
+            code.barrier()  # The sums overwrite the operands.
+            runs = self.partial_sums.add(start, self.wave_k, runs)
             code.lds_bytes = max(code.lds_bytes, start + config.partial_sum_bytes(self.instruction))
         if self.row_sums:
             self.row_sums.publish()
@@ -150,7 +151,7 @@ class GemmBlock:
     def _prefetch(self) -> None:
         """Start to load what the epilogue needs, such as a bias."""
         if self.config.waves_k > 1:
-            runs = _shares(self.code, self.config, self.zeros[0])
+            runs = self.partial_sums.shares(self.zeros[0])
         else:
             runs = self._runs(self.zeros)
         if self.row_sums:
@@ -174,45 +175,3 @@ class GemmBlock:
             replace(x, group=self.g, row=self.top + x.row, column=self.left + x.column)
             for x in runs
         ]
-
-
-def _shares(code: Thread, config: GemmConfig, like: Value) -> list[ResultRun]:
-    """The runs of the block's tile that this thread finishes when waves split K."""
-    per_thread = max(config.m * config.n // code.threads, 2)  # Stores may need a pair.
-    width = min(math.gcd(config.n, config.width), 1 << per_thread.bit_length() - 1)
-    across, runs = config.n // width, []
-    for first in range(0, config.m * across, code.threads):
-        number = code.clamped(code.id + first, config.m * across)
-        mine = simplify_mask([config.m * across - 1 - code.id - first])
-        zeros = [code.literal(0, like.type)] * width
-        runs.append(ResultRun(0, number // across, number % across * width, zeros, mine))
-    return runs
-
-
-def _add_partial_sums(
-    code: Thread, config: GemmConfig, first_byte: int, wave_k: Size, parts: list[ResultRun]
-) -> list[ResultRun]:
-    """The waves write their sums over the operands in LDS. Each thread then adds up its share."""
-    dtype = parts[0].values[0].type
-    per_vector = VECTOR_BYTES // dtype.itemsize
-
-    def address(part: Size, run: ResultRun, start: int) -> Value:
-        row = (part * config.m + run.row) * (config.n + per_vector)
-        return code.address(code.lds, first_byte + (row + run.column + start) * dtype.itemsize)
-
-    code.barrier()
-    for run in parts:
-        for start in range(0, len(run.values), per_vector):
-            code.write(address(wave_k, run, start), code.pack(run.values[start:][:per_vector]))
-    code.barrier()
-    finished = []
-    for run in _shares(code, config, parts[0].values[0]):
-        width, values = min(len(run.values), per_vector), []
-        for start in range(0, len(run.values), width):
-            addresses = (address(part, run, start) for part in range(config.waves_k))
-            total, *others = (code.unpack(code.read(each, dtype, width)) for each in addresses)
-            for other in others:
-                total = [code.infix(x, "+", y) for x, y in zip(total, other, strict=True)]
-            values += total
-        finished.append(ResultRun(0, run.row, run.column, values, run.mine))
-    return finished
