@@ -26,6 +26,7 @@ from support.command import succeed
 from support.manual import PAGES, ROOT, blocks, table_commands
 
 README, TUTORIAL = ROOT / "README.md", ROOT / "docs/tutorial.md"
+# tests/test_manual.py checks what it can of these without running them.
 NOT_RUN = (
     *("pip ", "make ", "micromamba ", "export LD_LIBRARY_PATH"),  # They made this environment.
     "dask ",  # The fixture `scheduler` starts a cluster on this machine instead.
@@ -52,6 +53,8 @@ def statements(page):
     for language, text in [*blocks(page), *(("sh", line) for line in table_commands(page))]:
         if language == "python" and not text.startswith(NOT_RUN):
             yield text
+        elif language == "diff":
+            yield "\n".join(line[1:] for line in text.splitlines() if not line.startswith("-"))
         elif language == "sh" and (script := runnable(text)):
             yield f"subprocess.run(['sh', '-exc', {script!r}], input=b'Hello\\n', check=True)"
         elif language == "toml" and (named := re.match(r"# (\S+\.toml)\n", text)):

@@ -28,9 +28,9 @@ def anchors(page):
     return [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
-def gfxpack_commands(page):
-    """The arguments of each use of `gfxpack` in a shell block, or in a table with arguments."""
+def commands_of(program, page):
+    """The arguments of each use of a program in a shell block, or in a table with arguments."""
     shell = "\n".join(text for language, text in blocks(page) if language == "sh")
     lines = shell.replace("\\\n", " ").splitlines() + table_commands(page)
-    commands = (re.split(r" [|>&]", line)[0] for line in lines if line.startswith("gfxpack "))
+    commands = (re.split(r" [|>&]", line)[0] for line in lines if line.startswith(f"{program} "))
     return [shlex.split(command, comments=True)[1:] for command in commands]
