@@ -73,6 +73,21 @@ def test_a_scatter_out_of_range_names_the_node(index):
         interpret(load(model), {"x": normal(4), "i": np.int64([index]), "u": normal(1)})
 
 
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+def test_a_short_axis_is_padded_as_in_numpy_and_an_empty_one_is_an_error(mode):
+    model = parse_model(
+        f"""(float[4] x, bool[4] keep) => (y) {{
+            kept = Compress<axis=0>(x, keep) [border] y = Pad<mode="{mode}">(kept, pads) }}""",
+        pads=[5, 2],
+    )
+    graph, x = load(model), normal(4)
+    for count in range(1, 5):
+        found = interpret(graph, {"x": x, "keep": np.arange(4) < count})["y"]
+        np.testing.assert_array_equal(found, np.pad(x[:count], (5, 2), mode))
+    with pytest.raises(Error, match=r"'border'.*an empty axis has no border"):
+        interpret(graph, {"x": x, "keep": np.zeros(4, bool)})
+
+
 def test_branches_of_different_ranks_ask_for_the_condition():
     model = parse_model(
         """(float[2] x, bool flag) => (y) { y = If(flag) <

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 from gfxpack._errors import Error
 from gfxpack._frontends.onnx.operators.formulas import (
@@ -21,13 +22,14 @@ from gfxpack._ir.tensor import Tensor, as_tensor
 
 
 def _reflect(position: Size, size: Size) -> Size:
+    """As in numpy.pad, which the specification refers to, a short axis is mirrored repeatedly."""
     period = ix.maximum(2 * size - 2, 1)
     return ix.minimum(position % period, period - position % period)
 
 
 _BORDERS: dict[str, Callable[[Size, Size], Size]] = {
     "edge": lambda position, size: ix.minimum(ix.maximum(position, 0), size - 1),
-    "wrap": lambda position, size: position % size,
+    "wrap": lambda position, size: position % ix.maximum(size, 1),
     "reflect": _reflect,
 }
 
@@ -52,7 +54,7 @@ def pad(
     }
     widths = [given.get(axis, (0, 0)) for axis in range(x.rank)]
     if mode != "constant":
-        return _pad_from_inside(x, widths, _BORDERS[mode])
+        return _pad_from_inside(x, widths, _BORDERS[mode], call.run_time)
     fill = to_bytes(value) if isinstance(value, Tensor) else value
     return from_bytes(pad_with(to_bytes(x), widths, fill), x.dtype)
 
@@ -81,14 +83,19 @@ def _widths(
 
 
 def _pad_from_inside(
-    x: Tensor, widths: Sequence[tuple[Size, Size]], border: Callable[[Size, Size], Size]
+    x: Tensor,
+    widths: Sequence[tuple[Size, Size]],
+    border: Callable[[Size, Size], Size],
+    run_time: RunTime,
 ) -> Tensor:
     """Negative widths crop first, and the border is that of what is left."""
     x = ops.pad(x, [(ix.minimum(before, 0), ix.minimum(after, 0)) for before, after in widths])
     added = [(ix.maximum(before, 0), ix.maximum(after, 0)) for before, after in widths]
     shape = [size + before + after for size, (before, after) in zip(x.shape, added, strict=True)]
-    if x.size == 0 and 0 not in shape:
-        raise Error("an empty tensor has no border to pad with")
+    padded = [size for size, width in zip(x.shape, added, strict=True) if width != (0, 0)]
+    is_empty = 1 - reduce(ix.minimum, [*padded, 1])
+    gap = 0 if ix.high(is_empty) <= 0 else ix.minimum(is_empty, ix.product(shape))
+    is_certain = gap == 0 or run_time.require_zero(gap, "an empty axis has no border to pad with")
     return ops.reindex(
         x,
         shape,
@@ -96,4 +103,5 @@ def _pad_from_inside(
             i if width == (0, 0) else border(i - width[0], size)
             for i, width, size in zip(at, added, x.shape, strict=True)
         ],
+        fill=None if is_certain else 0,  # Kernels still run after a check has failed.
     )
