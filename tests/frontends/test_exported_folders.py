@@ -101,6 +101,14 @@ def test_the_head_multiplies_only_the_last_position(tmp_path, all_logits, rows):
     assert {file.path.name for file in checkpoint.files} >= {"model.onnx", "model.onnx.data"}
 
 
+@pytest.mark.parametrize("name", ["../model.onnx", "a\0", "\ud800", 1])
+def test_the_graph_must_be_a_file_of_the_folder(tmp_path, name):
+    config = {"model": {"decoder": {"filename": name}}}
+    (tmp_path / "genai_config.json").write_text(json.dumps(config))
+    with pytest.raises(gfxpack.Error, match="must name a file of the same folder"):
+        open_checkpoint(tmp_path, GenerationOptions())
+
+
 @pytest.mark.parametrize(
     ("parts", "search", "options", "message"),
     [

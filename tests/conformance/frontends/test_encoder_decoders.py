@@ -20,7 +20,7 @@ from gfxpack._frontends.checkpoints.folder import Folder
 from gfxpack._frontends.checkpoints.hub import download
 from gfxpack._frontends.checkpoints.log_mel import LogMel
 from gfxpack._frontends.checkpoints.t5 import bucket_of
-from gfxpack._frontends.checkpoints.texts import read_tokenizer
+from gfxpack._frontends.checkpoints.tokenizer import read_tokenizer
 from gfxpack._frontends.checkpoints.transcription import LANGUAGE_CODES
 from gfxpack._ir import dtypes
 from gfxpack._ir.graph import Graph

@@ -2,6 +2,8 @@
 
 import json
 import random
+import re
+import subprocess
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ import gfxpack
 from benchmarks import gguf_perplexity as peer
 from benchmarks.gguf_files import byte_level_vocabulary, write_gguf
 from gfxpack._frontends.checkpoints import FORWARD, GenerationOptions, open_checkpoint
-from gfxpack._frontends.checkpoints.gguf.vocabulary import PRE_TOKENIZERS
+from gfxpack._frontends.checkpoints.gguf.vocabulary import _TURN_ENDS, PRE_TOKENIZERS
 from gfxpack._frontends.checkpoints.hub import download
 from gfxpack._ir.interpreter import interpret
 from support.gguf_models import (
@@ -130,6 +132,19 @@ def test_a_pre_tokenizer_cuts_as_it_does(tmp_path, name):
     keys = {"tokens": PIECES[-5:] + tokens, "token_type": [3, 3, 3, 4, 2] + [1] * len(tokens)}
     keys |= {"merges": list(map(" ".join, merges)), "bos_token_id": 0, "eos_token_id": 1}
     assert_same_ids(tmp_path, byte_level(pre=name, **keys))
+
+
+@pytest.mark.parametrize("absent", ["<|call|>", "<|flush|>", "<|call", "<|tool_response>"])
+def test_the_same_tokens_end_a_turn(tmp_path, absent):
+    special = ["<s>", "<stop>", "<|im_start|>", *(x for x in _TURN_ENDS if absent not in x)]
+    tokens = byte_level()["tokenizer.ggml.tokens"][:260] + special
+    metadata = byte_level(tokens=tokens, token_type=[1] * 260 + [3] * len(special))
+    config = CONFIGS["llama"] | {"vocab_size": len(tokens)}
+    model = write_gguf(tmp_path / "model.gguf", config, metadata=metadata)
+    command = peer.find_llama_cpp("tokenize"), "-m", model, "-p", "a"
+    log = subprocess.run(command, capture_output=True, check=True).stderr
+    theirs = set(map(int, re.findall(rb"EOG token += (\d+)", log)))
+    assert set(open_checkpoint(model, GenerationOptions()).generation.stop_tokens) == theirs
 
 
 def test_smollm2s_own_vocabulary_gives_its_ids(tmp_path):

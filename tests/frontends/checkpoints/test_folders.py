@@ -6,6 +6,7 @@ import os
 import huggingface_hub
 import pytest
 from huggingface_hub import errors
+from tokenizers import Tokenizer
 
 import gfxpack
 from benchmarks.checkpoints import SMALL, write_folder
@@ -75,6 +76,13 @@ def edit_header(folder, edit):
         ({"hidden_size": "64"}, "must be a whole number"),
         ({"head_dim": 1024}, "head_dim of 1024"),
         ({"rms_norm_eps": float("nan")}, "'rms_norm_eps' to NaN"),
+        ({"num_beams": 4}, "'num_beams' to 4"),
+        ({"max_position_embeddings": 1}, "'max_position_embeddings' to 1"),
+        ({"model_type": "qwen3_moe", "num_local_experts": 5000}, "from 1 to 4096"),
+        (
+            {"rope_scaling": {"type": "default"}, "rope_parameters": {"partial_rotary_factor": 2}},
+            "partial_rotary_factor' to 2",
+        ),
         ({"vocab_size": None}, "lacks 'vocab_size'"),
         ({"model_type": "qwen2", "layer_types": ["linear_attention"] * 2}, "'layer_types'"),
         ({"num_hidden_layers": 3}, "lacks the tensor 'model.layers.2.input_layernorm.weight'"),
@@ -121,6 +129,8 @@ def test_a_wrong_header_is_refused(folder, edit, said):
         (WEIGHTS, b"\2\0\0\0\0\0\0\0[]", "is not a JSON object"),
         (WEIGHTS, b"\2\0\0\0\0\0\0\0\xff{", "is not JSON"),
         ("config.json", b"[" * 200_000, "nested too deeply"),
+        ("config.json", b'{"a":' * 65 + b"0" + b"}" * 65, "the limit is 64 levels"),
+        ("adapter_config.json", b"{}", "has a PEFT adapter"),
         ("config.json", b"\xff", "not UTF-8"),
         ("tokenizer.json", b"{}", "is not a tokenizer"),
         ("tokenizer.json", b'{"model": {"x": "\\ud800"}}', "not valid text"),
@@ -175,16 +185,42 @@ def test_texts_and_stop_tokens_are_kept(folder):
         folder,
         tokenizer=TOKENIZER,
         tokenizer_config={"chat_template": templates, "bos_token": {"content": "<s>"}},
-        special_tokens_map={"bos_token": "old", "eos_token": "</s>"},
+        special_tokens_map={"eos_token": "</s>"},
         generation_config={"eos_token_id": [7, 2, 999], "do_sample": True, "top_p": 0.9},
     )
     generation = opened(folder).generation
     texts = dict(generation.texts)
-    assert json.loads(texts.pop("tokenizer")) == TOKENIZER
+    assert json.loads(texts.pop("tokenizer"))["model"] == TOKENIZER["model"]
     assert texts == {"chat_template": "b", "bos_token": "<s>", "eos_token": "</s>"}
     assert (generation.stop_tokens, generation.sampling) == ((7, 2), Sampling(1.0, 50, 0.9))
     (folder / "chat_template.jinja").write_text("c")
     assert opened(folder).generation.texts["chat_template"] == "c"
+
+
+def test_config_json_says_how_to_sample_only_if_no_other_file_does(folder):
+    write(folder, config=LLAMA | {"repetition_penalty": 1.3, "do_sample": True, "top_k": 4})
+    assert opened(folder).generation.sampling == Sampling(1.0, 4, 1.0, 1.3)
+    write(folder, generation_config={})
+    assert opened(folder).generation.sampling == Sampling()
+
+
+@pytest.mark.parametrize(
+    ("listed", "ids", "end"),
+    [
+        ({}, [0, 0, 2], "<b>"),
+        ({"added_tokens_decoder": {"1": {"content": "<t>"}}}, [1, 2, 0], "<a>"),
+    ],
+)
+def test_the_tokenizer_gains_the_tokens_that_its_settings_add(folder, listed, ids, end):
+    write(
+        folder,
+        tokenizer=TOKENIZER | {"pre_tokenizer": {"type": "WhitespaceSplit"}},
+        tokenizer_config={"eos_token": "<a>", **(listed or {"bos_token": "<s>"})},
+        special_tokens_map={"eos_token": "<b>"},
+    )
+    texts = opened(folder).generation.texts
+    assert texts["eos_token"] == end
+    assert Tokenizer.from_str(texts["tokenizer"]).encode("<t> <a><b>").ids == ids
 
 
 def test_every_file_that_is_read_is_in_the_hash_and_is_watched(tmp_path):

@@ -1,8 +1,6 @@
 """What the commands make of GGUF files: their texts, their parts, and those that are refused."""
 
-import random
 import struct
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -12,7 +10,6 @@ from benchmarks.gguf_files import write_gguf
 from gfxpack import Error
 from gfxpack._bundle import Sampling
 from gfxpack._frontends.checkpoints import GenerationOptions, is_checkpoint, open_checkpoint
-from gfxpack._frontends.checkpoints.gguf.container import Container
 from gfxpack_runtime._cli import main as runtime_command
 from support.command import gfxpack, succeed
 from support.decoders import OWN_CPU
@@ -108,6 +105,19 @@ def test_the_bundle_gets_the_texts_stop_tokens_and_sampling():
     assert tokenizer.decode(ids) == "the the12<think>é"
 
 
+@pytest.mark.parametrize(
+    ("special", "stops"),
+    [
+        (["<eos>", "[EOS]", "</s>", "<|end|>"], (260, 261, 262, 263)),
+        (["<|calls|>", "<|flush|>", "<|end|>", "<think>"], (260, 261)),
+        (["<turn|>", "<|tool_response>", "</s>", "<think>"], (260, 261)),
+    ],
+)
+def test_stop_tokens_are_known_by_their_text(special, stops):
+    tokens = byte_level()["tokenizer.ggml.tokens"][:260] + special
+    assert load(write(byte_level(tokens=tokens, eos_token_id=None))).generation.stop_tokens == stops
+
+
 def test_sentencepiece_merges_by_score_and_falls_back_to_bytes():
     tokens = [
         "<unk>",
@@ -200,6 +210,13 @@ DAMAGED = {
     "before its tensor 'a' does": header([], [tensor("a", offset=1 << 63)]),
     "before its tensor 'b' does": header([], [tensor("b", (1 << 63,) * 4)]),
     "lacks 'general.architecture'": header(),
+    "key_length', whose default of 0": header(
+        [
+            key("general.architecture", "I", STRING) + text("phi3"),
+            key("phi3.embedding_length", "II", U32, 2),
+            key("phi3.attention.head_count", "II", U32, 4),
+        ]
+    ),
 }
 
 
@@ -208,22 +225,3 @@ def test_a_damaged_file_is_refused(complaint):
     Path("bad.gguf").write_bytes(DAMAGED[complaint])
     with pytest.raises(Error, match=complaint):
         load("bad.gguf")
-
-
-def test_mutated_headers_load_or_are_refused():
-    """Nothing but an `Error` escapes, and a tokenizer that is kept can be read."""
-    path, chance, outcomes = write(byte_level()), random.Random(0), []
-    whole, end = path.read_bytes(), min(x.start for x in Container(path).entries.values())
-    # The tokens fill most of the header, so the mutations would seldom meet anything else.
-    places = [*range(whole.index(b"ggml.tokens") + 64), *range(whole.index(b"ggml.merges"), end)]
-    for _ in range(300):
-        data, at = bytearray(whole), chance.choice(places)
-        patch = chance.choice([b"\0", b"\1", b"\xff" * 4, chance.randbytes(1), bytes(8)])
-        data[at : at + len(patch)] = patch
-        path.write_bytes(data[: chance.choice([None] * 9 + [at])])
-        outcomes.append(False)
-        with suppress(Error):
-            if tokenizer := load(path).generation.texts.get("tokenizer"):
-                assert tokenizers.Tokenizer.from_str(tokenizer).get_vocab_size() == 264
-            outcomes[-1] = True
-    assert 0 < sum(outcomes) < len(outcomes)

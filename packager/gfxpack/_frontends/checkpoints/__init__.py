@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from gfxpack._errors import UsageError
+from gfxpack._errors import Error, UsageError
 from gfxpack._frontends import tensorflow
 from gfxpack._frontends.checkpoints.architectures import describe
 from gfxpack._frontends.checkpoints.checkpoint import (
@@ -42,6 +42,8 @@ __all__ = [
     "open_checkpoint",
 ]
 
+_ADAPTER = "adapter_config.json"
+
 
 def is_checkpoint(model: object) -> bool:
     """Whether it is a GGUF file, a folder other than TensorFlow's, or the name of a repository."""
@@ -61,6 +63,11 @@ def open_checkpoint(model: str | Path, options: GenerationOptions) -> Checkpoint
     folder = Folder(path)
     if is_exported(folder):
         return load_exported(folder, options)
+    if _ADAPTER in folder:
+        raise Error(
+            f"'{path}' has a PEFT adapter, which the build would not apply. Merge it with "
+            f"merge_and_unload and save the model. If it is merged already, remove {_ADAPTER}."
+        )
     config = folder.config()
     described = describe(config)
     weights = Safetensors(folder)

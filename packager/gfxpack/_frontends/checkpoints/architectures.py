@@ -12,10 +12,11 @@ from dataclasses import replace
 from gfxpack._errors import Error
 from gfxpack._frontends.checkpoints.config import Config
 from gfxpack._frontends.checkpoints.decoder import Decoder, Experts, Layer, Mlp
-from gfxpack._frontends.checkpoints.encoder_decoder import GENERATION_SETTINGS, EncoderDecoder
+from gfxpack._frontends.checkpoints.encoder_decoder import EncoderDecoder
 from gfxpack._frontends.checkpoints.layers import ACTIVATIONS, MOST_HEAD_SIZE, MOST_LAYERS
 from gfxpack._frontends.checkpoints.rope import SCALINGS, Rope, Unscaled
 from gfxpack._frontends.checkpoints.t5 import describe_mt5, describe_t5
+from gfxpack._frontends.checkpoints.texts import GENERATION_SETTINGS
 from gfxpack._frontends.checkpoints.whisper import describe_whisper
 from gfxpack._ir.tensor import Tensor, apply
 
@@ -32,13 +33,12 @@ _HARMLESS = (
     *("chunk_size_feed_forward", "tokenizer_class", "name_or_path", "model_name", "finetuned"),
     *("vision_config", "mm_tokens_per_image", "max_window_layers", "max_sequence_length"),
     *("initial_context_length", "experts_per_token", "modules_to_not_convert", "use_qk_norm"),
-    # Some releases of transformers copied their defaults for sampling here.
-    *("temperature", "top_k", "top_p", "typical_p", "*_penalty", "num_beam*", "num_return_*"),
+    *GENERATION_SETTINGS,  # `generation_config` reads them, where they count.
 )
 _HARMLESS_WITH_ENCODER = (
     *("is_encoder_decoder", "n_positions", "task_specific_params", "initializer_factor"),
     *("init_std", "*_layerdrop", "apply_spec_augment", "mask_time_*", "mask_feature_*"),
-    *("classifier_proj_size", "median_filter_width", *GENERATION_SETTINGS),
+    *("classifier_proj_size", "median_filter_width"),
 )
 _NEUTRAL = {"is_causal": True, "full_attn_mod": 1, "interpolate_factor": 1, _PARTIAL: 1}
 
@@ -157,7 +157,7 @@ def _gemma3_text(config: Config) -> Decoder:
         has_sandwich_norms=True,
         norm_offset=1,
         embedding_scale=math.sqrt(decoder.width),
-        logit_cap=config.number("final_logit_softcapping") if is_capped else None,
+        logit_cap=config.number("final_logit_softcapping") if is_capped else 0,
     )
 
 
@@ -242,7 +242,8 @@ def _mlp(config: Config, key: str = "hidden_act") -> Mlp:
 
 
 def _experts(config: Config, each: Mlp) -> Experts:
-    count = config.count("num_experts", config.count("num_local_experts", 128), most=MOST_EXPERTS)
+    count = config.count("num_local_experts", 128, most=MOST_EXPERTS)
+    count = config.count("num_experts", count, most=MOST_EXPERTS)
     return Experts(each, count, config.count("num_experts_per_tok", most=min(count, MOST_ACTIVE)))
 
 
@@ -266,7 +267,7 @@ def _rope_section(config: Config) -> Config:
     old, new = config.get("rope_scaling"), config.get("rope_parameters")
     section = config.section("rope_scaling" if old else "rope_parameters")
     if old and isinstance(new, dict):
-        section.set_defaults(rope_theta=new.get("rope_theta"))
+        section.set_defaults(**{key: new.get(key) for key in ("rope_theta", _PARTIAL)})
     return section
 
 
@@ -281,7 +282,7 @@ def _rope(
     kinds = {name: name for name in SCALINGS} | (aliases or {})
     kind = kinds[own.choice("rope_type", kinds, own.choice("type", kinds, "default"))]
     base = own.number("rope_theta", base or config.number("rope_theta", 1e4))
-    longest = config.count("max_position_embeddings")
+    longest = config.count("max_position_embeddings", least=2)
     original = (config if _ORIGINAL in config else own).count(_ORIGINAL, longest, least=2)
     own.get(_ORIGINAL)  # As in transformers, the one outside the section wins.
     if base <= 1:

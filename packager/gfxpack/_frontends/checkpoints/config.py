@@ -98,6 +98,11 @@ class Config:
         value = self.get(key)
         if value is None and default is None:
             raise Error(f"'{self.path}' lacks {self._prefix + key!r}.")
+        if value is None and not fits(default):  # A default may follow from other settings.
+            raise Error(
+                f"'{self.path}' lacks {self._prefix + key!r}, whose default of {default} is not "
+                f"{kind}."
+            )
         if value is not None and not fits(value):
             self.refuse(key, f"but it must be {kind}")
         return default if value is None else value

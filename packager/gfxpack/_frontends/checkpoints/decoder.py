@@ -18,6 +18,7 @@ from gfxpack._frontends.checkpoints.rope import Rope
 from gfxpack._frontends.checkpoints.texts import Texts
 from gfxpack._frontends.checkpoints.weights import Weights, WeightSource
 from gfxpack._frontends.experts import Projection, mixture, route
+from gfxpack._frontends.onnx.operators.attention import capped
 from gfxpack._ir import index as ix
 from gfxpack._ir import ops
 from gfxpack._ir.folding import fold
@@ -88,7 +89,8 @@ class Decoder:
     norm_offset: float = 0.0
     """It is added to the weights of every norm."""
     embedding_scale: float = 1.0
-    logit_cap: float | None = None
+    logit_cap: float = 0.0
+    """If not 0, a tanh keeps the logits within this."""
 
 
 @dataclass(frozen=True)
@@ -161,7 +163,7 @@ class _Builder:
         count = step.tokens if step.options.all_logits else 1
         x = ops.narrow(x.reshape((step.batch, step.tokens, -1)), 1, step.tokens - count, count)
         x = self._norm(x.reshape((step.batch * count, decoder.width)), model / "norm")
-        logits = named("lm_head", layers.capped(linear(x, projection), decoder.logit_cap))
+        logits = named("lm_head", capped(linear(x, projection), decoder.logit_cap))
         return step.graph({"logits": logits.reshape((step.batch, count, decoder.vocabulary))})
 
     def _layer(self, x: Tensor, layer: Layer, weights: Weights) -> Tensor:

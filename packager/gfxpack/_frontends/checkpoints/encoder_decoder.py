@@ -17,7 +17,7 @@ from gfxpack._frontends.checkpoints.checkpoint import ENCODE, FORWARD, Checkpoin
 from gfxpack._frontends.checkpoints.config import Config
 from gfxpack._frontends.checkpoints.folder import Folder
 from gfxpack._frontends.checkpoints.layers import Function, named
-from gfxpack._frontends.checkpoints.texts import GENERATION, Texts
+from gfxpack._frontends.checkpoints.texts import Texts
 from gfxpack._frontends.checkpoints.weights import Weights, WeightSource
 from gfxpack._ir import index as ix
 from gfxpack._ir import ops
@@ -29,13 +29,6 @@ from gfxpack._ir.primitives import Input
 from gfxpack._ir.tensor import Tensor, as_tensor, placeholder
 
 States = Mapping[str, Tensor]
-
-# Older releases of transformers kept these in config.json.
-GENERATION_SETTINGS = (
-    *("do_sample", "temperature", "top_k", "top_p", "typical_p", "repetition_penalty"),
-    *("num_beams", "num_beam_groups", "min_length", "no_repeat_ngram_size", "early_stopping"),
-    *("suppress_tokens", "begin_suppress_tokens", "forced_decoder_ids", "forced_bos_token_id"),
-)
 
 
 class EncoderDecoder(ABC):
@@ -168,13 +161,6 @@ def settled(options: GenerationOptions, usual_context: int) -> GenerationOptions
         )
     context = options.context or usual_context
     return replace(options, context=context, chunk=min(options.chunk or 1, context))
-
-
-def generation_config(folder: Folder, config: Config) -> Config:
-    """As in transformers, config.json's settings count only where the folder has no others."""
-    if GENERATION in folder:
-        return folder.config(GENERATION)
-    return Config({key: config.get(key) for key in GENERATION_SETTINGS}, config.path)
 
 
 def token_ids(config: Config, key: str, vocabulary: int) -> list[int]:

@@ -16,7 +16,7 @@ from gfxpack._frontends.checkpoints.checkpoint import (
     GenerationOptions,
 )
 from gfxpack._frontends.checkpoints.decoder import USUAL_CHUNK, USUAL_CONTEXT
-from gfxpack._frontends.checkpoints.encoder_decoder import first_token, generation_config, token_ids
+from gfxpack._frontends.checkpoints.encoder_decoder import first_token, token_ids
 from gfxpack._frontends.checkpoints.exported_graphs import (
     CROSS,
     LANGUAGE,
@@ -26,7 +26,7 @@ from gfxpack._frontends.checkpoints.exported_graphs import (
 )
 from gfxpack._frontends.checkpoints.folder import Folder
 from gfxpack._frontends.checkpoints.log_mel import LogMel
-from gfxpack._frontends.checkpoints.texts import read_texts
+from gfxpack._frontends.checkpoints.texts import generation_config, read_texts
 from gfxpack._frontends.checkpoints.transcription import Transcription
 from gfxpack._frontends.onnx.sizes.run_time import SizeTable
 from gfxpack._ir import dtypes
@@ -71,7 +71,7 @@ def _from_genai(folder: Folder, options: GenerationOptions) -> Checkpoint:
         model.refuse("type", "whose encoder is not supported. Build the original model instead")
     decoder = model.section("decoder")
     name = decoder.get("filename")
-    if not isinstance(name, str) or Path(name).name != name:
+    if not isinstance(name, str) or not name.isprintable() or Path(name).name != name:
         decoder.refuse("filename", "but it must name a file of the same folder")
     options = _settled(options, model.count("context_length"))
     forward = Forward(OnnxFile.open(folder, name), options, decoder.count("head_size"))

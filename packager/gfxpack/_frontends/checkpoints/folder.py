@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from gfxpack._ir.stored import SourceFile
 
 CONFIG = "config.json"
 MOST_TEXT_BYTES = 100 << 20
+_MOST_NESTING = 64
 
 
 class Folder:
@@ -56,12 +58,19 @@ class Folder:
 
 
 def parse_table(text: str | bytes, subject: str) -> dict[str, Any]:
+    too_deep = Error(f"{subject} is nested too deeply: the limit is {_MOST_NESTING} levels.")
     try:
         table = json.loads(text)
     except RecursionError:
-        raise Error(f"{subject} is nested too deeply.") from None
+        raise too_deep from None
     except ValueError as error:
         raise Error(f"{subject} is not JSON: {error}.") from None
     if not isinstance(table, dict):
         raise Error(f"{subject} is not a JSON object.")
+    level: list[Any] = [table]
+    for _ in range(_MOST_NESTING):
+        members = chain.from_iterable(x.values() if type(x) is dict else x for x in level)
+        level = [x for x in members if type(x) in (dict, list)]
+    if level:
+        raise too_deep
     return table

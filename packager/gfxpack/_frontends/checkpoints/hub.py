@@ -8,7 +8,7 @@ from http import HTTPStatus
 from pathlib import Path
 
 from gfxpack._errors import Error
-from gfxpack._frontends.checkpoints import log_mel, older_tokenizers, safetensors, texts
+from gfxpack._frontends.checkpoints import log_mel, safetensors, texts, tokenizer
 from gfxpack._frontends.checkpoints.architectures import describe
 from gfxpack._frontends.checkpoints.folder import CONFIG, Folder
 
@@ -41,9 +41,9 @@ def download(name: str) -> Path:
         raise Error(f"there is no file or folder '{name}', nor such a repository with a {CONFIG}.")
     folder, commit = Folder(config.parent), config.parent.name
     describe(folder.config())  # A model that would be refused is not worth downloading.
-    for file in (*texts.FILES, *log_mel.FILES):
+    for file in (texts.GENERATION, *tokenizer.FILES, *log_mel.FILES):
         _fetch(name, file, commit)
-    for file in () if texts.TOKENIZER in folder else older_tokenizers.FILES:
+    for file in () if tokenizer.TOKENIZER in folder else tokenizer.OLDER_FILES:
         _fetch(name, file, commit)
     if not _fetch(name, safetensors.SINGLE, commit) and _fetch(name, safetensors.INDEX, commit):
         for shard in safetensors.shard_names(folder):

@@ -84,10 +84,6 @@ def halves(x: Tensor) -> tuple[Tensor, Tensor]:
     return ops.narrow(x, -1, 0, count, 2), ops.narrow(x, -1, 1, count, 2)
 
 
-def capped(x: Tensor, cap: float | None) -> Tensor:
-    return apply("tanh", x / cap) * cap if cap else x
-
-
 def attend(queries: Tensor, keys: Tensor, values: Tensor, score: Function) -> Tensor:
     """On `[batch, heads, positions, size]`, where several heads of queries may share their keys.
 

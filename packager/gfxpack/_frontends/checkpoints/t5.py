@@ -21,7 +21,6 @@ from gfxpack._frontends.checkpoints.encoder_decoder import (
     States,
     assemble,
     first_token,
-    generation_config,
     settled,
     token_ids,
 )
@@ -33,7 +32,7 @@ from gfxpack._frontends.checkpoints.layers import (
     Function,
     named,
 )
-from gfxpack._frontends.checkpoints.texts import read_texts
+from gfxpack._frontends.checkpoints.texts import generation_config, read_texts
 from gfxpack._frontends.checkpoints.weights import Weights, WeightSource
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix

@@ -1,28 +1,26 @@
-"""What a folder says about text: its tokenizer, chat template, stop tokens and way to sample."""
+"""What a folder says about text: its stop tokens and its way to sample, beside its `tokenizer`."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from gfxpack._bundle import Sampling
-from gfxpack._errors import Error
 from gfxpack._frontends.checkpoints.config import Config
 from gfxpack._frontends.checkpoints.folder import Folder
-from gfxpack._frontends.checkpoints.older_tokenizers import converted
+from gfxpack._frontends.checkpoints.tokenizer import read_tokenizer
 
-FILES = (
-    GENERATION := "generation_config.json",
-    TOKENIZER := "tokenizer.json",
-    _TOKENIZER_CONFIG := "tokenizer_config.json",
-    _SPECIAL_TOKENS := "special_tokens_map.json",
-    _TEMPLATE := "chat_template.jinja",
-    _PROCESSOR_TEMPLATE := "chat_template.json",
+GENERATION = "generation_config.json"
+# Older releases of transformers kept these in config.json.
+GENERATION_SETTINGS = (
+    *("do_sample", "temperature", "top_k", "top_p", "min_p", "typical_p", "repetition_penalty"),
+    *("epsilon_cutoff", "eta_cutoff", "penalty_alpha", "num_return_sequences", "early_stopping"),
+    *("num_beams", "num_beam_groups", "diversity_penalty", "length_penalty", "min_length"),
+    *("no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "encoder_repetition_penalty"),
+    *("exponential_decay_length_penalty", "bad_words_ids", "sequence_bias"),
+    *("suppress_tokens", "begin_suppress_tokens", "forced_decoder_ids", "forced_bos_token_id"),
 )
 
-_TOKEN_NAMES = tuple(f"{x}_token" for x in ("bos", "eos", "unk", "sep", "pad", "cls", "mask"))
 _USUAL_TOP_K = 50  # transformers samples with this unless it is told otherwise.
 _HARMLESS = (
     *("_*", "*_version", "*_token_id", "max_length", "max_new_tokens", "use_cache", "output_*"),
@@ -50,7 +48,7 @@ class Texts:
 
 def read_texts(folder: Folder, config: Config, vocabulary: int, own: Config | None = None) -> Texts:
     """`own` stands in for the folder's generation_config.json."""
-    own = own or (folder.config(GENERATION) if GENERATION in folder else Config({}, config.path))
+    own = own or generation_config(folder, config)
     stops = (x.indices("eos_token_id") for x in (own, config, config.section("text_config")))
     # A stop token outside the vocabulary is never generated.
     stop_tokens = dict.fromkeys(x for x in next(filter(None, stops), []) if 0 <= x < vocabulary)
@@ -59,27 +57,11 @@ def read_texts(folder: Folder, config: Config, vocabulary: int, own: Config | No
     return Texts(tuple(stop_tokens), sampling, read_tokenizer(folder))
 
 
-def read_tokenizer(folder: Folder) -> dict[str, str]:
-    """With its chat template and special tokens. A folder need not have one."""
-    settings: dict[str, Any] = {}
-    for name in (_SPECIAL_TOKENS, _PROCESSOR_TEMPLATE, _TOKENIZER_CONFIG):
-        if name in folder:
-            settings |= {key: x for key, x in folder.table(name).items() if x is not None}
-    template = (
-        folder.text(_TEMPLATE) if _TEMPLATE in folder else _default(settings.get("chat_template"))
-    )
-    tokenizer = folder.table(TOKENIZER) if TOKENIZER in folder else converted(folder)
-    if tokenizer is None:
-        return {}
-    if not isinstance(tokenizer.get("model"), dict):
-        raise Error(f"'{folder.path / TOKENIZER}' is not a tokenizer: it has no 'model'.")
-    found = {name: _content(settings.get(name)) for name in _TOKEN_NAMES}
-    found["tokenizer"] = json.dumps(tokenizer, ensure_ascii=False, separators=(",", ":"))
-    found["chat_template"] = template
-    for name, text in found.items():
-        if text is not None and not is_text(text):
-            raise Error(f"the {name} in '{folder.path}' is not valid text.")
-    return {name: text for name, text in found.items() if text}
+def generation_config(folder: Folder, config: Config) -> Config:
+    """As in transformers, config.json's settings count only where the folder has no others."""
+    if GENERATION in folder:
+        return folder.config(GENERATION)
+    return Config({key: config.get(key) for key in GENERATION_SETTINGS}, config.path)
 
 
 def _sampling(config: Config) -> Sampling:
@@ -90,19 +72,3 @@ def _sampling(config: Config) -> Sampling:
     return Sampling(
         config.number("temperature", 1), top_k, min(config.number("top_p", 1), 1), penalty
     )
-
-
-def _content(token: Any) -> Any:
-    return token.get("content") if isinstance(token, dict) else token
-
-
-def _default(templates: Any) -> Any:
-    """Of a list of named templates, the one that transformers takes for a chat without tools."""
-    if not isinstance(templates, list) or not all(isinstance(x, dict) for x in templates):
-        return templates
-    return next((x.get("template") for x in templates if x.get("name") == "default"), None)
-
-
-def is_text(x: object) -> bool:
-    """JSON can spell half of a surrogate pair, which UTF-8 cannot."""
-    return isinstance(x, str) and x.encode(errors="replace").decode() == x

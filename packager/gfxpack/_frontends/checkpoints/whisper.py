@@ -19,7 +19,6 @@ from gfxpack._frontends.checkpoints.encoder_decoder import (
     Stack,
     States,
     assemble,
-    generation_config,
     settled,
 )
 from gfxpack._frontends.checkpoints.folder import Folder
@@ -31,7 +30,7 @@ from gfxpack._frontends.checkpoints.layers import (
     named,
 )
 from gfxpack._frontends.checkpoints.log_mel import LogMel
-from gfxpack._frontends.checkpoints.texts import read_texts
+from gfxpack._frontends.checkpoints.texts import generation_config, read_texts
 from gfxpack._frontends.checkpoints.transcription import Transcription
 from gfxpack._frontends.checkpoints.weights import Weights, WeightSource
 from gfxpack._ir import dtypes, ops

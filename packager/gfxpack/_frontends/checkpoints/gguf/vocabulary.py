@@ -11,7 +11,8 @@ from gfxpack._bundle import Sampling
 from gfxpack._errors import Error
 from gfxpack._frontends.checkpoints.config import Config
 from gfxpack._frontends.checkpoints.gguf.container import Container
-from gfxpack._frontends.checkpoints.texts import Texts, is_text
+from gfxpack._frontends.checkpoints.texts import Texts
+from gfxpack._frontends.checkpoints.tokenizer import is_text
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,9 @@ _BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": F
 _TOKEN_NAMES = {"bos": "bos", "eos": "eos", "unknown": "unk", "padding": "pad", "mask": "mask"}
 _TURN_ENDS = (
     *("<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>"),
-    *("<end_of_turn>", "<|return|>", "<|call|>"),
+    *("<end_of_turn>", "<|return|>", "<|call|>", "<|calls|>", "<|flush|>", "<end_of_utterance>"),
+    *("<EOT>", "_<EOT>", "[EOT]", "[EOS]", "<eos>", "</s>", "<turn|>", "<|tool_response>"),
+    "<\uff5cend\u2581of\u2581sentence\uff5c>",
 )
 _HARMLESS = ("*_token_id", "token_type_count", "add_sep_token", "scores", "merges", "pre")
 _MOST_SPLITTING = 1 << 27  # The squares of the tokens' lengths, which deriving merges costs.
@@ -120,8 +123,10 @@ def _sampling(container: Container) -> Sampling:
 def _turn_ends(tokens: list[str]) -> list[int]:
     """A file names few of its stop tokens, and llama.cpp knows the others by their text."""
     found = {token: number for number, token in enumerate(tokens) if token in _TURN_ENDS}
-    if "<|return|>" in found and "<|call|>" in found:
-        found.pop("<|end|>", None)  # In gpt-oss it only ends one message of a turn.
+    if found.keys() >= {"<|return|>", "<|call|>"} or found.keys() >= {"<|calls|>", "<|flush|>"}:
+        found.pop("<|end|>", None)  # In gpt-oss and Solar it only ends one message of a turn.
+    if "<|tool_response>" in found:
+        found.pop("</s>", None)  # In Gemma 4 it is an HTML tag.
     return list(found.values())
 
 

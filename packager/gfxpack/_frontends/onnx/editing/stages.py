@@ -163,11 +163,8 @@ def _neighbours(places: Array, size: int, scaled: int) -> tuple[list[Array], lis
 
 
 def _colours(x: Array, rows: Array, columns: Array, settings: Mapping[str, Any]) -> Array:
-    order, channels, pixels = (
-        settings["format"],
-        settings["channels"],
-        x[:, rows, columns].astype(int),
-    )
+    order, channels = settings["format"], settings["channels"]
+    pixels = x[:, rows, columns].astype(int)
     if order != "nv12" and channels == "gray":
         return np.asarray(pixels @ [[GREY_WEIGHTS[name]] for name in order] + (1 << 14) >> 15)
     if order != "nv12":
