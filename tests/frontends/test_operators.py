@@ -14,7 +14,7 @@ from gfxpack._ir import dtypes
 from gfxpack._ir.interpreter import interpret
 from gfxpack._ir.primitives import Concat, Contract, Gather, Input
 from support import operator_manual
-from support.models import parse_model
+from support.models import normal, parse_model
 from support.operator_cases import CASES
 
 
@@ -109,3 +109,28 @@ def test_random_operators_follow_their_distributions_and_seeds():
 @pytest.mark.skipif(onnx.defs.onnx_opset_version() < NEWEST_OPSET, reason="onnx is too old")
 def test_the_manual_is_current():
     assert operator_manual.PAGE.read_text(encoding="utf-8") == operator_manual.page()
+
+
+@pytest.mark.parametrize(
+    ("normed", "gains"),
+    [
+        ("q = RMSNormalization<epsilon=1e-6>(a, gain) k = Identity(b)", "gain"),
+        ("q = Identity(a) k = RMSNormalization<epsilon=1e-6>(b, gain)", '"", gain'),
+    ],
+)
+def test_grouped_attention_applies_a_norm_that_only_one_side_has(normed, gains):
+    def attended(nodes, *more):
+        inputs = ", ".join(['q, k, v, "", "", last, total', *more])
+        model = parse_model(
+            f"""(float[1,3,8] a, float[1,3,8] b, float[1,3,8] v) => (y) {{ {nodes}
+            y = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>({inputs}) }}""",
+            23,
+            gain=normal(8, seed=3),
+            last=np.int32([2]),
+            total=np.int32(3),
+        )
+        model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+        return interpret(load(model), {x: normal(1, 3, 8, seed=ord(x)) for x in "abv"})["y"]
+
+    found = attended("q = Identity(a) k = Identity(b)", *['""'] * 7, gains)
+    np.testing.assert_allclose(found, attended(normed), atol=1e-6)

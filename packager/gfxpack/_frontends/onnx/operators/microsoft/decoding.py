@@ -172,8 +172,9 @@ def group_query_attention(
     else:
         q = split_heads(query, num_heads)
         k, v = split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
-    if query_gain and key_gain:
+    if query_gain:
         q = rms_normalization(q, query_gain, epsilon=q_norm_epsilon or qk_norm_epsilon)[0]
+    if key_gain:
         k = rms_normalization(k, key_gain, epsilon=k_norm_epsilon or qk_norm_epsilon)[0]
     if k_quant_type != "NONE" or v_quant_type != "NONE":
         check_choice("kv_cache_bit_width", kv_cache_bit_width, [8])
