@@ -48,7 +48,7 @@ class _Cutter:
             self.wanted[output] += [place] if place else []
         self.hosts = [node for node in graph.nodes if _needs_host(node)]
         self.phases: list[list[tuple[Tensor, Place]]] = [[]]
-        """What each must put where."""
+        """For each phase, the tensors that it must write, and their places."""
         self.numbers: dict[Tensor, int] = {}
         """The phase in which each node is computed. A host's step comes at the end of its own."""
         for node in graph.nodes:
@@ -166,7 +166,7 @@ class _Cutter:
     def _calls(
         self, graph: Graph, inputs: Iterable[Place], outputs: Iterable[Place | None]
     ) -> list[Call]:
-        """Those of a graph that needs no host."""
+        """The calls of a graph that needs no host."""
         return cast(list[Call], schedule(graph, inputs, outputs, self.fuser))
 
     def _repeat(

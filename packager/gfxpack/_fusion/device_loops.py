@@ -22,8 +22,8 @@ from gfxpack._ir.loop_sizes import MOST_WORK_OF_A_PART
 from gfxpack._ir.primitives import Concat, Gather, Input, Iota, Loop, Reduce, View
 from gfxpack._ir.tensor import Tensor
 
-_MOST_BUFFERS = 160  # With the first and last values, three times this fit a launch's arguments.
-_ELEMENT_WORK = 16  # A result that is loaded, computed and stored, in terms of a sum.
+_MOST_BUFFERS = 160  # First and last values may triple the count, which must fit in a launch.
+_ELEMENT_WORK = 16  # An elementwise result costs about as much as this many terms of a sum.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -64,7 +64,7 @@ def schedule_with_states(graph: Graph, states: Sequence[State], fuser: Fuser) ->
 
 
 def _whole(past: Tensor, present: Tensor) -> Tensor | None:
-    """A scatter of all of it, to initialise it, or where the model's own was simplified away."""
+    """A scatter of the whole state, if it is initialised or its scatter was simplified away."""
     if present.shape != past.shape or present is past:
         return None
     data, updates = (x.reshape((1, 1, past.size)) for x in (past, present))

@@ -96,8 +96,8 @@ def _placed(
 ) -> tuple[Region, IndexMap] | None:
     """The region that a node starts or joins, and which of its elements each point has."""
     if isinstance(node.op, Reduce):
-        host = _reducing_region(regions, node, node.op.depth, needs)
-        return host, IndexMap.of(host.space, node.shape, lambda at: at[: node.rank])
+        reducer = _reducing_region(regions, node, node.op.depth, needs)
+        return reducer, IndexMap.of(reducer.space, node.shape, lambda at: at[: node.rank])
     if isinstance(node.op, Anchor):
         return regions.start(node.shape, anchor=node), IndexMap.identity(node.shape)
     region = regions.latest_before(node)
@@ -114,18 +114,18 @@ def _placed(
 def _reducing_region(
     regions: Regions, node: Tensor, depth: int, needs: frozenset[Tensor]
 ) -> Region:
-    """One that reduces the same rows already, or else a new one."""
+    """A region that reduces the same rows already, or else a new one."""
     (operand,) = node.inputs
     whole = IndexMap.identity(operand.shape)
-    # Beside its own latest, the last region of all may serve: there are its siblings.
-    hosts = [latest] if (latest := regions.latest_before(node)) else []
-    hosts += [last for last in regions.started[-1:] if last.contents & needs]
+    # The newest region is a candidate too, since a sibling reduction may have started it.
+    candidates = [latest] if (latest := regions.latest_before(node)) else []
+    candidates += [last for last in regions.started[-1:] if last.contents & needs]
     fitting = (
-        host
-        for host in hosts
-        if (host.space, host.depth, host.anchor) == (operand.shape, depth, None)
-        and host.has_room_for(needs)
-        and _is_at_hand(regions, host, operand, whole)
+        reducer
+        for reducer in candidates
+        if (reducer.space, reducer.depth, reducer.anchor) == (operand.shape, depth, None)
+        and reducer.has_room_for(needs)
+        and _is_at_hand(regions, reducer, operand, whole)
     )
     region = next(fitting, None) or regions.start(operand.shape, depth)
     region.frames.setdefault(operand.shape, whole)

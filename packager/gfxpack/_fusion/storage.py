@@ -63,7 +63,7 @@ def assign_storage(
 class _Turn(NamedTuple):
     """When a region runs.
 
-    Those that this walk adds follow the region whose number they bear, the last found first.
+    A region added here runs right after region `number`. Among those, the newest runs first.
     """
 
     number: int
@@ -187,8 +187,8 @@ class _Walk:
             # Its first reader computes every element anyway, so storing them takes no launch.
             outside = _outside(first.region, reads)
             self._write(node, first.region, first.mapping, outside, places)
-        elif not reads and not forced and (host := self._sibling_reduction(node, places)):
-            self._write(node, host, host.frames[node.shape], [], places)
+        elif not reads and not forced and (reducer := self._sibling_reduction(node, places)):
+            self._write(node, reducer, reducer.frames[node.shape], [], places)
         elif places or forced or costs.is_worth_a_launch(self.regions, node, reads):
             region = self._elementwise_region(node, reads, places, alone=forced)
             outside = _outside(region, reads)
@@ -253,19 +253,19 @@ class _Walk:
         return region
 
     def _sibling_reduction(self, node: Tensor, places: list[Place]) -> Region | None:
-        """One that reads an operand of a loose node anyway, and can write the node on its way."""
+        """A reduction that reads an operand of a loose node anyway, and can also write the node."""
         needs = self.regions.loose[node]
-        hosts = {self.reducers[x] for x in needs if x in self.reducers and x.size == node.size}
-        for host in sorted(hosts, key=lambda region: region.number):
+        candidates = {self.reducers[x] for x in needs if x in self.reducers and x.size == node.size}
+        for reducer in sorted(candidates, key=lambda region: region.number):
             if (
-                host.number > self.regions.latest[node]
-                and node.shape in host.frames
-                and host.frames[node.shape].inverse()
-                and self._is_in_time(host, places)
-                and host.has_room_for(needs)
+                reducer.number > self.regions.latest[node]
+                and node.shape in reducer.frames
+                and reducer.frames[node.shape].inverse()
+                and self._is_in_time(reducer, places)
+                and reducer.has_room_for(needs)
             ):
-                host.contents |= needs
-                return host
+                reducer.contents |= needs
+                return reducer
         return None
 
     def _is_in_time(self, writer: Region, places: list[Place]) -> bool:
@@ -278,7 +278,8 @@ class _Walk:
             return False
         if len(node.inputs) > _MAX_SELECTED_PARTS or any(self._appends(node, x) for x in places):
             return True
-        # A part without a producer takes a launch. One is free if the whole would take one.
+        # A part without a producer needs a copy kernel. One such copy costs nothing extra if
+        # the whole concatenation must be stored anyway.
         copies = sum(not self._has_a_producer(part) for part in node.inputs)
         repeated = [read for read in reads if read.count > node.max_size]
         must_be_stored = bool(places) or feeds_matrix(repeated)

@@ -79,6 +79,14 @@ def narrow(x: Tensor, axis: int, start: Size, length: Size, step: int = 1) -> Te
     return reindex(x, shape, lambda at: (*at[:axis], start + at[axis] * step, *at[axis + 1 :]))
 
 
+def interleave(x: Tensor, axis: int, distance: Size) -> Tensor:
+    """Along `axis`, each element is followed by the one that was `distance` after it."""
+    blocks = x.shape[axis] // (2 * distance)
+    spelt = x.reshape((*x.shape[:axis], blocks, 2, distance, *x.shape[axis + 1 :]))
+    order = (*range(axis + 1), axis + 2, axis + 1, *range(axis + 3, spelt.rank))
+    return spelt.transpose(order).reshape(x.shape)
+
+
 def pad(x: Tensor, widths: Sequence[tuple[Size, Size]], fill: Number = 0) -> Tensor:
     """Add elements before and after each axis; a negative width removes some."""
     shape = [size + before + after for size, (before, after) in zip(x.shape, widths, strict=True)]

@@ -31,11 +31,11 @@ def pair_columns(graph: Graph) -> Graph:
         products = (x for x in original.inputs if isinstance(x.op, Contract))
         if found is None or any(len(graph.users[x]) > 1 for x in products):
             return None
-        weights = _interleaved(fold(found["weights"]), 1, distance)
+        weights = ops.interleave(fold(found["weights"]), 1, distance)
         result = product = ops.contract(found["x"], fold(weights))
         product.sources = found["product"].sources
         if "bias" in found:
-            result = plus(product, _interleaved(column_values(found["bias"]), 2, distance))
+            result = plus(product, ops.interleave(column_values(found["bias"]), 2, distance))
         spelt = result.reshape([*node.shape[:2], node.shape[2] // (2 * distance), distance, 2])
         return spelt.transpose([0, 1, 2, 4, 3]).reshape(node.shape)
 
@@ -67,11 +67,3 @@ def _followers(graph: Graph, node: Tensor) -> set[Tensor]:
         if len(found) < _MOST_FOLLOWERS:
             found += [x for x in graph.users[each] if x and isinstance(x.op, Map | View | Concat)]
     return set(found)
-
-
-def _interleaved(x: Tensor, axis: int, distance: int) -> Tensor:
-    """Along `axis`, each element is followed by the one that was `distance` after it."""
-    blocks = x.shape[axis] // (2 * distance)
-    spelt = x.reshape((*x.shape[:axis], blocks, 2, distance, *x.shape[axis + 1 :]))
-    order = (*range(axis + 1), axis + 2, axis + 1, *range(axis + 3, spelt.rank))
-    return spelt.transpose(order).reshape(x.shape)

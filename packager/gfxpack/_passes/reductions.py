@@ -15,7 +15,7 @@ from gfxpack._ir.primitives import Map, Reduce, ReduceKind, View, neutral
 from gfxpack._ir.tensor import Tensor
 
 _BLOCKS_THAT_FILL_A_GPU = 128
-_LEAST_SHARE = 1 << 16  # Of a block. It takes longer over these elements than a launch does.
+_LEAST_SHARE = 1 << 16  # A block takes longer over this many elements than a launch does.
 _LEAST_LONE_LENGTH = 1 << 18  # Past this, a single block is slower than a launch for each step.
 _LEAST_INTERLEAVED_SIZE = 1 << 21  # Below this, the cache hides what short pieces waste.
 _SECTOR = 16  # Elements. A block that reads shorter pieces wastes the rest of what it fetches.

@@ -24,7 +24,7 @@ _VECTOR = 8
 
 
 def reduce_slices_apart(graph: Graph) -> Graph:
-    """Give equal slices of a reduction, such as gate and up, one each, so a thread has both."""
+    """Reduce equal slices, such as gate and up, separately, so that one thread has both."""
     movers: dict[Tensor, _Mover] = {}
     for node in graph.nodes:
         slices = slices_of(graph, node)

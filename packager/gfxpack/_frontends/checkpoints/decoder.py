@@ -19,6 +19,7 @@ from gfxpack._frontends.checkpoints.texts import Texts
 from gfxpack._frontends.checkpoints.weights import Weights, WeightSource
 from gfxpack._frontends.experts import Projection, mixture, route
 from gfxpack._frontends.onnx.operators.attention import capped
+from gfxpack._frontends.onnx.operators.formulas import pieces
 from gfxpack._ir import index as ix
 from gfxpack._ir import ops
 from gfxpack._ir.folding import fold
@@ -29,7 +30,8 @@ from gfxpack._ir.tensor import Tensor
 log = logging.getLogger(__name__)
 
 USUAL_CONTEXT, USUAL_CHUNK = 8192, 512
-# A range's kernels suit a part of its bound, while a long prompt is mostly whole chunks.
+# Kernels for a range of lengths are tuned below its bound, while a long prompt is mostly whole
+# chunks. From this size on, a whole chunk gets a graph of its own.
 _LEAST_SPECIALISED_CHUNK = 256
 
 
@@ -221,21 +223,21 @@ class _Builder:
         return linear(x, matrix, fold(joined(biases)) if biases else None)
 
     def _heads(self, x: Tensor, run: list[_Heads], rope: Rope) -> list[Tensor]:
-        """Queries, keys or values, turned by the threads that compute them."""
+        """Queries, keys or values, with the rotary embedding in the product's epilogue."""
         half, turning = self.decoder.head_size // 2, sum(each.count for each in run if each.rope)
         if not turning:
             y = self._project(x, run, partial(ops.concat, axis=0))
             return [y.reshape((x.shape[0], -1, 2 * half))]
         y = self._project(x, run, partial(interleaved, distance=half))
         first, second = (each.reshape((x.shape[0], -1, half)) for each in halves(y))
-        last = turning - 1  # The values' heads turn by nothing.
+        last = turning - 1  # Later heads are values, which get a cosine of 1 and a sine of 0.
         cosines, sines = (
             ops.reindex(table, first.shape, lambda at: at[::2], still, lambda at: [last - at[1]])
             for table, still in zip(self.turns[rope], (1, 0), strict=True)
         )
         turned = first * cosines - second * sines, second * cosines + first * sines
-        pieces = (_split(y, 1, [each.count for each in run]) for y in turned)
-        return [ops.concat(both, -1) for both in zip(*pieces, strict=True)]
+        by_kind = (pieces(y, 1, [each.count for each in run]) for y in turned)
+        return [ops.concat(both, -1) for both in zip(*by_kind, strict=True)]
 
     def _normed_heads(
         self, x: Tensor, runs: list[list[_Heads]], rope: Rope, weights: Weights
@@ -251,7 +253,7 @@ class _Builder:
             return ops.reindex(table, shape, lambda at: (at[0], at[2] % (size // 2)))
 
         y = ops.concat([self._project(x, run, partial(ops.concat, axis=0)) for run in runs], 1)
-        qk, v = _split(y.reshape((x.shape[0], -1, size)), 1, [sum(counts), decoder.kv_heads])
+        qk, v = pieces(y.reshape((x.shape[0], -1, size)), 1, [sum(counts), decoder.kv_heads])
         each_head = (
             self._as_halves(self._gains(weights / name, size), rope).broadcast((count, size))
             for name, count in zip(("q_norm", "k_norm"), counts, strict=True)
@@ -262,14 +264,14 @@ class _Builder:
         inverse = layers.inverse_rms(qk, decoder.epsilon)
         turned = qk * inverse * gains * cosines
         turned += partners(qk) * inverse * fold(partners(gains) * signs) * sines
-        return [*_split(turned, 1, counts), v]
+        return [*pieces(turned, 1, counts), v]
 
     @property
     def _head_counts(self) -> list[int]:
         return [self.decoder.heads, self.decoder.kv_heads, self.decoder.kv_heads]
 
     def _as_halves(self, rows: Tensor, rope: Rope) -> Tensor:
-        """Reorders each head so that a pair's elements are half a head apart, even if some rest.
+        """Reorders each head so that a pair is half a head apart, even if only some pairs turn.
 
         Queries and keys get the same order, so their products stay the same.
         """
@@ -280,7 +282,7 @@ class _Builder:
         if 2 * pairs == size:
             return rows
         heads = rows.reshape((-1, size, ix.product(rows.shape[1:])))
-        a, b, c, d = _split(heads, 1, [pairs, pairs, size // 2 - pairs, size // 2 - pairs])
+        a, b, c, d = pieces(heads, 1, [pairs, pairs, size // 2 - pairs, size // 2 - pairs])
         return ops.concat([a, c, b, d], 1).reshape(rows.shape)
 
     def _mlp(self, x: Tensor, mlp: Mlp, weights: Weights) -> Tensor:
@@ -324,9 +326,7 @@ class _Builder:
             return weights.get(f"{name}_proj_bias", count, rows) if experts.each.has_bias else None
 
         def paired(parts: Sequence[Tensor]) -> Tensor:
-            rows = ops.concat(parts, 1)
-            pairs = rows.reshape((count, 2, inner, -1)).transpose((0, 2, 1, 3))
-            return pairs.reshape(rows.shape)
+            return ops.interleave(ops.concat(parts, 1), 1, inner)
 
         if experts.has_gpt_oss_layout:
             gate_up = weights.get("gate_up_proj", count, width, 2 * inner).transpose((0, 2, 1))
@@ -355,7 +355,7 @@ class _Builder:
         """The matrices and any biases of several projections, which a file may hold as one."""
 
         def part(number: int, whole: Sequence[Tensor]) -> Tensor:
-            return _split(whole[0], 0, list(parts.values()))[number]
+            return pieces(whole[0], 0, list(parts.values()))[number]
 
         def read(name: str, *columns: int) -> list[Tensor]:
             if name not in weights / fused:
@@ -371,7 +371,3 @@ class _Builder:
         return named(
             weights.name, linear(x, weights.get("weight", width, ix.high(x.shape[1])), bias)
         )
-
-
-def _split(x: Tensor, axis: int, counts: Sequence[int]) -> list[Tensor]:
-    return [ops.narrow(x, axis, sum(counts[:n]), count) for n, count in enumerate(counts)]

@@ -10,24 +10,14 @@ from pathlib import Path
 
 from gfxpack._errors import Error, UsageError
 from gfxpack._frontends.checkpoints import safetensors
-from gfxpack._frontends.checkpoints.checkpoint import (
-    ENCODE,
-    Checkpoint,
-    GenerationOptions,
-)
+from gfxpack._frontends.checkpoints.checkpoint import ENCODE, Checkpoint, GenerationOptions
 from gfxpack._frontends.checkpoints.decoder import USUAL_CHUNK, USUAL_CONTEXT
 from gfxpack._frontends.checkpoints.encoder_decoder import first_token, token_ids
-from gfxpack._frontends.checkpoints.exported_graphs import (
-    CROSS,
-    LANGUAGE,
-    Forward,
-    OnnxFile,
-    filled,
-)
+from gfxpack._frontends.checkpoints.exported_graphs import CROSS, Forward, OnnxFile, filled
 from gfxpack._frontends.checkpoints.folder import Folder
 from gfxpack._frontends.checkpoints.log_mel import LogMel
 from gfxpack._frontends.checkpoints.texts import generation_config, read_texts
-from gfxpack._frontends.checkpoints.transcription import Transcription
+from gfxpack._frontends.checkpoints.transcription import LANGUAGE, Transcription
 from gfxpack._frontends.onnx.sizes.run_time import SizeTable
 from gfxpack._ir import dtypes
 from gfxpack._ir import index as ix

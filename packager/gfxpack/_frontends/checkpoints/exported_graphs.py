@@ -26,7 +26,7 @@ from gfxpack._frontends.checkpoints.checkpoint import (
 )
 from gfxpack._frontends.checkpoints.folder import Folder
 from gfxpack._frontends.checkpoints.texts import Texts
-from gfxpack._frontends.checkpoints.transcription import Transcription
+from gfxpack._frontends.checkpoints.transcription import LANGUAGE, Transcription
 from gfxpack._frontends.onnx.importer import Importer
 from gfxpack._frontends.onnx.interface import check_outputs, data_inputs
 from gfxpack._frontends.onnx.model.files import element_type, read_attributes, read_outline
@@ -46,7 +46,6 @@ from gfxpack._ir.tensor import Tensor, as_tensor, constant, placeholder
 
 _STATE = re.compile(r"past(?:_key_values)?(\..+)")
 CROSS = ".encoder."
-LANGUAGE = "language"
 _ONLY_GROUPED = "needs an exported model in which GroupQueryAttention keeps every state"
 
 
@@ -173,7 +172,7 @@ class Forward:
         return Checkpoint({FORWARD: self.graphs}, state, generation, None, options, files)
 
     def _is_appended_to(self, state: str) -> bool:
-        """Only then do its first rows stay as and where they are, so that it can be cut short."""
+        """Only a state that is appended to keeps its earlier rows, and so can be rewound."""
         graph = self.graphs[-1]
         past, present = graph.inputs[state], graph.outputs[self.others[state]]
         has_length = self.steps[-1].past in past.shape

@@ -10,8 +10,8 @@ from operator import itemgetter
 from gfxpack._frontends.checkpoints.cache import Cached
 from gfxpack._frontends.checkpoints.weights import Weights
 from gfxpack._frontends.onnx.operators.activations import gelu as gelu
+from gfxpack._frontends.onnx.operators.activations import relu, swish
 from gfxpack._ir import dtypes, ops
-from gfxpack._ir import index as ix
 from gfxpack._ir.folding import fold
 from gfxpack._ir.graph import ancestors, attribute
 from gfxpack._ir.key_range import formula_of
@@ -24,17 +24,13 @@ MOST_LAYERS = 1024
 MOST_HEAD_SIZE = 512  # Past this, the tiles of some GPUs cannot hold a row.
 
 
-def silu(x: Tensor) -> Tensor:
-    return x * apply("sigmoid", x)
-
-
 ACTIVATIONS: dict[str, Function] = {
-    "silu": silu,
-    "swish": silu,
+    "silu": swish,
+    "swish": swish,
     "gelu": gelu,
     "gelu_new": partial(gelu, approximate="tanh"),
     "gelu_pytorch_tanh": partial(gelu, approximate="tanh"),
-    "relu": lambda x: apply("max", x, 0),
+    "relu": relu,
 }
 
 
@@ -73,9 +69,7 @@ def interleaved(parts: Sequence[Tensor], distance: int) -> Tensor:
 
     One thread then computes both, and can gate one by the other or turn them as a pair.
     """
-    rows = ops.concat(parts, 0)
-    pairs = rows.reshape((-1, 2, distance, ix.product(rows.shape[1:])))
-    return fold(pairs.transpose((0, 2, 1, 3)).reshape(rows.shape))
+    return fold(ops.interleave(ops.concat(parts, 0), 0, distance))
 
 
 def halves(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -160,7 +160,7 @@ class T5(EncoderDecoder):
     def _position_bias(
         self, weights: Weights, context: int, is_causal: bool
     ) -> Callable[[Sequence[Size], Size], Tensor]:
-        """A view of one row for each head, with an element for each offset that has its own."""
+        """A view of a table of `[heads, offsets]`, in which distant offsets are clamped."""
         reach = min(self.max_distance + 1, context)
         buckets = bucket_of(
             np.arange(-reach, reach + 1), self.buckets, self.max_distance, is_causal

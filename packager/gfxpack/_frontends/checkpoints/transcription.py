@@ -15,6 +15,9 @@ from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.tensor import Tensor, apply, constant
 
+LANGUAGE = "language"
+"""The state that holds the token of the detected language."""
+
 _FORCED = "forced_decoder_ids"
 _TRANSCRIBE = "transcribe"
 # These matter only with timestamps, or where the windows of long audio depend on each other.
@@ -44,13 +47,13 @@ LANGUAGE_CODES = {name: code for code, name in (x.strip().split(" ", 1) for x in
 @dataclass(frozen=True)
 class Transcription:
     start: tuple[int, ...]
-    """Where the language is left to detection, the first token stands in its place too."""
+    """If the language is to be detected, the first token is repeated as its placeholder."""
     languages: Mapping[str, int]
     """Their tokens, by their codes. A model for English alone has none."""
     no_timestamps: int | None
     suppressed: tuple[int, ...]
     suppressed_first: tuple[int, ...]
-    """These only cannot begin a transcript."""
+    """These are suppressed only at the start of a transcript."""
 
     @staticmethod
     def read(own: Config, config: Config, vocabulary: int) -> Transcription:
@@ -89,7 +92,7 @@ class Transcription:
         return {"languages": " ".join(sorted(self.languages))} if self.languages else {}
 
     def with_language(self, step: Step, detected: Tensor) -> Tensor:
-        """The step's ids, with the language in place of what stands for it."""
+        """The step's ids, with the detected language in place of its placeholder."""
         is_open = _equals(step.ids, self.start[0]) & _equals(step.positions.reshape((1, -1)), 1)
         return ops.where(is_open, detected, step.ids)
 
@@ -97,7 +100,7 @@ class Transcription:
         """`logits` are those of the step's last rows."""
         if not self.suppressed and not self.suppressed_first:
             return logits
-        # By its token, the end of the start is found after a prompt of any length.
+        # The last start token is found by its id, since a prompt of any length may precede it.
         if self.no_timestamps is None:
             is_first = _equals(step.positions, len(self.start) - 1)
         else:

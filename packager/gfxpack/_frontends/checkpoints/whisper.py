@@ -31,7 +31,7 @@ from gfxpack._frontends.checkpoints.layers import (
 )
 from gfxpack._frontends.checkpoints.log_mel import LogMel
 from gfxpack._frontends.checkpoints.texts import generation_config, read_texts
-from gfxpack._frontends.checkpoints.transcription import Transcription
+from gfxpack._frontends.checkpoints.transcription import LANGUAGE, Transcription
 from gfxpack._frontends.checkpoints.weights import Weights, WeightSource
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir.folding import fold
@@ -41,7 +41,6 @@ from gfxpack._ir.tensor import Tensor, constant, placeholder
 _EPSILON = 1e-5
 _TAPS, _STRIDE = 3, 2
 _MOST_MELS = 1024
-_LANGUAGE = "language"
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ class Whisper(EncoderDecoder):
         places = weights.get("embed_positions.weight", most, self.width)
 
         def decode(step: Step, states: States) -> Tensor:
-            ids = rules.with_language(step, states[_LANGUAGE]) if rules.detects else step.ids
+            ids = rules.with_language(step, states[LANGUAGE]) if rules.detects else step.ids
             x = named(embedding.name, layers.look_up(table, ids) + step.rows_of(places))
             logits = layers.linear(decoder(x, states, step), head)
             return named(output.name, rules.suppress(logits, step))
@@ -116,7 +115,7 @@ class Whisper(EncoderDecoder):
             first = fold(ops.narrow(table, 0, rules.start[0], 1) + ops.narrow(places, 0, 0, 1))
             ids = constant(np.array(sorted(rules.languages.values())), dtypes.i64)
             logits = layers.linear(decoder(first, states), fold(rows_at(head, ids)))
-            states[_LANGUAGE] = named("language", rows_at(ids, logits.reduce("argmax", -1)))
+            states[LANGUAGE] = named("language", rows_at(ids, logits.reduce("argmax", -1)))
         return assemble(
             *(folder, source, options),
             source=audio,

@@ -34,7 +34,7 @@ _SMALL_SIZE = 1024  # Statistics and scalars. Narrowing them would save next to 
 _EXPONENT_STEP = 4  # Few distinct scales, so that equal layers still share a kernel.
 _MOST_EXPONENT = 40  # The scales of a product's operands multiply, and must fit in fp32.
 _MOST_STORED_EXPONENT = 8
-"""A larger scale leans on the estimate of the typical size, so only a product gets one."""
+"""A larger scale relies on the estimated typical size, so only a product's operand gets one."""
 _TYPICAL_SIZES = 2.0**-11, 2.0**11
 """A tensor keeps fp32 if its scaled values are smaller than these, or larger and unbounded."""
 

@@ -263,7 +263,7 @@ _SATURATING = {
     **dict.fromkeys(["sin", "tanh", "erf"], (-1.0, 1.0)),
     **dict.fromkeys(["asin", "atan"], (-math.pi / 2, math.pi / 2)),
 }
-_EVEN = frozenset(["sigmoid", "cos", "acos"])  # Not zero at zero.
+_NONZERO_AT_ZERO = frozenset(["sigmoid", "cos", "acos"])
 
 
 def _map(
@@ -271,7 +271,8 @@ def _map(
 ) -> Range:
     x = operands[0]
     if function in _SATURATING:
-        return Range(*_SATURATING[function], 0.5 if function in _EVEN else min(x.typical, 1))
+        typical = 0.5 if function in _NONZERO_AT_ZERO else min(x.typical, 1)
+        return Range(*_SATURATING[function], typical)
     match function:
         case "cast":
             return x if dtypes.is_float(node.dtype) else _widened_by_one(x)

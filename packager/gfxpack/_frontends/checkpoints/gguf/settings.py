@@ -154,7 +154,7 @@ def _gemma3(own: Config, settings: Settings) -> Settings:
 
 
 def _llama(own: Config, weights: GgufWeights, decoder: Decoder) -> Decoder:
-    """It also stands for Mistral and Mixtral. The converter reorders its queries and keys."""
+    """Mistral and Mixtral are `llama` too. The converter reorders the queries and keys."""
     mlp = decoder.layers[0].mlp
     assert not isinstance(mlp, Experts)
     mlp = replace(mlp, has_bias="blk.0.ffn_down.bias" in weights)

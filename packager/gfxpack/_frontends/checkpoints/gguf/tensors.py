@@ -36,7 +36,7 @@ _NAME = re.compile(r"(?:model\.layers\.(\d+)\.)?(.*?)(?:[._](weight|bias))?")
 
 
 class GgufWeights(WeightSource):
-    """It also takes the file's own name for a tensor."""
+    """A tensor may also be asked for by its name in the file."""
 
     def __init__(self, container: Container) -> None:
         self._path, self._entries = container.path, container.entries

@@ -73,7 +73,7 @@ _TURN_ENDS = (
     "<\uff5cend\u2581of\u2581sentence\uff5c>",
 )
 _HARMLESS = ("*_token_id", "token_type_count", "add_sep_token", "scores", "merges", "pre")
-_MOST_SPLITTING = 1 << 27  # The squares of the tokens' lengths, which deriving merges costs.
+_MOST_SPLITTING = 1 << 27  # Deriving merges costs the sum of the tokens' squared lengths.
 
 
 class _NoTokenizerError(Exception):
@@ -186,9 +186,9 @@ def _byte_level(own: Config, ids: dict[str, int]) -> tuple[Json, Json, bool]:
 def _sentencepiece(
     own: Config, ids: dict[str, int], named: dict[str, int]
 ) -> tuple[Json, Json, bool]:
-    """It joins the two neighbours that make the best token, and of equal ones the first.
+    """SentencePiece merges the pair with the best score, and the leftmost of equal pairs.
 
-    The first is the one that has grown, so among equal scores a longer left part goes first.
+    The leftmost pair is the one that has grown so far, so a longer left part wins a tie.
     """
     scores = _list(own, "scores", (float, int), len(ids)) if "scores" in own else [0] * len(ids)
     if sum(len(token) ** 2 for token in ids) > _MOST_SPLITTING:
@@ -215,7 +215,7 @@ def _sentencepiece(
 
 
 def _added_tokens(container: Container, own: Config, tokens: list[str]) -> list[Json]:
-    """Those that are cut out of a text before anything else."""
+    """The tokens that are matched in a text before it is split."""
     types = [_Type.NORMAL] * len(tokens)
     if "token_type" in own:
         types = list(_list(own, "token_type", (int,), len(tokens)))
