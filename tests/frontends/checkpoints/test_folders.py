@@ -136,6 +136,7 @@ def test_a_wrong_header_is_refused(folder, edit, said):
         ("tokenizer.json", b'{"model": {"x": "\\ud800"}}', "not valid text"),
         ("generation_config.json", b'{"eos_token_id": "2"}', "'eos_token_id'"),
         ("generation_config.json", b'{"num_beams": 4}', "'num_beams' to 4"),
+        ("generation_config.json", b'{"forced_bos_token_id": 0}', "'forced_bos_token_id' to 0"),
     ],
     ids=lambda x: str(x)[:20],
 )
@@ -301,6 +302,19 @@ def test_a_repository_gives_only_the_files_that_are_read(hub):
     asked.clear()
     assert "'bert'" in refusal("owner/name")
     assert asked == ["config.json"]
+
+
+def test_a_repository_with_an_adapter_is_refused_before_its_weights_are_fetched(hub):
+    served, asked = hub
+    (served / "adapter_config.json").write_text("{}")
+    assert "has a PEFT adapter" in refusal("owner/name")
+    assert asked == ["config.json", "adapter_config.json"]
+
+
+def test_a_tokenizer_that_splits_special_tokens_is_refused(folder):
+    (folder / "tokenizer.json").write_text('{"model": {}}')
+    (folder / "tokenizer_config.json").write_text('{"split_special_tokens": true}')
+    assert "sets 'split_special_tokens'" in refusal(folder)
 
 
 def test_a_mistyped_path_is_not_taken_for_a_repository(hub):

@@ -24,7 +24,7 @@ from gfxpack._frontends.checkpoints.checkpoint import (
 from gfxpack._frontends.checkpoints.decoder import load_decoder
 from gfxpack._frontends.checkpoints.encoder_decoder import EncoderDecoder
 from gfxpack._frontends.checkpoints.exported import is_exported, load_exported
-from gfxpack._frontends.checkpoints.folder import Folder
+from gfxpack._frontends.checkpoints.folder import ADAPTER, Folder
 from gfxpack._frontends.checkpoints.gguf import is_gguf, load_gguf
 from gfxpack._frontends.checkpoints.hub import is_repository, local_path
 from gfxpack._frontends.checkpoints.safetensors import Safetensors
@@ -41,8 +41,6 @@ __all__ = [
     "local_path",
     "open_checkpoint",
 ]
-
-_ADAPTER = "adapter_config.json"
 
 
 def is_checkpoint(model: object) -> bool:
@@ -63,10 +61,11 @@ def open_checkpoint(model: str | Path, options: GenerationOptions) -> Checkpoint
     folder = Folder(path)
     if is_exported(folder):
         return load_exported(folder, options)
-    if _ADAPTER in folder:
+    if ADAPTER in folder:
         raise Error(
             f"'{path}' has a PEFT adapter, which the build would not apply. Merge it with "
-            f"merge_and_unload and save the model. If it is merged already, remove {_ADAPTER}."
+            "merge_and_unload and save the model. If it is merged already, build from a copy of "
+            f"the model without {ADAPTER}."
         )
     config = folder.config()
     described = describe(config)

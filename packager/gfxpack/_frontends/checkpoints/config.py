@@ -87,7 +87,8 @@ class Config:
         Any other key that nothing has read must be null, false or empty.
         """
         for key, value in self._table.items():
-            if key in self._read or value is None or any(fnmatchcase(key, x) for x in harmless):
+            is_harmless = key not in neutral and any(fnmatchcase(key, x) for x in harmless)
+            if key in self._read or value is None or is_harmless:
                 continue
             if value != neutral[key] if key in neutral else value not in (False, [], {}, ""):
                 self.refuse(key, "which is not supported. If the model can do without, remove it")

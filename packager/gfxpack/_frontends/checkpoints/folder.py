@@ -13,6 +13,7 @@ from gfxpack._frontends.checkpoints.config import Config
 from gfxpack._ir.stored import SourceFile
 
 CONFIG = "config.json"
+ADAPTER = "adapter_config.json"
 MOST_TEXT_BYTES = 100 << 20
 _MOST_NESTING = 64
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from gfxpack._errors import Error
 from gfxpack._frontends.checkpoints import log_mel, safetensors, texts, tokenizer
 from gfxpack._frontends.checkpoints.architectures import describe
-from gfxpack._frontends.checkpoints.folder import CONFIG, Folder
+from gfxpack._frontends.checkpoints.folder import ADAPTER, CONFIG, Folder
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +41,8 @@ def download(name: str) -> Path:
         raise Error(f"there is no file or folder '{name}', nor such a repository with a {CONFIG}.")
     folder, commit = Folder(config.parent), config.parent.name
     describe(folder.config())  # A model that would be refused is not worth downloading.
+    if _fetch(name, ADAPTER, commit):
+        return folder.path
     for file in (texts.GENERATION, *tokenizer.FILES, *log_mel.FILES):
         _fetch(name, file, commit)
     for file in () if tokenizer.TOKENIZER in folder else tokenizer.OLDER_FILES:

@@ -28,13 +28,11 @@ _HARMLESS = (
     *("temperature", "top_k", "top_p", "length_penalty", "early_stopping", "*assistant*"),
     *("target_lookbehind", "attn_implementation"),
 )
-_NEUTRAL = dict.fromkeys(
-    (
-        *("num_beams", "num_beam_groups", "num_return_sequences", "typical_p"),
-        "encoder_repetition_penalty",
-    ),
-    1,
-)
+_NEUTRAL = {
+    **dict.fromkeys(("num_beams", "num_beam_groups", "num_return_sequences", "typical_p"), 1),
+    "encoder_repetition_penalty": 1,
+    "forced_bos_token_id": None,
+}
 
 
 @dataclass(frozen=True)

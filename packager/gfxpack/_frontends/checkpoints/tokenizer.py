@@ -37,6 +37,11 @@ def read_tokenizer(folder: Folder) -> dict[str, str]:
         return {}
     if not isinstance(tokenizer.get("model"), dict):
         raise Error(f"'{folder.path / TOKENIZER}' is not a tokenizer: it has no 'model'.")
+    if settings.get("split_special_tokens"):
+        raise Error(
+            f"'{folder.path / _TOKENIZER_CONFIG}' sets 'split_special_tokens', which is not "
+            "supported. If the model can do without, remove it."
+        )
     try:
         _add_tokens(tokenizer, settings)
     except (AttributeError, LookupError, TypeError, ValueError):

@@ -74,8 +74,6 @@ class Transcription:
             start += [no_timestamps]
         for key in _HARMLESS:
             own.get(key)
-        if "forced_bos_token_id" in own:
-            own.refuse("forced_bos_token_id", "which is not supported for Whisper. Remove it")
         # A token outside the vocabulary is never generated anyway.
         always, at_first = (
             tuple(x for x in own.indices(key) if 0 <= x < vocabulary)
