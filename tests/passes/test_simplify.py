@@ -1,5 +1,9 @@
+import numpy as np
+import pytest
+
 from gfxpack._ir import dtypes, ops
-from gfxpack._ir.tensor import apply
+from gfxpack._ir import index as ix
+from gfxpack._ir.tensor import apply, constant
 from gfxpack._passes.simplify import share_common_nodes, simplify
 from support.graphs import f16, f32, graph, relu
 
@@ -47,3 +51,27 @@ def test_equal_nodes_become_one():
     shared = share_common_nodes(graph(lambda x: (-x) * (-x), f32[5, 16]))
     left, right = shared.outputs["y0"].inputs
     assert left is right
+
+
+def test_a_gather_by_a_constant_that_counts_is_a_view():
+    length = ix.symbol("length", 1, 6)
+
+    def at(*ids):
+        positions = ops.narrow(constant(np.array(ids)), 0, 0, length)
+        return graph(lambda x, y: ops.gather(x, [positions]) + y, f32[8], f32[length])
+
+    after = graph(lambda x, y: ops.narrow(x, 0, 0, length) + y, f32[8], f32[length])
+    assert simplify(at(0, 1, 2, 3, 4, 5)) == after
+    assert simplify(at(0, 1, 2, 3, 5, 4)) == at(0, 1, 2, 3, 5, 4)
+
+
+@pytest.mark.parametrize(
+    ("function", "limit", "outcome"),
+    [("le", 5, True), ("lt", 6, True), ("lt", 0, False), ("lt", 5, None), ("le", 0, None)],
+)
+def test_bounds_settle_a_comparison_of_positions(function, limit, outcome):
+    length = ix.symbol("length", 1, 6)
+    is_early = apply(function, ops.iota([length], lambda at: at[0]), limit)
+    before = graph(lambda x: ops.where(is_early, relu(x), -x), f32[length])
+    after = {True: graph(relu, f32[length]), False: graph(lambda x: -x, f32[length]), None: before}
+    assert simplify(before) == after[outcome]

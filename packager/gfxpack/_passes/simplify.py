@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from gfxpack._ir import dtypes
 from gfxpack._ir import index as ix
 from gfxpack._ir.graph import Graph
-from gfxpack._ir.indexmap import IndexMap, axes, within
+from gfxpack._ir.indexmap import Index, IndexMap, axes, within
 from gfxpack._ir.ops import within_one_part
 from gfxpack._ir.patterns import both, call, either, match, number, scalar_value, such_that
 from gfxpack._ir.primitives import (
@@ -21,6 +25,7 @@ from gfxpack._ir.primitives import (
 )
 from gfxpack._ir.tensor import Tensor, constant
 
+_LONGEST_COUNT = 1 << 17
 _ALL_TRUE = both(number(True), such_that(lambda x: x.dtype == dtypes.boolean))
 _IDENTITIES = {
     "add": call("add", "x", number(0)),
@@ -63,6 +68,8 @@ def _simplified(node: Tensor) -> Tensor:
         case Reduce(kind) if node.inputs[0].shape[node.rank :].count(1) == node.op.depth:
             only = node.inputs[0].reshape(node.shape)
             return _filled(node, 0) if kind.startswith("arg") else only
+        case Map("lt" | "le") if (outcome := _decided(node)) is not None:
+            return _filled(node, outcome)
         case Map(function):
             return _shortened(node, function) or _before_broadcast(node) or node
     return node
@@ -93,15 +100,43 @@ def _as_rotation(joined: Tensor, axis: int) -> Tensor | None:
 def _as_view(gather: Tensor) -> Tensor | None:
     """A gather whose indices are index arithmetic that stays in range."""
     data, *operands = gather.inputs
+    index = _as_index(operands)
+    if index is None or within(index, data.shape):
+        return None
+    return _simplified(data.view(IndexMap(gather.shape, data.shape, index)))
+
+
+def _decided(comparison: Tensor) -> bool | None:
+    """The outcome of `<` or `<=` on index arithmetic, if the bounds of the sizes settle it."""
+    if (index := _as_index(comparison.inputs)) is None:
+        return None
+    left, right = index[0] + (comparison.op == Map("lt")), index[1]
+    if ix.at_most(left, right):
+        return True
+    return False if ix.at_most(right + 1, left) else None
+
+
+def _as_index(operands: Sequence[Tensor]) -> Index | None:
+    """Each tensor's elements as an expression over its axes, if they all have one."""
     index: list[ix.Size] = []
     for operand in operands:
         value = operand.op.value if isinstance(operand.op, Iota) else scalar_value(operand)
         if value is None or isinstance(value, float):
+            value = _as_count(operand)
+        if value is None:
             return None
         index.append(value)
-    if within(index, data.shape):
+    return tuple(index)
+
+
+def _as_count(x: Tensor) -> ix.Size | None:
+    """A view of a constant that counts 0, 1, 2 and so on, as a model's position ids do."""
+    values = x.base.op
+    if not isinstance(values, Constant) or x.mapping.mask or x.dtype.kind != "i":
         return None
-    return _simplified(data.view(IndexMap(gather.shape, data.shape, tuple(index))))
+    if values.size > _LONGEST_COUNT or (values.array.ravel() != np.arange(values.size)).any():
+        return None
+    return x.mapping.position
 
 
 def _shortened(node: Tensor, function: str) -> Tensor | None:
