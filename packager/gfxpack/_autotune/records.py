@@ -131,7 +131,8 @@ def _in_order_of(fields: Any, candidate: Candidate, group: Group) -> Candidate |
     config, group_m = candidate.config, fields.get("group_m")
     if not isinstance(config, GemmConfig):
         return candidate
-    if type(group_m) is not int or group_m < 1 or config.grid(group.space).down % group_m != 0:
+    down = config.grid(group.space).down
+    if type(group_m) is not int or group_m < 1 or (isinstance(down, int) and down % group_m):
         return None
     return replace(candidate, config=replace(config, group_m=group_m))
 

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 
+from gfxpack._codegen.tile.grid import TileGrid
 from gfxpack._ir import index as ix
 from gfxpack._ir import ops
+from gfxpack._kernels.gemm.config import GemmConfig
 from support.graphs import Executor, Type, bf16, f16, f32, f64, graph, i32, relu, sample, weights
 from support.networks import conv, dense
 
@@ -62,6 +64,16 @@ def test_every_size_of_a_product_may_vary(executor):
     product = graph(ops.matmul, f16[m, k], f16[k, n])
     sizes = [(1, 1, 1), (33, 5, 70), (70, 70, 17)]
     executor.check(product, *(sample(product, m=m, n=n, k=k) for m, n, k in sizes))
+
+
+@pytest.mark.parametrize("group_m", [3, 8])
+def test_groups_of_tiles_cover_any_number_of_rows(executor, choose, monkeypatch, group_m):
+    if executor.target.is_cpu:
+        pytest.skip("a CPU has its own configurations")
+    monkeypatch.setattr(GemmConfig, "grid", lambda x, space: TileGrid(space, x.m, x.n, group_m))
+    choose(m=16, n=16)
+    product = graph(ops.matmul, f16[2, ix.symbol("m", 1, 200), 32], f16[2, 32, 40])
+    executor.check(product, *(sample(product, m=m) for m in (1, 37, 128, 150, 200)))
 
 
 @pytest.mark.parametrize("name", ["gfx1201", "gfx1250"])

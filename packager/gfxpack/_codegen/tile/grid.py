@@ -17,7 +17,7 @@ class TileGrid:
     rows: int
     columns: int
     group_m: int = 1
-    """Blocks go down this many tiles before they move right. It must divide `down`."""
+    """Blocks go down this many tiles before they move right. It must divide a fixed `down`."""
 
     @property
     def down(self) -> Size:
@@ -33,9 +33,21 @@ class TileGrid:
 
     def origin(self, block: Size) -> Index:
         """The batch, the row and the column at which a block's tile starts."""
+        if self.down % self.group_m != 0:
+            return self._origin_with_short_group(block)
         order = self.space[0], self.down // self.group_m, self.across, self.group_m
         g, group, tile_n, in_group = unravel(block, order)
         return g, (group * self.group_m + in_group) * self.rows, tile_n * self.columns
+
+    def _origin_with_short_group(self, block: Size) -> Index:
+        """Where the rows vary, the last group has whatever tiles are left."""
+        g, tile = unravel(block, (self.space[0], self.down * self.across))
+        group, in_group = unravel(tile, (self.down, self.group_m * self.across))
+        first = group * self.group_m
+        height = ix.maximum(ix.minimum(self.down - first, self.group_m), 1)
+        # The bound changes no value, but spares the kernel its tests of the columns.
+        tile_n = ix.minimum(in_group // height, self.across - 1)
+        return g, (first + in_group % height) * self.rows, tile_n * self.columns
 
 
 def by_partition(code: Thread, block: Size, count: Size) -> Size:

@@ -147,16 +147,14 @@ def fitted(group: Group, target: Target, config: GemmConfig) -> GemmConfig:
     if all(group.slots[store.slot].dtype.itemsize == 1 for store in group.stores):
         config = replace(config, width=VECTOR_BYTES)
     grid = config.grid(group.space)
-    if not isinstance(grid.down, int):
-        return config
+    down = max(typical(grid.down), 1)
     if target.timing:
-        return replace(
-            config, group_m=_group_m(target, grid.down, typical(grid.across), config.m, config.n)
-        )
-    if grid.down <= _GROUP_M:  # Neighbouring blocks then share their weights.
-        return replace(config, group_m=max(grid.down, 1))
-    is_wide = ix.high(grid.across) > 2 * _GROUP_M
-    return replace(config, group_m=math.gcd(grid.down, _GROUP_M)) if is_wide else config
+        group_m = _group_m(target, down, typical(grid.across), config.m, config.n)
+    elif down <= _GROUP_M:  # Neighbouring blocks then share their weights.
+        group_m = down
+    else:
+        group_m = math.gcd(down, _GROUP_M) if ix.high(grid.across) > 2 * _GROUP_M else 1
+    return replace(config, group_m=group_m)
 
 
 @lru_cache(maxsize=1024)
