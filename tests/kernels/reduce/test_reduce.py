@@ -87,11 +87,34 @@ def test_a_narrow_store_takes_the_low_bits_of_a_float(executor):
     executor.check(graph(low_bits, f32[37]))
 
 
-def test_two_pixels_share_the_loads_of_their_groups_statistics(executor, choose):
+@pytest.mark.parametrize("pixels", [2, 4])
+def test_pixels_share_the_loads_of_their_groups_statistics(executor, choose, pixels):
     def scale_groups(x, scales):
         return x * ops.reindex(scales, x.shape, lambda at: (at[0], at[2] // 10))
 
     if executor.target.is_cpu:
         pytest.skip("a CPU has its own configurations")
-    choose(rows_per_thread=2, width=8)
-    executor.check(graph(scale_groups, f16[3, 38, 40], f16[3, 4]))
+    choose(rows_per_thread=pixels, width=8)
+    executor.check(graph(scale_groups, f16[3, 36, 40], f16[3, 4]))
+
+
+@pytest.mark.parametrize("pixels", [64, 61])
+def test_a_thread_holds_its_part_of_a_row_between_a_mean_and_a_variance(executor, choose, pixels):
+    def moments(x):
+        mean = x.sum(0, keepdims=True) / pixels
+        offsets = x - mean
+        return mean, (offsets * offsets).sum(0)
+
+    if executor.target.is_cpu:
+        pytest.skip("a CPU has its own configurations")
+    choose(threads_per_row=2, width=4, unroll=-(-pixels // 2))
+    assert len(executor.check(graph(moments, f32[pixels, 72])).steps) == 1
+
+
+def test_a_norm_of_a_tables_rows_reads_them_in_vectors(executor):
+    def embed(ids):
+        columns = ops.iota((64,), lambda at: at[0])
+        return layer_norm(ops.gather(weights(50, 64), [ids.reshape((24, 1)), columns]))
+
+    (kernel,) = executor.check(graph(embed, i64[24]), {"x0": np.arange(24) * 2}).kernels
+    assert not kernel.info["config"]["along_rows"]

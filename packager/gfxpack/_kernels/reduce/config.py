@@ -13,6 +13,7 @@ from gfxpack._fusion import Group
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
 from gfxpack._ir.indexmap import Index, Shape, unravel
+from gfxpack._ir.primitives import Reduce
 from gfxpack._kernels.interface import Config
 from gfxpack._kernels.reduce.reads import largest_reads, repeats_in_runs
 from gfxpack._targets import Target
@@ -21,6 +22,8 @@ _THREADS = (64, 128, 256, 512, 1024)
 _WIDEST = 8
 _MOST_UNROLLED = 9
 _MOST_UNROLLED_OPERATIONS = 4000
+_MOST_HELD_ELEMENTS, _MOST_HELD_VECTORS = 128, 32  # In registers, between two sweeps.
+_SHARING_ROWS = (2, 4)
 _REPEATS = (2, 4, 7)
 _MOST_PARTS = 32  # The partial results of one row that are merged through LDS.
 
@@ -86,23 +89,41 @@ def search_space(
     before, last = last_axes(row_shape if along_rows else column_shape)
     widest = math.gcd(common_factor(last if group.depth else ix.product(row_shape)), _WIDEST)
     shares_runs = not group.depth and any(map(repeats_in_runs, largest_reads(group)))
+    # A thread that holds much of its row has little to exchange, and leaves the other threads to
+    # the neighbouring rows, so the block reads longer runs of memory.
+    holds_rows = along_rows and takes_statistics(group)
     for threads, row_threads, width in product(_THREADS, _powers(max(_THREADS)), _powers(widest)):
         vectors = max(columns if along_rows else columns // width, 1)
         in_a_wave = target.wave_size * row_threads // threads if along_rows else target.wave_size
         parts = row_threads // max(in_a_wave, 1)
         if row_threads > threads or row_threads >= 2 * vectors or parts > _MOST_PARTS:
             continue
-        limit = min(max(_MOST_UNROLLED_OPERATIONS // (work * width), 1), _MOST_UNROLLED)
-        unroll = _unroll(units_in(vectors, row_threads), limit)
+        own = units_in(vectors, row_threads)
+        affordable = max(_MOST_UNROLLED_OPERATIONS // (work * width), 1)
+        unroll = _unroll(own, min(affordable, _MOST_UNROLLED))
         config = ReduceConfig(threads, row_threads, width, along_rows, unroll)
         yield config
-        if shares_runs and common_factor(last) % width == 0 == common_factor(before) % 2:
-            yield replace(config, rows_per_thread=2)
+        most_held = min(_MOST_HELD_VECTORS, _MOST_HELD_ELEMENTS // width, affordable)
+        if holds_rows and unroll < own <= most_held:
+            yield replace(config, unroll=own)
+        if shares_runs and common_factor(last) % width == 0:
+            fitting = (n for n in _SHARING_ROWS if common_factor(before) % n == 0)
+            yield from (replace(config, rows_per_thread=n) for n in fitting)
         if along_rows and row_threads == 1 < config.unroll == vectors and not writes_columns(group):
             for repeats in _REPEATS:
                 is_short = repeats * width * work * vectors < _MOST_UNROLLED_OPERATIONS
                 if is_short and common_factor(before) % repeats == 0:
                     yield replace(config, rows_per_thread=repeats)
+
+
+def stage_count(group: Group) -> int:
+    """How many of its reductions must wait for each other, as a variance does for its mean."""
+    return len({node.stage for node in group.nodes if isinstance(node.op, Reduce)})
+
+
+def takes_statistics(group: Group) -> bool:
+    """Whether it goes over each row several times, for a few numbers."""
+    return stage_count(group) > 1 and not writes_columns(group)
 
 
 def writes_columns(group: Group) -> bool:

@@ -28,6 +28,7 @@ from gfxpack._kernels.reduce.config import (
     last_axes,
     search_space,
     split_space,
+    stage_count,
     writes_columns,
 )
 from gfxpack._kernels.reduce.packed_cost import is_packed_product, rank_packed
@@ -55,7 +56,7 @@ def reduce_demand(group: Group, target: Target) -> tuple[list[ReduceConfig], Dem
     along_rows = reads_along_rows(group, reads)
     rows, columns = (typical(ix.product(shape)) for shape in split_space(group))
     reductions = [node for node in group.nodes if isinstance(node.op, Reduce)]
-    sweeps = max(len({node.stage for node in reductions}) + writes_columns(group), 1)
+    sweeps = max(stage_count(group) + writes_columns(group), 1)
     work = 1 + operations(group.nodes) + len(reductions)
     configs = list(search_space(group, target, along_rows, work))
     threads, row_threads, width = fields_of(configs, "threads", "threads_per_row", "width")

@@ -15,7 +15,7 @@ from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
 from gfxpack._ir.primitives import Reduce
 from gfxpack._kernels.interface import Generated, kernel_name
-from gfxpack._kernels.reduce.config import ReduceConfig, split_space, writes_columns
+from gfxpack._kernels.reduce.config import ReduceConfig, split_space, takes_statistics
 from gfxpack._kernels.reduce.reducer import Reducer
 from gfxpack._kernels.reduce.share import Point, RowWindow, Share
 from gfxpack._kernels.reduce.sweep import reduce_rows
@@ -53,9 +53,8 @@ def _goes_backwards(group: Group, target: Target) -> bool:
     Other kernels go forwards. So the cache still holds the end of what the last one wrote, and will
     hold the beginning for the next one to read.
     """
-    stages = {node.stage for node in group.nodes if isinstance(node.op, Reduce)}
     is_large = ix.high(group.bytes_moved) > target.cache_bytes // 2
-    return len(stages) > 1 and is_large and not writes_columns(group) and not target.is_cpu
+    return is_large and takes_statistics(group) and not target.is_cpu
 
 
 def run_block(

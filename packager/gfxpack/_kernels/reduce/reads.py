@@ -6,8 +6,9 @@ import math
 from dataclasses import dataclass
 
 from gfxpack._fusion import Group
-from gfxpack._ir.indexmap import IndexMap
-from gfxpack._ir.primitives import Input, Reduce
+from gfxpack._ir.indexmap import IndexMap, axes
+from gfxpack._ir.primitives import Gather, Input, Iota, Reduce
+from gfxpack._ir.tensor import Tensor
 from gfxpack._kernels.cost_model import typical
 
 
@@ -33,9 +34,20 @@ def largest_reads(group: Group) -> list[ArrayRead]:
         if isinstance(node.op, Input) and node.max_size > 1:
             itemsize = group.slots[group.slot_of(node)].dtype.itemsize
             reads.append(ArrayRead(position, typical(node.size), itemsize))
+        if node.op == Gather():  # Not a clamped one, which only chooses among matrices.
+            reads += _gathered_rows(group, node, position)
         viewed = [] if node.base is node else [(node.base, position.then(node.mapping))]
         pending += viewed + [(operand, position) for operand in node.pointwise_inputs]
     return sorted(reads, key=lambda read: -read.size)
+
+
+def _gathered_rows(group: Group, gather: Tensor, position: IndexMap) -> list[ArrayRead]:
+    """A lookup of a table's whole rows reads as an array of just those rows would."""
+    table, last = gather.inputs[0], gather.inputs[-1]
+    if not (gather.rank and isinstance(table.op, Input) and last.op == Iota(axes(last.shape)[-1])):
+        return []
+    itemsize = group.slots[group.slot_of(table)].dtype.itemsize
+    return [ArrayRead(position, typical(gather.size), itemsize)]
 
 
 def repeats_in_runs(read: ArrayRead) -> bool:
