@@ -10,7 +10,7 @@ from typing import Any
 
 import gfxpack_runtime
 from benchmarks.gpu.cases import CASES, Case, Variant
-from benchmarks.gpu.subjects import options_of, runs_of, write_onnx
+from benchmarks.gpu.subjects import model_path, options_of, runs_of
 from benchmarks.models import FOLDER
 from benchmarks.tables import markdown_table
 from gfxpack._driver.arguments import make_request
@@ -23,23 +23,18 @@ from gfxpack_runtime import Model
 from gfxpack_runtime._bundle.manifest import read_manifest
 from gfxpack_runtime._candidate_timing.campaign import time_candidates
 from gfxpack_runtime._candidate_timing.record import read_record
-from gfxpack_runtime._files import replacing
 from gfxpack_runtime._tools.timing import time_last_run, time_steps
 
 _HOST_RUNS = 21
 
 
 class Build:
-    """A case's model, lowered. The files are kept, as exporting takes long."""
+    """A case's model, lowered."""
 
     def __init__(self, name: str, case: Case, target: str, jobs: int) -> None:
         self.stem, self.runs = FOLDER / "gpu" / name, runs_of(case)
-        onnx = self.stem.with_suffix(".onnx")
-        if not onnx.exists():
-            onnx.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(onnx) as unfinished:
-                write_onnx(case, unfinished)
-        self.request = make_request(onnx, target, jobs=jobs, compress="none", **options_of(case))
+        model = model_path(case, self.stem)
+        self.request = make_request(model, target, jobs=jobs, compress="none", **options_of(case))
         self.entries = fuse_request(self.request)
         if isinstance(case, Variant) and not case.checks_overflow:
             self.entries = {name: list(map(_unchecked, x)) for name, x in self.entries.items()}
@@ -123,8 +118,9 @@ class Ours:
         return statistics.median(times) * 1e6
 
     def save_kernels(self, folder: Path, repeats: int) -> int:
-        """Returns the number of launches. A decoder's table is that of its first token."""
-        steps = time_steps(self.models["ours"], self.builds["ours"].runs[0], repeats=repeats)
+        """Returns the number of launches."""
+        *before, last = self.builds["ours"].runs
+        steps = time_steps(self.models["ours"], last, repeats=repeats, before=before)
         total = sum(step.milliseconds for step in steps)
         rows = [
             (

@@ -1,7 +1,5 @@
 """A case's weights and inputs, which are seeded, so that every process makes the same."""
 
-import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +8,7 @@ import onnx
 
 from benchmarks import samples
 from benchmarks.gpu.cases import Architecture, Case, Decoder, Network, Operator, Variant
-from benchmarks.measure import measure
-
-_EXPORTER = Path(__file__).parents[1] / "decoder_export.py"
+from gfxpack_runtime._files import replacing
 
 
 def inputs_of(case: Case) -> samples.Arrays:
@@ -30,21 +26,13 @@ def runs_of(case: Case) -> list[samples.Arrays]:
     """The inputs of our runs, of which the last is timed."""
     if not isinstance(case, Decoder):
         return [inputs_of(case)]
-    return [
-        {
-            "input_ids": token.reshape(1, 1),
-            "attention_mask": np.ones((1, position + 1), np.int64),
-            "position_ids": np.array([[position]], np.int64),
-        }
-        for position, token in enumerate(inputs_of(case)["input_ids"][0])
-    ]
+    return [{"input_ids": token.reshape(1, 1)} for token in inputs_of(case)["input_ids"][0]]
 
 
 def options_of(case: Case) -> dict[str, Any]:
     """Keywords of `gfxpack.build`."""
     if isinstance(case, Decoder):
-        dims = {"sequence": 1, "past": (0, case.room - 1), "total": "past+sequence"}
-        return {"precision": "fp16", "dims": dims, "state": {"past_key_values.*": "present.*"}}
+        return {"precision": "fp16", "context": case.room, "chunk": 1}
     if not isinstance(case, Variant):
         return {"precision": "fp16"}
     options: dict[str, Any] = {"precision": case.precision}
@@ -77,14 +65,25 @@ def module_of(case: Network) -> Any:
     return pytorch.OneOutput(module, list(case.inputs()), source.output).eval()
 
 
-def write_onnx(case: Case, path: Path) -> None:
+def model_path(case: Case, stem: Path) -> Path:
+    """A Hugging Face folder for a decoder, or else an ONNX file. It is kept for later runs."""
+    path = stem if isinstance(case, Decoder) else stem.with_suffix(".onnx")
+    if path.exists():
+        return path
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(case, Decoder):
+        unfinished = stem.with_suffix(".partial")
+        llama_of(case).half().save_pretrained(unfinished)
+        return unfinished.rename(path)
+    with replacing(path) as unfinished:
+        _write_onnx(case, unfinished)
+    return path
+
+
+def _write_onnx(case: Network | Operator | Variant, path: Path) -> None:
     varying = isinstance(case, Variant) and case.lengths is not None
     case = case.base if isinstance(case, Variant) else case
-    if isinstance(case, Decoder):
-        with tempfile.TemporaryDirectory() as folder:
-            llama_of(case).save_pretrained(folder)
-            measure([sys.executable, _EXPORTER, path, "--model", folder])
-    elif isinstance(case, Network):
+    if isinstance(case, Network):
         from benchmarks import pytorch
 
         module = module_of(case)
