@@ -1,28 +1,42 @@
 """A kernel that starts before the one before it has ended must touch no memory until it has."""
 
 import re
+from dataclasses import replace
+from functools import partial
 
 import pytest
 
 import gfxpack_runtime
+from gfxpack._driver.fusing import fuse_graph, merge_entries
 from gfxpack._ir import index as ix
 from gfxpack._ir import ops
 from gfxpack._kernels import generate, rank, source_of
+from gfxpack._options import Options
 from gfxpack._targets import resolve
 from gfxpack._toolchain import compile_kernel
 from support.graphs import calls, f16, f32, graph, layer_norm, relu, sample, softmax, weights
-from support.networks import dense
+from support.networks import NETWORKS, dense
+
+
+def attention(q, k, v, bias=0):
+    return ops.matmul(softmax(ops.matmul(q, k.transpose((0, 2, 1))) / 8 + bias), v)
+
 
 TARGET = resolve("sm_90")
 ROWS = ix.symbol("rows", 1, 300)
 SUBJECTS = {
-    "product": graph(lambda x: dense(x, 256), f32[200, 1024]),
+    "product": graph(
+        lambda x, w, y: ops.matmul(x, w) + y, f32[200, 1024], f32[1024, 256], f32[256]
+    ),
     "varying product": graph(lambda x: dense(x, 256), f32[ROWS, 1024]),
     "norm": graph(layer_norm, f32[11, 200]),
-    "attention": graph(
-        lambda q, k, v: ops.matmul(softmax(ops.matmul(q, k.transpose((0, 2, 1))) / 8), v),
-        *[f16[2, 300, 64]] * 3,
-    ),
+    "attention": graph(attention, *[f16[2, 300, 64]] * 3),
+}
+WITH_CONSTANTS = {
+    "matrix-vector": graph(lambda x, y: dense(layer_norm(x), 256) + y, f32[1, 1024], f32[1, 256]),
+    "product": graph(lambda x, y: dense(x, 256) + y, f32[64, 1024], f32[256]),
+    "norm": graph(lambda x, y: layer_norm(x * weights(200) + y), f32[11, 200], f32[200]),
+    "attention": graph(partial(attention, bias=weights(2, 49, 49)), *[f32[2, 49, 32]] * 3),
 }
 ACCESS = re.compile(r"\b(ld|st|atom|cp\.async\.cg)\.(?!param)")
 
@@ -44,20 +58,43 @@ def test_every_thread_waits_before_its_first_access(name):
     assert ".nc." not in after  # The assembler may move such a load anywhere.
 
 
-def test_a_product_prefetches_its_weights_and_its_bias_alone():
-    source = source_of(kernel_of("product"), TARGET)
-    sizes = sorted(map(int, re.findall(r"prefetch_array<(\d+)", source)))
-    assert sizes == [256 * 4, 256 * 1024 * 2]
-
-
-def test_a_matrix_vector_product_loads_only_constants_before_it_waits():
-    subject = graph(lambda x, y: dense(layer_norm(x), 256) + y, f32[1, 1024], f32[1, 256])
+def prefetched(subject):
     (call,) = calls(subject, precision="fp16")
     kernel = generate(call.group, TARGET, rank(call.group, TARGET, 1)[0].config)
+    return sorted(map(int, re.findall(r"prefetch_array<(\d+)", source_of(kernel, TARGET))))
+
+
+def test_a_product_prefetches_its_constants_alone():
+    assert prefetched(WITH_CONSTANTS["product"]) == [256 * 4, 256 * 1024 * 2]
+    assert prefetched(SUBJECTS["product"]) == []
+
+
+def test_a_table_is_not_prefetched_for_a_few_of_its_rows():
+    table = weights(300, 64)
+    assert prefetched(graph(lambda x: x + table, f32[300, 64])) != []
+    assert prefetched(graph(lambda x: x + ops.narrow(table, 0, 0, ROWS), f32[ROWS, 64])) == []
+
+
+@pytest.mark.parametrize("name", WITH_CONSTANTS)
+def test_only_constants_are_loaded_before_the_wait(name):
+    (call,) = calls(WITH_CONSTANTS[name], precision="fp16")
+    kernel = generate(call.group, TARGET, rank(call.group, TARGET, 1)[0].config)
     before = source_of(kernel, TARGET).rpartition("KERNEL(")[2].split("wait_for_earlier")[0]
+    loads = "".join(line for line in before.splitlines() if " = " in line)
     constants = {str(n) for n, x in enumerate(call.buffers) if x.values is not None}
-    assert set(re.findall(r"\(p(\d+)", before)) == constants
-    assert "load_once" in before
+    assert set() < set(re.findall(r"\bp(\d+)", loads)) <= constants
+    assert ("load_once" in before) == (name == "matrix-vector")
+
+
+def test_merged_calls_know_exactly_which_slots_are_constants():
+    options = Options(precision="fp16")
+    for name in ("encoder", "bottleneck"):
+        fused = replace(fuse_graph(NETWORKS[name], options), targets=(TARGET,))
+        (merged,) = merge_entries({"main": [fused]}, options)["main"]
+        assert len(merged.fusion.calls) < len(fused.fusion.calls)
+        for call in merged.fusion.calls:
+            constants = (n for n, x in enumerate(call.buffers) if x.values is not None)
+            assert call.group.weight_slots == tuple(constants)
 
 
 def test_equal_products_share_no_kernel_if_only_one_has_constant_weights():

@@ -1,5 +1,6 @@
 """Merged calls give what the separate ones give, and the cost model takes those that pay."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,6 +14,7 @@ from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.tensor import apply
 from gfxpack._kernels import rank
+from gfxpack._lowering.chains import chain_calls
 from gfxpack._lowering.merging import Merge, Merger
 from gfxpack._options import Options
 from gfxpack._targets import resolve
@@ -20,7 +22,7 @@ from gfxpack_runtime._bundle.manifest import read_manifest
 from gfxpack_runtime._candidate_timing.campaign import time_candidates
 from gfxpack_runtime._candidate_timing.record import Measurement, add_measurements
 from support.command import succeed
-from support.graphs import Executor, f16, f32, graph, i64, layer_norm, relu, sample, weights
+from support.graphs import Executor, calls, f16, f32, graph, i64, layer_norm, relu, sample, weights
 from support.merging import merging_all
 from support.models import normal, parse_model
 from support.networks import conv, dense
@@ -243,6 +245,15 @@ def test_a_product_that_needs_other_rows_is_no_chain():
 def chosen(subject, target, measured=()):
     fused = fuse_graph(subject, Options(precision="fp16"))
     return choose_merges(fused.merger, fused.keys, resolve(target), measured)
+
+
+def test_a_chain_renumbers_the_places_of_a_store_with_its_slot():
+    first, last = calls(graph(lambda x: dense(relu(dense(x, 64)), 32, seed=1), f32[40, 48]))
+    (store,), place = last.group.stores, last.group.weight_slots[0]
+    last = replace(last, group=replace(last.group, stores=(replace(store, places=(place,)),)))
+    chain = chain_calls([first, last], outside=last.writes)
+    (store,) = chain.group.stores
+    assert [chain.buffers[x] for x in store.places] == [last.buffers[place]]
 
 
 def test_the_cost_model_merges_only_what_pays():

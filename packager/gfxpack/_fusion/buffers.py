@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from gfxpack._ir import index as ix
 from gfxpack._ir.dtypes import DType, bits
@@ -21,7 +21,7 @@ class Slot:
     shape: Shape
     dtype: DType
     is_constant: bool = field(default=False, compare=False)
-    """Kernels may rely on it only through `Group.weight_slots`."""
+    """Only a `Buffer` sets it. Kernels read it through `Group.weight_slots`."""
 
     @property
     def bytes(self) -> Size:
@@ -50,6 +50,9 @@ class Buffer:
     """It holds its values divided by two to this power."""
     check: OverflowCheck = OverflowCheck.NONE
     """That of whoever narrows a value to store it here."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "slot", replace(self.slot, is_constant=self.values is not None))
 
     @staticmethod
     def between_kernels(x: Tensor, own: Format | None, feeds_matrix: bool) -> Buffer:

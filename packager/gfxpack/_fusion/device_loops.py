@@ -114,7 +114,7 @@ def loop_call(
         for each in calls
     )
     stages = before + body + after
-    stores = (replace(x, slot=each.arguments[x.slot]) for each in stages for x in each.group.stores)
+    stores = (x.renumbered(y.arguments.__getitem__) for y in stages for x in y.group.stores)
     private = {x for call in every for x in call.writes}.difference(results)
     group = LoopGroup(
         parts,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 from gfxpack._fusion.buffers import Buffer, Slot
 from gfxpack._fusion.group import Group, Store
@@ -108,13 +107,12 @@ def extract(
         buffer = Buffer(Slot(code.shape, code.dtype), values=constant_of(code))
         overflow_slot = slots[buffer] = len(slots)
 
-    parameters = tuple(replace(x.slot, is_constant=x.values is not None) for x in slots)
     group = Group(
         region.space,
         region.depth,
         anchor,
         stores,
-        parameters,
+        tuple(buffer.slot for buffer in slots),
         tuple(symbols),
         codes,
         region.paired,

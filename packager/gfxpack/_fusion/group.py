@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -39,6 +39,10 @@ class Store:
     """
     start: Size = 0
     """The greatest of those positions. A sequence with a greater one is not written."""
+
+    def renumbered(self, number: Callable[[int], int]) -> Store:
+        """The same store in another kernel, given the new `number` of each slot."""
+        return replace(self, slot=number(self.slot), places=tuple(map(number, self.places)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,10 +93,8 @@ class Group:
 
     @property
     def weight_slots(self) -> tuple[int, ...]:
-        """The constants of a large matrix-vector product, which its kernel may read at any time."""
-        found = {n: x for n, x in enumerate(self.slots) if x.is_constant and self.depth}
-        is_large = any(ix.high(ix.product(x.shape)) >= LARGE_MATRIX for x in found.values())
-        return tuple(found) if is_large else ()
+        """The slots that hold constants in every call, which the kernel may read at any time."""
+        return tuple(n for n, slot in enumerate(self.slots) if slot.is_constant)
 
     @property
     def flops(self) -> Size:

@@ -1,22 +1,22 @@
 """What a kernel does while the one before it still runs, on a target that launches it early.
 
-It fetches its weights into L2 and computes its first indices. Then it waits for the earlier kernel,
-and only after that does it read or write memory. The exception is a matrix-vector product, whose
-weights are known to be constants, and which loads the first of them into its registers.
+It fetches its weights into L2, computes its first indices, and starts its first loads of constants.
+Then it waits for the earlier kernel, and only after that does it touch any other memory.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
 from gfxpack._codegen.ir import Define, Effect, IfStatement, LoopStatement, Statement, Value
 from gfxpack._codegen.units import units_in
 from gfxpack._fusion import Group
 from gfxpack._fusion.chain import Chain
+from gfxpack._fusion.device_loops import LoopGroup
+from gfxpack._fusion.group import LARGE_MATRIX
 from gfxpack._ir import index as ix
-from gfxpack._ir.graph import ancestors
-from gfxpack._ir.primitives import Contract, Gather, Input
+from gfxpack._ir.primitives import Gather, Input, View
 from gfxpack._kernels.cost_model import typical
 from gfxpack._kernels.interface import Generated
 from gfxpack._targets import Target
@@ -35,52 +35,59 @@ def launched_early(kernel: Generated, group: Group, target: Target) -> Generated
     if typical(kernel.blocks) > _MOST_WAITING_BLOCKS * target.compute_units:
         return kernel
     function, blocks = kernel.function, min(ix.low(kernel.blocks), target.compute_units)
+    is_matvec = _streams_weights(group)
     prefetches = [
         Effect(f"prefetch_array<{size}, {blocks}, {function.threads}>", (function.parameters[n],))
-        for n in dict.fromkeys(_weights(group))
+        for n in dict.fromkeys(() if is_matvec else _whole_weights(group))
         if isinstance(size := group.slots[n].bytes, int)
-        if blocks and not group.weight_slots and 0 < size <= target.cache_bytes // _PREFETCHED_SHARE
+        if blocks and 0 < size <= target.cache_bytes // _PREFETCHED_SHARE
     ]
-    indices, rest = _first_indices(
-        function.body, [function.parameters[n] for n in group.weight_slots]
+    early, rest = _split_at_wait(
+        function.body, {function.parameters[n] for n in group.weight_slots}
     )
     # A matrix-vector product is short, and the next one should be loading its weights meanwhile.
-    after_loop = None if group.weight_slots else _starting_next(rest)
-    body = [*prefetches, *indices, _WAIT, *(after_loop or [_START_NEXT, *rest])]
+    after_loop = None if is_matvec else _starting_next(rest)
+    body = [*prefetches, *early, _WAIT, *(after_loop or [_START_NEXT, *rest])]
     lds_bytes = max(function.lds_bytes, _spreading_lds(ix.high(kernel.blocks), target))
     return replace(kernel, function=replace(function, body=body, lds_bytes=lds_bytes))
 
 
-def _weights(group: Group) -> Iterator[int]:
-    """The slots that probably hold weights, and are read whole. A wrong guess only costs time."""
+def _streams_weights(group: Group) -> bool:
+    """Whether it is a large matrix-vector product, which reads each weight just once."""
+    sizes = (ix.high(ix.product(group.slots[n].shape)) for n in group.weight_slots)
+    return (
+        group.depth > 0 and not isinstance(group, Chain) and max(sizes, default=0) >= LARGE_MATRIX
+    )
+
+
+def _whole_weights(group: Group) -> Iterator[int]:
+    """The slots of those constants that the kernel reads whole, unlike a table's few rows."""
     if isinstance(group, Chain):
-        slots = (part.arguments[n] for part in group.parts for n in _weights(part.group))
-        yield from (n for n in slots if n < len(group.slots))
-    elif not any(isinstance(node.op, Gather) for node in group.nodes):
-        inputs = [node for node in group.nodes if isinstance(node.op, Input)]
-        if group.anchor and isinstance(group.anchor.op, Contract):
-            second = set(ancestors(group.anchor.inputs[1:]))
-            columns = ix.high(group.space[2])
-            yield from (group.slot_of(x) for x in inputs if x in second or x.max_size <= columns)
-        elif group.depth and not group.anchor:
-            yield from map(group.slot_of, inputs)
+        yield from (part.arguments[n] for part in group.parts for n in _whole_weights(part.group))
+    elif not isinstance(group, LoopGroup) and not any(
+        isinstance(x.op, Gather) for x in group.nodes
+    ):
+        views = (x for x in group.nodes if isinstance(x.op, View))
+        sliced = {x.base for x in views if not ix.at_most(x.base.size, x.size)}
+        whole = (x for x in group.nodes if isinstance(x.op, Input) and x not in sliced)
+        yield from (n for n in map(group.slot_of, whole) if n in group.weight_slots)
 
 
-def _first_indices(
-    statements: Sequence[Statement], constants: Sequence[Value]
+def _split_at_wait(
+    statements: Sequence[Statement], constants: Set[Value]
 ) -> tuple[list[Statement], list[Statement]]:
-    """The arithmetic on a thread's position that precedes any loop or barrier, and all else.
+    """What can run before the wait, and all else. Nothing moves across a loop or a barrier.
 
-    The first part includes the loads from `constants` at those indices, but no use of their values.
+    The first part has the arithmetic on a thread's position, and the loads of `constants` at those
+    indices. It uses no loaded value, since that would wait for the load.
     """
     found: dict[Value, Statement] = {}
 
     def is_known(x: Value) -> bool:
         if x.operator == "address":
             return all(map(is_known, x.operands))
-        return (
-            x.operator == "literal" or x in constants or (x in found and x.operator not in _LOADS)
-        )
+        is_computed = x in found and x.operator not in _LOADS
+        return is_computed or x.operator == "literal" or x in constants
 
     for statement in statements:
         if isinstance(statement, LoopStatement) or statement == Effect("barrier", ()):
@@ -105,7 +112,7 @@ def _starting_next(statements: Sequence[Statement]) -> list[Statement] | None:
 
 
 def _spreading_lds(blocks: int, target: Target) -> int:
-    """So much LDS that no unit has room for more than its share of the blocks.
+    """Enough LDS that no unit has room for more than its share of the blocks.
 
     Otherwise the units that the earlier kernel leaves first would take them all.
     """

@@ -7,9 +7,8 @@ the earlier calls write. Otherwise every block computes all of that, which suits
 from __future__ import annotations
 
 from collections.abc import Container, Iterator, Sequence
-from dataclasses import replace
 
-from gfxpack._fusion import Buffer, Call, Group
+from gfxpack._fusion import Buffer, Call, Group, Store
 from gfxpack._fusion.chain import Chain, Link
 from gfxpack._fusion.group import Stage
 from gfxpack._ir import dtypes
@@ -43,12 +42,7 @@ def chain_calls(calls: Sequence[Call], outside: Container[Buffer]) -> Call | Non
         Link(x.slot, ix.high(_size(x) // rows), buffers.index(x) if x in buffers else None)
         for x in linked
     )
-    stores = tuple(
-        replace(store, slot=buffers.index(call.buffers[store.slot]))
-        for call in calls
-        for store in call.group.stores
-        if call.buffers[store.slot] in buffers
-    )
+    stores = tuple(store for call in calls for store in _stores_to(buffers, call))
     overwrites = _overwrites(calls, buffers)
     early = [pair for pair in overwrites if pair not in calls[-1].overwrites]
     owns_rows = bool(early) and is_tiled and _suits_one_tile(last.space)
@@ -69,6 +63,13 @@ def chain_calls(calls: Sequence[Call], outside: Container[Buffer]) -> Call | Non
     return Call(
         chain, buffers, sources, tuple(x for x in overwrites if owns_rows or x not in early)
     )
+
+
+def _stores_to(buffers: Sequence[Buffer], call: Call) -> Iterator[Store]:
+    """The call's stores to any of `buffers`, whose numbers their slots then have."""
+    for store in call.group.stores:
+        if call.buffers[store.slot] in buffers:
+            yield store.renumbered(lambda slot: buffers.index(call.buffers[slot]))
 
 
 def _overwrites(calls: Sequence[Call], buffers: Sequence[Buffer]) -> list[tuple[Buffer, Buffer]]:

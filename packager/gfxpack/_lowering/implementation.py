@@ -32,10 +32,7 @@ class GroupLaunch:
         used = sorted({*read.values(), *stored, *overflow})
         renumbered = {x: placeholder(str(used.index(n)), x.shape, x.dtype) for x, n in read.items()}
         group = substitute(group, renumbered)
-        stores = tuple(
-            replace(store, slot=used.index(store.slot), places=tuple(map(used.index, store.places)))
-            for store in group.stores
-        )
+        stores = tuple(store.renumbered(used.index) for store in group.stores)
         slots = tuple(group.slots[number] for number in used)
         overflow_slot = next(map(used.index, overflow), None)
         group = replace(group, stores=stores, slots=slots, overflow_slot=overflow_slot)
