@@ -53,7 +53,7 @@ class TileGrid:
 def by_partition(code: Thread, block: Size, count: Size) -> Size:
     """Renumbers `count` blocks so that those of each part of L2, such as an XCD, are consecutive.
 
-    The GPU deals blocks out to the parts in turn, and so would part the tiles that share operands.
+    The GPU deals blocks out to the parts in turn, which would separate tiles that share operands.
     """
     parts = code.target.timing.l2_partitions if code.target.timing else 1
     if parts == 1 or ix.high(count) <= parts:

@@ -14,44 +14,46 @@ from typing import TypeAlias
 from gfxpack._codegen.ir import Value
 from gfxpack._codegen.thread import Thread
 
-Work: TypeAlias = Callable[[], None]
+Emit: TypeAlias = Callable[[], None]
 """Emits one access, with the arithmetic that it needs."""
 
 
 class Interleaver:
     def __init__(self, code: Thread, slices: int) -> None:
         self.code, self.slices = code, slices
-        self._reads: list[Work] = []
-        self._moves: list[Work] = []
+        self._reads: list[Emit] = []
+        self._moves: list[Emit] = []
         self._moves_per_slice = 0
 
     def add_reads(self, reads: Sequence[Value]) -> None:
-        """They go with the next slice's products."""
+        """These are emitted among the next slice's products."""
         self._reads += [partial(self.code.place, x) for x in reads]
 
-    def add_moves(self, moves: Sequence[Work], share: float) -> None:
-        """They go with the products of this share of the first product's slices."""
+    def add_moves(self, moves: Sequence[Emit], share: float) -> None:
+        """These are spread over the next slices: a `share` of those of the first product."""
         self._moves += moves
         self._moves_per_slice = math.ceil(len(self._moves) / math.ceil(share * self.slices))
 
     def multiply(self, products: Sequence[Value]) -> None:
         """Emit one slice's products. Reads that they need themselves come first."""
         self._emit([partial(self.code.place, x) for x in self.code.loads_behind(products)])
-        work = self._reads + self._moves[: self._moves_per_slice]
+        accesses = self._reads + self._moves[: self._moves_per_slice]
         self._reads, self._moves = [], self._moves[self._moves_per_slice :]
         for number, product in enumerate(products):
             self.code.place(product)
-            first, stop = (math.ceil(n * len(work) / len(products)) for n in (number, number + 1))
-            self._emit(work[first:stop])
+            first, stop = (
+                math.ceil(n * len(accesses) / len(products)) for n in (number, number + 1)
+            )
+            self._emit(accesses[first:stop])
 
     def finish(self) -> None:
         """Emit whatever still waits."""
         self._emit(self._reads + self._moves)
         self._reads, self._moves = [], []
 
-    def _emit(self, work: Sequence[Work]) -> None:
-        if work:
+    def _emit(self, accesses: Sequence[Emit]) -> None:
+        if accesses:
             self.code.keep_order()
-            for each in work:
+            for each in accesses:
                 each()
             self.code.keep_order()

@@ -80,7 +80,7 @@ class TileLoader:
         return [x.store for x in transfers if x.store]
 
     def commit(self) -> None:
-        """Say that a step's transfers have all started, also those of other loaders."""
+        """Close the group of a step's copies. One call covers those of all loaders."""
 
     def wait(self, steps_in_flight: int) -> None:
         """Wait for all copies that do not go through registers, but for the latest steps'."""
@@ -146,7 +146,7 @@ class TileLoader:
         row, k = first_row + piece.row, first_k + piece.k
         if self.height == 1:
             # Rows past the edge load nothing. Otherwise all blocks would queue for the last row.
-            # A plain copy needs no clamp besides, which would hide that its rows are evenly spaced.
+            # A plain copy is not clamped too: clang should see that its rows are evenly spaced.
             is_copy = self.code.target.async_copy and isinstance(self.operand.base.op, Input)
             at = row if is_copy else self.code.clamped(row, rows), k + element_index(self.width)
             return [elements(*at, self.width, inside(row, rows))]
@@ -238,7 +238,7 @@ class FragmentLoader:
         return [self._chunk(step, row, k) for row in self._rows()]
 
     def reader(self, chunks: list[Value]) -> Reader:
-        """Reads the slice that these are of."""
+        """Reads the slice whose `chunks` these are."""
         by_row = dict(zip(self._rows(), map(self.body.code.unpack, chunks), strict=True))
         return lambda rows, _: [by_row[row] for row in rows]
 
@@ -257,11 +257,8 @@ class FragmentLoader:
         return [row for rows in self.mma.operand_rows(self.axis) for row in rows]
 
     def _chunk(self, step: Size, row: int, k: int) -> Value:
-        code, instruction, (_, rows, total_k) = (
-            self.body.code,
-            self.mma.instruction,
-            self.operand.shape,
-        )
+        code, instruction = self.body.code, self.mma.instruction
+        _, rows, total_k = self.operand.shape
         group, first_row, first_k = self.origin(step)
         lane_row, lane_k = self.mma.lane_operand(self.axis, code.lane)
         run, runs = instruction.k_run, instruction.chunk // instruction.k_run

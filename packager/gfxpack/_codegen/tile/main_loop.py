@@ -9,7 +9,7 @@ from typing import TypeAlias, assert_never
 
 from gfxpack._codegen.body import Body, PendingStore
 from gfxpack._codegen.ir import Value
-from gfxpack._codegen.tile.interleaver import Interleaver, Work
+from gfxpack._codegen.tile.interleaver import Emit, Interleaver
 from gfxpack._codegen.tile.loaders import FragmentLoader, TileLoader, Transfer
 from gfxpack._codegen.tile.mma import Reader, WaveMma
 from gfxpack._codegen.tile.schedule import (
@@ -149,7 +149,7 @@ class MainLoop:
 
     @property
     def _awaits_each_tile(self) -> bool:
-        """A short loop then multiplies its first tiles while the others still arrive."""
+        """Whether the last steps wait for one tile each, and so start while others still arrive."""
         sums = sum(x.width for each in self.products for x in each.accumulators.values)
         return self._ahead > 1 and self.code.target.async_copy and sums <= MOST_DRAINING_SUMS
 
@@ -261,11 +261,11 @@ class MainLoop:
             loader.commit()
         return pending
 
-    def _moves(self, turn: Size) -> list[Work]:
+    def _moves(self, turn: Size) -> list[Emit]:
         """Each staged vector is written, and its registers then take the next tile's."""
         transfers = self._transfers(turn + self._ahead + 1, turn + self._ahead)
         stores = [x.store for x in transfers if x.store]
-        moves: list[Work] = []
+        moves: list[Emit] = []
         for transfer, store, staged in zip(transfers, stores, self._staged.values, strict=True):
             moves += partial(self.body.write, [replace(store, value=staged)]), transfer.start
         self._staged.values = [store.value for store in stores]

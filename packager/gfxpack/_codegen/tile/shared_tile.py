@@ -93,9 +93,8 @@ class SharedTile:
     def address(self, stage: Size, row: Size, k: Size) -> Value:
         """The swizzle is linear in bits, so most of a constant offset can stay an immediate."""
         code, linear = self.code, self._linear(row, k)
-        constant = ix.terms(linear).get((), 0)
+        constant = max(ix.terms(linear).get((), 0), 0)
         reach = max((2 * source - 1 for source, _ in self.swizzle.pairs), default=0)
-        constant = max(constant, 0)
         if constant & reach & _possible_bits(linear - constant):
             constant &= ~reach
         offset = self._swizzled(linear - constant)

@@ -21,7 +21,7 @@ from gfxpack._kernels.interface import Config
 from gfxpack._targets import Target
 
 _LONGEST_SHORT_HEAD = 256
-_NARROW_COLUMNS = 64  # So many fit the registers even beside the largest head.
+_NARROW_COLUMNS = 64  # This many columns fit in the registers even beside the largest head.
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class AttentionConfig(Config):
     schedule: str = "plain"
     """A key of `SCHEDULES`."""
     waves_head: int = 1
-    """So many waves share their queries. Each takes a part of the head and of the columns."""
+    """How many waves have the same queries. Each takes a part of the head and of the columns."""
 
     @property
     def rows(self) -> int:

@@ -7,7 +7,7 @@ second one's K, so the weights go from one to the other without leaving their re
 from __future__ import annotations
 
 import math
-from functools import cache, partial
+from functools import cache, partial, reduce
 from itertools import chain
 
 from gfxpack._codegen.body import Body, arithmetic
@@ -15,6 +15,7 @@ from gfxpack._codegen.elements import zip_elements
 from gfxpack._codegen.epilogue import ResultRun, store_runs
 from gfxpack._codegen.ir import Value
 from gfxpack._codegen.thread import Thread
+from gfxpack._codegen.tile.block_reduce import block_reduce
 from gfxpack._codegen.tile.grid import TileGrid, by_partition
 from gfxpack._codegen.tile.instruction import INNER, OUTER, instructions_for
 from gfxpack._codegen.tile.loaders import FragmentLoader, TileLoader, loader_for
@@ -30,7 +31,7 @@ from gfxpack._ir.key_range import KeyRange, direction, key_range
 from gfxpack._ir.primitives import Attention, Formula
 from gfxpack._kernels.attention import softmax
 from gfxpack._kernels.attention.config import AttentionConfig, padded_head
-from gfxpack._kernels.attention.exchange import SharedHead, any_in_block, any_of
+from gfxpack._kernels.attention.exchange import SharedHead
 from gfxpack._kernels.attention.partial import STATISTICS, PartialAttention
 from gfxpack._kernels.attention.schedules import SCHEDULES
 from gfxpack._kernels.attention.window import Window
@@ -74,7 +75,7 @@ def _longest_first(grid: TileGrid, block: Size) -> Index:
 
 
 class AttentionBlock:
-    """Each wave takes some of the block's queries past the keys that the block can see."""
+    """Each wave has some of the block's queries, and goes through all keys that the block sees."""
 
     def __init__(self, body: Body, keys: KeyRange, config: AttentionConfig, origin: Index) -> None:
         anchor = body.group.anchor
@@ -125,7 +126,7 @@ class AttentionBlock:
         self.row_max, self.row_sum, self.dots, self.output = (Registers([]) for _ in range(4))
 
     def run(self) -> None:
-        """Attend within the window. If that proves too little for a query, start again on all."""
+        """Attend to the keys in the window. If others count for a query, start again with all."""
         state = self._attend(is_first=True)
         if self.window.may_fall_short:
             falls_short = self._falls_short()
@@ -180,7 +181,16 @@ class AttentionBlock:
         loop = MainLoop(body, schedule, config.stages, self.loaders, products, state, computations)
         q_stores = self.q_loader.start(0, 0) if self.q_loader and is_first else []
         read_queries = partial(self.qk.read_outer, self.read_q, self.wave_head)
-        loop.fill(meanwhile=partial(body.write, q_stores) if self.q_loader else read_queries)
+
+        def meanwhile() -> None:
+            if steps == (0, 1):  # The only step's masks then arrive together with its tiles.
+                self._load_masks(0)
+            if self.q_loader:
+                body.write(q_stores)
+            else:
+                read_queries()
+
+        loop.fill(meanwhile)
         if self.q_loader and config.hold_queries and is_first:
             loop.wait_for_first_tiles()
             read_queries()
@@ -190,21 +200,25 @@ class AttentionBlock:
         return [x for each in state for x in each.values]
 
     def _falls_short(self) -> Value:
-        """Whether the window does for any query of the block."""
+        """Whether keys outside the window count for any query of the block."""
         code, never, flags = self.code, self.code.literal(False, dtypes.boolean), []
         for query, row_max in zip(self.head.own, self.row_max.values, strict=True):
             is_real = code.holds(inside(self.first_scored + query, self.anchor.shape[1]))
             flags.append(code.all_of([self.window.falls_short(row_max), is_real]) or never)
-        return any_in_block(code, any_of(code, flags), self.k_tile.start)
+        word = code.convert(reduce(self._either, flags), dtypes.u32)
+        return code.infix(block_reduce(code, self._either, word, self.k_tile.start), "!=", 0)
+
+    def _either(self, x: Value, y: Value) -> Value:
+        return self.code.infix(x, "|", y)
 
     def _first_key(self, step: Size) -> Size:
-        """A window's steps are all real, but index arithmetic cannot tell."""
+        """The clamp changes no step of a window. It only gives index arithmetic a bound."""
         if self.window.keys.bounds:
             step = self.code.clamped(step, ix.maximum(self.all_steps, 1))
         return step * self.config.keys
 
     def _loaded_key(self, step: Size) -> Size:
-        """An interleaved loop also asks for steps past its last."""
+        """An interleaved loop also loads for steps past its last, which must not be clamped."""
         return step * self.config.keys if self.interleaves else self._first_key(step)
 
     def _is_needed(self, key: Size, stop: Size) -> Mask:
@@ -238,7 +252,7 @@ class AttentionBlock:
                 results.append(score if seen is None else code.select(seen, score, nothing))
             return results
 
-        # A last step that is emitted apart knows that it alone is ragged.
+        # Unless the loop is interleaved, a ragged last step is emitted apart and needs no branch.
         is_ragged = ix.split(self.anchor.inputs[1].shape[1], self.config.keys)[1] != 0
         if self.window.keys.bounds or (is_ragged and self.interleaves):
             top, config = self.top + self.wave_row, self.config
@@ -278,5 +292,6 @@ class AttentionBlock:
             for x in chain(row_sum, *words.values()):
                 code.effect("settle", x)
             code.effect("send_loads")
-            rescaled = code.update_when(any_of(code, risen), self.output.values, rescaled.copy)
+            has_risen = reduce(self._either, risen)
+            rescaled = code.update_when(has_risen, self.output.values, rescaled.copy)
         self.dots.values, self.output.values = qk.zeros(code), rescaled

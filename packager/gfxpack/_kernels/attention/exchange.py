@@ -1,10 +1,8 @@
-"""What the waves of a block tell each other through LDS. `start` is an offset into it."""
+"""How waves that share a long head pass their dot products and weights through LDS."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from functools import reduce
 from itertools import cycle, product
 
 from gfxpack._codegen.ir import Value
@@ -16,33 +14,11 @@ from gfxpack._ir.index import Size
 from gfxpack._kernels.attention.softmax import Rows, softmax_sharers, total
 
 
-def any_of(code: Thread, flags: Iterable[Value]) -> Value:
-    return reduce(lambda x, y: code.infix(x, "|", y), flags)
-
-
-def any_in_block(code: Thread, flag: Value, start: int) -> Value:
-    """Whether any thread's flag is set. The LDS may be in use until now, and again right after."""
-
-    def place(wave: Size) -> Value:
-        return code.address(code.lds, start + wave * WORD_BYTES)
-
-    word = code.convert(flag, dtypes.u32)
-    for bit in range(code.wave_size.bit_length() - 1):
-        word = code.infix(word, "|", code.shuffle(word, 1 << bit))
-    code.barrier()
-    with code.when(code.holds((-code.lane,))):
-        code.write(place(code.wave), word)
-    code.barrier()
-    waves = range(code.threads // code.wave_size)
-    word = any_of(code, [code.read(place(wave), dtypes.u32) for wave in waves])
-    code.barrier()
-    return code.infix(code.call("uniform", word), "!=", 0)
-
-
 class SharedHead:
-    """Runs of `count` waves that each multiply a part of the head, for the same queries.
+    """Each `count` consecutive waves have the same queries, and multiply a part of the head each.
 
-    Where they can, they also deal out each lane's queries, so that no softmax is computed twice.
+    Where they can, they divide the softmax of those queries among them, so that none is computed
+    twice. They use the LDS from `start` on.
     """
 
     def __init__(self, code: Thread, qk: WaveMma, count: int, start: int) -> None:
@@ -52,13 +28,13 @@ class SharedHead:
         self.parts = softmax_sharers(qk.instruction, qk.outer, count)
         self.own = queries[:: self.parts]
         self.shift = code.wave % self.parts * (queries[1] - queries[0]) if self.parts > 1 else 0
-        """This wave computes the softmax of the queries `own`, each moved on by this much."""
+        """This wave computes the softmax of the query `x + shift` for each `x` in `own`."""
         self._waves = [code.wave // count * count + n for n in range(count)]
         self._length = len(dots[queries[0]])
         self._width = math.gcd(self._length, max(qk.run, 2), VECTOR_BYTES // WORD_BYTES)
 
     def sums(self, dots: Rows) -> Rows:
-        """The whole dot products of its own queries. All waves add in the same order."""
+        """The whole dot products of this wave's own queries. All waves add in the same order."""
         if self.count == 1:
             return dots
         code, width, starts = self.code, self._width, range(0, self._length, self._width)
@@ -75,20 +51,29 @@ class SharedHead:
         return sums
 
     def gathered(self, own: Rows) -> Rows:
-        """Words of all queries, given those of its own. They replace sums that only it has read."""
+        """The words of all queries, given those of this wave's own.
+
+        A wave writes them over dot products that no other wave reads, so it needs no barrier first.
+        """
         if self.parts == 1:
             return own
         code, like = self.code, own[self.own[0]]
         assert len(like) <= self._length
+        width = math.gcd(len(like) & ~1, VECTOR_BYTES // WORD_BYTES)  # An odd word goes alone.
+        runs = [(first, min(width, len(like) - first)) for first in range(0, len(like), width)]
         code.effect("wave_barrier")
-        for query, number in self._own_numbers():
-            for n, word in enumerate(own[query]):
-                code.write(self._place(code.wave, number, n), word)
+        for (query, number), (first, count) in product(self._own_numbers(), runs):
+            words = [code.bitcast(x, dtypes.u32) for x in own[query][first : first + count]]
+            code.write(self._place(code.wave, number, first, count), code.pack(words))
         code.barrier()
-        return {
-            query: [code.read(self._place(wave, number, n), x.type) for n, x in enumerate(like)]
-            for (number, query), wave in zip(enumerate(self.queries), cycle(self._waves))
-        }
+
+        def read(wave: Size, number: int) -> list[Value]:
+            vectors = (code.read(self._place(wave, number, *x), dtypes.u32, x[1]) for x in runs)
+            words = (word for vector in vectors for word in code.unpack(vector))
+            return [code.bitcast(word, x.type) for word, x in zip(words, like, strict=True)]
+
+        owners = zip(enumerate(self.queries), cycle(self._waves))
+        return {query: read(wave, number) for (number, query), wave in owners}
 
     def _own_numbers(self) -> list[tuple[int, Size]]:
         part = self.code.wave % self.parts

@@ -37,7 +37,7 @@ SCHEDULES = {
             WriteTiles(),
         )
     ),
-    # Every access to memory lies between two products. Those go before another wave's softmax.
+    # Every access to memory lies between two products. Products outrank another wave's softmax.
     "interleaved": Schedule(
         (
             Barrier(),

@@ -119,7 +119,7 @@ def exponentials(
 ) -> tuple[Value, Value, list[Value]]:
     """A query's new row max, the factor that rescales its earlier weights, and its new weights.
 
-    With a `scale`, the row max is a power of two. If `lazy`, it ignores a small rise.
+    With a `scale`, the row max is an exponent of two, not of e. If `lazy`, it ignores a small rise.
     """
     unit = 1 / LOG2_E if scale is None else 1
     factor = code.literal((scale or 1) * LOG2_E, dtypes.f32)
@@ -163,9 +163,9 @@ def across_keys(code: Thread, qk: WaveMma, operation: str, values: list[Value]) 
 
 
 def softmax_sharers(instruction: MmaInstruction, rows: int, waves: int) -> int:
-    """Of the `waves` that share a head and `rows` queries, how many deal out the softmax.
+    """Of the `waves` that share a head and `rows` queries, how many divide the softmax.
 
-    Each needs as many of a lane's queries, and room for their weights where their scores were.
+    A lane's queries must divide evenly, and their weights must fit where their scores were.
     """
     is_packed = instruction.operand_type.itemsize < WORD_BYTES
     queries = rows // count(instruction.accumulator.lane, OUTER)

@@ -32,18 +32,18 @@ class Window:
 
     @property
     def may_fall_short(self) -> bool:
-        """Whether the keys outside can count, as they do in a row that finite masks fill."""
+        """Whether keys outside it can count. They do if a finite mask hides all of a row's keys."""
         return self.keys.outside > -math.inf
 
     def falls_short(self, row_max: Value) -> Value:
-        """Whether they do count for a query that has this row max within the window."""
+        """Whether keys outside it count for a query that has this row max within the window."""
         return self.code.infix(row_max, "<", max(self.keys.outside + _UNDERFLOW, _LEAST_ROW_MAX))
 
     def mask(self, row: Size, key: Size) -> Mask:
         return self._at(self.keys.bounds, row, key)
 
     def steps(self, top: Size, rows: int, size: int) -> tuple[Size, Size]:
-        """The first tile of `size` keys of which any of these rows sees one, and the last's end."""
+        """The start and the stop of the tiles of `size` keys in which these rows see any key."""
         code, count = self.code, ix.ceil_div(self.shape[2], size)
         down = ix.counter("down", min(rows, ix.high(self.shape[1])))
         key = axes(self.shape)[2]

@@ -49,13 +49,13 @@ def emit_chain(chain: Group, target: Target, config: ChainConfig) -> Generated:
 
 
 def _taking_turns(code: Thread, block: Size, blocks: Size) -> Mask:
-    """Blocks that compute the same rows deal out the waves that write them to memory."""
+    """Of the blocks that compute the same rows, only one writes each wave's share to memory."""
     own = code.wave % blocks - block
     return simplify_mask((own, -own))
 
 
 class _ChainBlock:
-    """It holds `rows` of the chain's rows, from `tile * rows` on."""
+    """One block, which holds `rows` of the chain's rows from `tile * rows` on."""
 
     def __init__(self, code: Thread, chain: Chain, tile: Size, rows: int, mine: Mask) -> None:
         self.code, self.chain, self.tile, self.rows = code, chain, tile, rows

@@ -15,7 +15,7 @@ import numpy as np
 
 from gfxpack._codegen.ir import Value
 from gfxpack._codegen.thread import Thread
-from gfxpack._codegen.units import WORD_BYTES
+from gfxpack._codegen.tile.block_reduce import block_reduce
 from gfxpack._ir import dtypes
 
 # Underflow costs each product up to 2^-25. Times the root of K, a result of this size hides that.
@@ -33,18 +33,7 @@ def out_of_range(code: Thread, sums: Sequence[Value], k: int, start: int) -> Val
         return code.select(code.infix(x, ">", y), x, y)
 
     # As integers, magnitudes keep their order, and NaN is the largest.
-    largest = reduce(
-        larger, (code.infix(code.bitcast(x, dtypes.u32), "&", _MAGNITUDE) for x in sums)
-    )
-    for bit in range(code.wave_size.bit_length() - 1):
-        largest = larger(largest, code.shuffle(largest, 1 << bit))
-    if (waves := code.threads // code.wave_size) > 1:
-        code.barrier()
-        code.write(code.address(code.lds, start + code.wave * WORD_BYTES), largest)
-        code.barrier()
-        places = (code.address(code.lds, start + wave * WORD_BYTES) for wave in range(waves))
-        largest = reduce(larger, [code.read(place, dtypes.u32) for place in places])
-    largest = code.pinned(code.call("uniform", largest))
-    code.barrier()
+    magnitudes = (code.infix(code.bitcast(x, dtypes.u32), "&", _MAGNITUDE) for x in sums)
+    largest = block_reduce(code, larger, reduce(larger, magnitudes), start)
     smallest = int(np.float32(_SMALLEST_SAFE * math.sqrt(k)).view(np.uint32))
     return code.infix(code.infix(largest, "<", smallest), "|", code.infix(largest, ">=", _INFINITY))

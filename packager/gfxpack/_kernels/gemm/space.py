@@ -30,7 +30,7 @@ _MOST_TAP_RESULTS = 64 * 64  # With a carried slice, a wave that has over half o
 _MOST_TAP_STAGES = 3  # A step has three times the work, so few hide the loads.
 _GROUP_M = 8
 _GROUPS_M = np.array([*range(1, _GROUP_M + 1), 0])[:, None]  # 0 stands for all rows of tiles.
-_RESULTS_OF_A_UNIT = 128 * 128  # About so many are in the blocks that one unit runs at once.
+_RESULTS_OF_A_UNIT = 128 * 128  # The blocks that a unit runs at once have about this many.
 
 _Sides = tuple[int, int, int]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cache
 
 import numpy as np
@@ -12,7 +13,6 @@ from gfxpack._codegen.units import VECTOR_BYTES, WORD_BYTES
 from gfxpack._fusion import Group
 from gfxpack._ir import dtypes
 from gfxpack._ir.graph import ancestors
-from gfxpack._ir.primitives import Input
 from gfxpack._kernels.cost_model import (
     Demand,
     Numbers,
@@ -25,15 +25,15 @@ from gfxpack._kernels.cost_model import (
     tile_latency,
     typical,
 )
+from gfxpack._kernels.gemm.operands import EpilogueCost, inputs_of
 from gfxpack._kernels.interface import Candidate
 from gfxpack._kernels.winograd.config import search_space
 from gfxpack._kernels.winograd.transform import COMPONENTS, TAPS, WinogradConvolution
 from gfxpack._targets import Target
 
 # These were fitted to timings on an H200, and to simulated times on AMD GPUs.
-_PIXEL_FETCHES = (
-    1.5  # A step loads two pixels for each pair, and every other step finds them in L1.
-)
+# A step loads two pixels for each pair, and every other step finds them in L1.
+_PIXEL_FETCHES = 1.5
 # NVIDIA's blocks run in step, so none hides another's first loads and last stores.
 _EXPOSED_LATENCIES, _EXPOSED_STORING = 7, 4
 
@@ -122,7 +122,7 @@ class _WinogradCost:
         """Instructions for a vector of the tile, the arrays read, and how much wider those are."""
         group, size = self.group, instruction.operand_type.itemsize
         producer = ancestors(self.anchor.inputs[:1])
-        sources = [group.slots[group.slot_of(x)] for x in producer if isinstance(x.op, Input)]
+        sources = [group.slots[group.slot_of(x)] for x in inputs_of(self.anchor.inputs[:1])]
         widening = max((x.dtype.itemsize for x in sources), default=size) / size
         elements, work = VECTOR_BYTES / size, operations(producer)
         summing = 12 * elements if instruction.operand_type == dtypes.bf16 else 8
@@ -132,14 +132,11 @@ class _WinogradCost:
 
     def _outside_the_loop(self) -> tuple[Numbers, Numbers, Numbers]:
         """Clocks for instructions, for the epilogue's traffic, and waiting."""
-        group, anchor, target = self.group, self.anchor, self.target
-        after = [node for node in group.nodes if node.stage >= anchor.stage]
-        operands = {group.slot_of(x) for x in ancestors(anchor.inputs) if isinstance(x.op, Input)}
-        others = sum(typical(x.bytes) for n, x in enumerate(group.slots) if n not in operands)
-        read = (x for x in ancestors(after, [anchor]) if isinstance(x.op, Input))
-        has_residual = any(x.max_size >= anchor.max_size for x in read)
+        target, epilogue = self.target, EpilogueCost.of(self.group, frozenset())
+        moved = epilogue.bytes_per_result * math.prod(map(typical, self.group.space))
+        trips = 1 + np.ceil(self.results / VALUES_IN_FLIGHT) * epilogue.has_residual
         return (
-            (100 + self.results * (4 + 1.5 * operations(after))) * target.costs.vector,
-            load_clocks(target, others / self.blocks, self.blocks),
-            (1 + np.ceil(self.results / VALUES_IN_FLIGHT) * has_residual) * tile_latency(target),
+            (100 + self.results * (4 + 1.5 * epilogue.operations)) * target.costs.vector,
+            load_clocks(target, moved / self.blocks, self.blocks),
+            trips * tile_latency(target),
         )

@@ -67,7 +67,7 @@ class _Convolution:
         self.height, self.width = height - (TAPS - 1), width - (TAPS - 1)
         self.pairs = ix.ceil_div(self.width, 2)
         self.steps = ix.ceil_div(ix.high(self.channels), config.k)
-        """Of one component."""
+        """The steps that each component takes."""
         self.strip = self.instruction.shape[1]
         self.columns = config.waves_x * self.strip
         self.grid = (
