@@ -1,7 +1,7 @@
 """The simulated time of a token on AMD GPUs, and of its matrix-vector products.
 
-One layer and a sixteenth of the vocabulary are built, and their launches are counted as often as
-the whole model would make them. Every launch finds the caches empty.
+Two layers and a sixteenth of the vocabulary are built. The first layer also looks up the token's
+embedding, so the second stands for all the others. Every launch finds the caches empty.
 """
 
 import argparse
@@ -50,11 +50,13 @@ def _seconds(group: Group, built: BuiltKernel, target: Target) -> float:
 
 def report(case: Case, targets: list[str], folder: Path) -> None:
     config = case.config
-    part = {"num_hidden_layers": 1, "vocab_size": config["vocab_size"] // _VOCABULARY_PARTS}
+    part = {"num_hidden_layers": 2, "vocab_size": config["vocab_size"] // _VOCABULARY_PARTS}
     write_folder(folder, config | part, repeating=True)
     request = make_request(folder, targets, precision=case.precision, chunk=1)
-    *layer, head = (call.group for call in fuse_request(request)["forward"][0].fusion.calls)
-    counts = dict.fromkeys(layer, int(config["num_hidden_layers"])) | {head: _VOCABULARY_PARTS}
+    *layers, head = (call.group for call in fuse_request(request)["forward"][0].fusion.calls)
+    first, second = layers[: len(layers) // 2], layers[len(layers) // 2 :]
+    counts = dict.fromkeys(first, 1) | dict.fromkeys(second, config["num_hidden_layers"] - 1)
+    counts[head] = _VOCABULARY_PARTS
     rows = []
     for target in request.targets:
         total, bandwidth = 0.0, target.bandwidth_gbps * 1e9
@@ -64,7 +66,8 @@ def report(case: Case, targets: list[str], folder: Path) -> None:
             for name, seconds in launches(group, target):
                 total += count * seconds
                 share = f"{least / seconds:.0%}" if least else ""
-                rows.append((target.name, name, f"{seconds * 1e6:.1f}", share))
+                if group not in first:
+                    rows.append((target.name, name, f"{seconds * 1e6:.1f}", share))
         share = f"{needed_bytes(case, _LENGTH) / bandwidth / total:.1%}"
         rows.append((target.name, f"a token after {_LENGTH}", f"{total * 1e6:.0f}", share))
     print_table(("GPU", f"{case.model} in {case.precision}", "simulated µs", "of bandwidth"), rows)

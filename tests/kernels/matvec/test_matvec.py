@@ -1,5 +1,6 @@
 """Matrix-vector products on GPUs."""
 
+import numpy as np
 import pytest
 
 from gfxpack._ir import dtypes, ops
@@ -7,6 +8,7 @@ from gfxpack._ir import index as ix
 from gfxpack._ir.tensor import apply
 from gfxpack._kernels import generate, rank, source_of
 from gfxpack._targets import resolve
+from support import nibbles
 from support.graphs import calls, f16, f32, graph, i64, layer_norm, sample, weights
 
 
@@ -56,6 +58,20 @@ def test_a_norm_of_two_passes_joins_a_product_of_4_bit_weights(executor):
     subject = graph(lambda x: times(layer_norm(x.cast(dtypes.f32)), 136), f16[1, 1024])
     program = executor.check(subject, precision="int4", relative_l2=0.2)
     assert kinds(program) == ["matvec"]
+
+
+def test_amd_adds_the_products_of_4_bit_weights_in_fp32(executor):
+    if "v_dot2_f32_f16" not in {x.name for x in executor.target.matrix}:
+        pytest.skip("this target has no such dot product")
+    random = np.random.default_rng(0)
+    values, zeros = random.integers(0, 16, (256, 512)), random.integers(0, 16, (256, 16))
+    scales = random.integers(1, 4, zeros.shape)
+    rows = nibbles.grouped(values, 32, zero=nibbles.nibbles(zeros), scale=np.float16(scales))
+    executor.build(graph(lambda x: nibbles.times(x.cast(dtypes.f32), rows), f16[1, 512]))
+    x = random.integers(-500, 500, (1, 512))  # Every sum is a whole number that only fp32 holds.
+    (result,) = executor.run({"x0": np.float16(x)}).values()
+    exact = (values - zeros.repeat(32, 1)) * scales.repeat(32, 1)
+    np.testing.assert_array_equal(result, x @ exact.T)
 
 
 @pytest.mark.parametrize(("gain", "in_pairs"), [(1, True), (1e5, False)])

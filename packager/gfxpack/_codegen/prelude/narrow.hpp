@@ -238,12 +238,16 @@ DEVICE f32 scaled_f4(u32 word, u32 place, f32 scale) {
     return from_f4(nibble(word, place)) * scale;
 }
 
-// Left to itself, NVIDIA's assembler spends an instruction on each constant.
+// Left to themselves, both compilers spend an instruction on each constant.
 DEVICE u32 and_or(u32 word, u32 mask, u32 bits) {
 #ifdef __NVPTX__
     asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(bits));
     return word;
 #else
+#if defined(__GFX9__)
+    // Its three-operand instructions take no literal and one scalar register.
+    if (__builtin_constant_p(bits)) asm("" : "+v"(bits));
+#endif
     return (word & mask) | bits;
 #endif
 }
@@ -299,27 +303,38 @@ DEVICE vec<f16, 8> halves_of_nibbles(u32 word, f32 zero, f16 scale) {
 }
 
 // The sum of `x * (value - zero)`. A value is a nibble, with any one of `high` put `shift` bits
-// above it. The products are added in fp16, scaled down so that these few cannot overflow.
+// above it. AMD's dot product adds in fp32. Elsewhere the products are added in fp16, scaled down
+// so that these few cannot overflow.
 template <class Words, class Halves>
 DEVICE f32 dot_nibbles(Words packed, Halves halves, f32 zero, Words high = 0, u32 shift = 0) {
     using Pair = vec<f16, 2>;
     constexpr int count = sizeof(Words) / 4;
     auto words = bit_cast<Elements<u32, count>>(packed), more = bit_cast<decltype(words)>(high);
     auto x = bit_cast<Elements<Pair, 4 * count>>(halves);
-    f32 unit = shift == 4 ? 0x1p-10f : 0x1p-8f;
-    Pair sum = 0, offset = f16(zero * -unit);
-#pragma unroll
-    for (int n = 0; n < 4 * count; n++) {
+    auto centred = [&](int n, f32 unit) {
         Pair lifted = lifted_pair(words.at[n / 4], n % 4);
         if (shift) {
             u32 above = n % 4 < 2 ? more.at[n / 4] << shift : more.at[n / 4] >> (8 - shift);
             u32 mask = 0x00030003u << (n % 2 * 4 + shift);
             lifted = bit_cast<Pair>(and_or(above, mask, bit_cast<u32>(lifted)));
         }
-        Pair step = f16(n % 2 ? unit / 16 : unit);
-        sum = math::fma(math::fma(lifted, step, offset - step * f16(1024)), x.at[n], sum);
-    }
+        Pair step = f16(n % 2 ? unit / 16 : unit), offset = f16(zero * -unit);
+        return math::fma(lifted, step, offset - step * f16(1024));
+    };
+#if __has_builtin(__builtin_amdgcn_fdot2)
+    f32 sum = 0;
+#pragma unroll
+    for (int n = 0; n < 4 * count; n++)
+        sum = __builtin_amdgcn_fdot2(centred(n, 1), x.at[n], sum, false);
+    return sum;
+#else
+    f32 unit = shift == 4 ? 0x1p-10f : 0x1p-8f;
+    Pair sum = 0;
+#pragma unroll
+    for (int n = 0; n < 4 * count; n++)
+        sum = math::fma(centred(n, unit), x.at[n], sum);
     return (f32(sum[0]) + f32(sum[1])) * (1 / unit);
+#endif
 }
 
 } // namespace narrow

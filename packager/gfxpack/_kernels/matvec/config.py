@@ -16,9 +16,9 @@ from gfxpack._kernels.reduce.config import last_axes
 from gfxpack._targets import Target
 
 SPARE_REGISTERS = 32
-"""Those of a thread, besides its weights and its part of the vector."""
+"""The registers that a thread needs besides its weights and its part of the vector."""
 NORM_REGISTERS = 3
-"""For each element that a thread normalises: itself, a gain and a shift."""
+"""Each element that a thread normalises takes a register, as do its gain and its shift."""
 
 _THREADS = (128, 256, 512)
 _MOST_LOADS = 8  # Of weights, by one thread in one step.
@@ -59,7 +59,7 @@ class MatVecConfig(Config):
 def search_space(form: MatVec, target: Target, weight_bits: int) -> Iterator[MatVecConfig]:
     width = math.gcd(form.total_k, 8 * VECTOR_BYTES // weight_bits)
     row_factor = common_factor(last_axes(form.group.space[form.batch_axes : -1])[-1])
-    # The fewest uses of each load of the vector. After a norm it comes from LDS instead.
+    # A load of the vector must serve this many rows, unless it comes from LDS after a norm.
     reuse = 1 if form.statistics else 4 if weight_bits < 8 else 2
     for row_threads in _team_sizes(form.total_k // width, target.wave_size):
         sizes = sorted({max(x // row_threads, 1) * row_threads for x in _THREADS})
@@ -72,7 +72,7 @@ def search_space(form: MatVec, target: Target, weight_bits: int) -> Iterator[Mat
 
 
 def _team_sizes(vectors: int, wave_size: int) -> list[int]:
-    """For a row of that many loads."""
+    """The numbers of threads that can share a row of so many loads, with few of them idle."""
     found = set()
     for unroll in range(1, _MOST_LOADS + 1):
         least = units_in(vectors, unroll)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,11 +42,24 @@ _PER_WEIGHT = {4: 2.2, 8: 3.3, 16: 2.1}  # By the bits of a weight. Wider ones t
 _PER_ROW, _PER_STEP, _PER_BLOCK, _PER_COLUMN = 4, 25, 30, 2.5
 _PER_NORM, _PER_NORMALISED = 85, 6
 
-# These were fitted to the times of whole layers, in which each kernel follows another.
-_ISSUE = 0.5  # Of `costs.vector`, since these instructions seldom wait for each other.
-_BLOCK_LATENCIES, _STEP_LATENCIES = 0.6, 2.4  # Memory answers more slowly when it is busy.
-_UNIT_BANDWIDTH = 1.7  # The most that one unit can get, over its even share.
-_TAIL = 0.04  # Of a round of long blocks. They end at different times, and leave memory idle.
+
+class _Fit(NamedTuple):
+    issue: float
+    """The share of `costs.vector` that an instruction takes. Few wait for each other."""
+    block_latencies: float
+    step_latencies: float
+    """How many latencies a step waits for its weights. Memory is slower when it is busy."""
+    unit_bandwidth: float
+    """The most that one unit can get, over its even share."""
+    tail: float
+    """The share of a round in which memory idles, because long blocks end at different times."""
+    last_waves: float
+    """The share of a SIMD's other waves that get their last weights along with the very last."""
+
+
+# The first is fitted to whole layers on an H100, and the second to the timeline of AMD GPUs.
+_MEASURED = _Fit(0.5, 0.6, 2.4, unit_bandwidth=1.7, tail=0.04, last_waves=0)
+_SIMULATED = _Fit(0.58, 0.75, 2.0, unit_bandwidth=1, tail=0, last_waves=0.18)
 
 
 def rank_matvec(group: Group, target: Target, count: int | None) -> list[Candidate]:
@@ -84,6 +98,7 @@ def _model(
     per_unit = np.ceil(blocks / target.compute_units)
     rounds = np.ceil(per_unit / np.maximum(resident, 1))
 
+    fit = _SIMULATED if target.timing else _MEASURED
     once = (
         _PER_BLOCK
         + unroll * width * _PER_COLUMN
@@ -91,20 +106,23 @@ def _model(
         + normalised * _PER_NORMALISED
     )
     each = runs * (unroll * width * _PER_WEIGHT.get(bits, 1) + _PER_ROW) + _PER_STEP
-    clocks = (once + steps * each) * target.costs.vector * _ISSUE
+    clocks = (once + steps * each) * target.costs.vector * fit.issue
     arithmetic = per_unit * waves / target.simds_per_unit * clocks
-    in_turn = rounds * (clocks + (_BLOCK_LATENCIES + steps * _STEP_LATENCIES) * latency(target))
+    latencies = fit.block_latencies + steps * fit.step_latencies
+    in_turn = rounds * (clocks + latencies * latency(target))
 
     weights = typical(form.batches * form.rows) * len(form.products) * form.total_k
     memory = weights * bits / 8 / (target.bandwidth_gbps * 1e9)
     memory *= _WITH_SCALES if dtype in dtypes.PACKED else 1
-    most = 1 if target.timing else _UNIT_BANDWIDTH  # The timeline gives a unit just its share.
-    uneven = np.maximum(per_unit * target.compute_units / blocks / most, 1)
+    memory /= target.timing.bandwidth_share if target.timing else 1
+    uneven = np.maximum(per_unit * target.compute_units / blocks / fit.unit_bandwidth, 1)
     hertz = target.clock_mhz * 1e6
     seconds = overlapped(arithmetic / hertz, in_turn / hertz, memory * uneven)
     seconds += target.launch_ns / 1e9
-    seconds += _TAIL * (1 - 1 / steps) * memory / rounds
-    seconds += clocks / steps / hertz  # Nothing hides the last step's arithmetic.
+    seconds += fit.tail * (1 - 1 / steps) * memory / rounds
+    # Nothing hides the last step's arithmetic.
+    others = np.maximum(np.minimum(per_unit, resident) * waves / target.simds_per_unit - 1, 0)
+    seconds += (clocks / steps + fit.last_waves * others * each * target.costs.vector) / hertz
     # Every thread reads its columns of the vector from the unit's cache, or from LDS.
     vector_bytes = per_unit * threads * unroll * width * dtypes.f16.itemsize
     seconds += vector_bytes / target.lds_bytes_per_clock / hertz

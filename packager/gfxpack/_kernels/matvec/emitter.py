@@ -57,16 +57,18 @@ class _Block:
         self.top = down * config.block_rows
         self.team, self.member = unravel(code.id, (config.teams, config.threads_per_row))
         self.lanes = min(config.threads_per_row, code.wave_size)
-        """Those of a team that share a wave."""
+        """How many threads of a team are in one wave."""
         self.waves = config.threads_per_row // self.lanes
 
         count, unroll = form.total_k // config.width, config.unroll(form.total_k)
         own = [n * config.threads_per_row + self.member for n in range(unroll)]
         self.columns = {code.clamped(x, count) * config.width: inside(x, count) for x in own}
-        """The first column of each of a thread's loads, and where that load is not a spare one."""
+        """The first column of each of a thread's loads, and whether the load lies within K."""
         self.vectors = Vectors(body, form, batch, config.width, list(self.columns))
         cells = self.waves * config.block_rows
         self.sums = {x: code.allocate(cells * WORD_BYTES) for x in form.products}
+        self.weight_words = 0
+        """The registers that one step's weights fill, once their loads have started."""
 
     def run(self) -> None:
         code, form = self.code, self.form
@@ -97,7 +99,7 @@ class _Block:
         return waves * code.wave_size // code.threads
 
     def _first_row(self, step: Size) -> Size:
-        """Within the block."""
+        """This team's first row in a step, counted from the block's first."""
         return (step * self.config.teams + self.team) * self.config.rows
 
     def _at(self, step: Size, row: int, column: Size) -> Index:
@@ -111,14 +113,14 @@ class _Block:
         )
 
     def _start_weights(self, step: Size) -> None:
-        code, points = (
-            self.code,
-            itertools.product(range(self.config.rows), self.form.products, self.columns),
-        )
+        code = self.code
+        points = itertools.product(range(self.config.rows), self.form.products, self.columns)
         runs = [self.body.values(x.weights, self._at(step, row, n)) for row, x, n in points]
         loads = code.loads_behind(x for run in runs for x in run)
         self.weight_words = sum(units_in(x.width * x.type.itemsize, WORD_BYTES) for x in loads)
-        code.place(*loads)
+        for run in runs:  # Loads return in order, so a row's scales must not queue behind others.
+            code.start_loads(run)
+            code.keep_order()
         code.effect("send_loads")
 
     def _multiply(self, step: Size) -> None:
@@ -126,6 +128,9 @@ class _Block:
         dots = {x: [self._dot(x, step, row) for row in rows] for x in self.form.products}
         for row in rows:
             code.place(*(x[row] for x in dots.values()))
+            if code.target.backend == "amdgcn":  # Or clang mixes the rows, and waits for them all.
+                for each in dots.values():
+                    code.effect("settle", each[row])
             code.keep_order()
         sums = {product: self._across_lanes(x) for product, x in dots.items()}
         holders = min(self.config.rows, self.lanes)
@@ -136,7 +141,7 @@ class _Block:
                     code.write(self._cell(product, self.member // self.lanes, own), x)
 
     def _dot(self, product: DotProduct, step: Size, row: int) -> Value:
-        """Over this thread's columns."""
+        """The part of a row's dot product that lies in this thread's columns."""
         code, factors = self.code, (product.vector, product.weights)
         total = code.literal(0, dtypes.f32)
         for column, mask in self.columns.items():
@@ -182,7 +187,7 @@ class _Block:
         return reduce(lambda a, b: code.infix(a, "+", b), parts)
 
     def _stores(self, totals: dict[DotProduct, Value]) -> list[PendingStore]:
-        """Those of the row that has this thread's number."""
+        """Thread `n` stores the results of the block's row `n`."""
         code, form = self.code, self.form
         row = self.top + code.clamped(code.id, self.config.block_rows)
         for product, total in totals.items():

@@ -16,7 +16,7 @@ from gfxpack._ir.tensor import Tensor
 from gfxpack._kernels.reduce.config import writes_columns
 from gfxpack._kernels.reduce.reads import largest_reads, reads_along_rows
 
-_FEWEST_ROWS = 8  # That share a vector, to pay for its copy.
+_FEWEST_ROWS = 8  # So many rows must share a vector to pay for keeping it in registers.
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class MatVec:
 
     @property
     def matrix_slots(self) -> list[int]:
-        """Those that the weights are made of, the largest first."""
+        """The slots that the weights are computed from, the largest first."""
         nodes = ancestors(x.weights for x in self.products)
         inputs = [x for x in nodes if isinstance(x.op, Input)]
         inputs.sort(key=lambda x: (-x.max_size, -dtypes.bits(x.dtype)))

@@ -68,15 +68,15 @@ class Vectors:
         return for_all_elements(self.body.values(vector, at), self.width)
 
     def _pass_through_lds(self, vector: Tensor) -> None:
-        """It lies there in the narrowest type that holds it, in pieces of one access."""
+        """LDS holds the vector in the narrowest exact type, in pieces of one access each."""
         code, points = self.code, self.share.points(0)
         runs = [for_all_elements(self.body.values(vector, x.at), x.width) for x in points]
         sources = {(x.operands[0] if x.operator == "convert" else x).type for y in runs for x in y}
         dtype = next((x for x in (dtypes.f16, dtypes.bf16) if sources == {x}), vector.dtype)
         piece = min(self.share.config.width, VECTOR_BYTES // dtype.itemsize)
         pieces = self.width // piece
-        # The threads' first pieces are neighbours, and then their second. Padding spreads the
-        # pieces of one thread over the banks, since neighbouring threads write those.
+        # All readers' first pieces come first, then their second ones, so reads do not conflict.
+        # The padding does the same for writes, in which neighbours write one reader's pieces.
         stride = self.form.total_k // self.width + units_in(_VECTORS_IN_THE_BANKS, pieces)
         start = code.allocate(pieces * stride * piece * dtype.itemsize)
 
