@@ -14,6 +14,7 @@ from gfxpack._targets import resolve
 from gfxpack._toolchain import compile_kernel
 from support.graphs import Executor, calls, f16, f32, graph, u8
 from support.models import normal
+from support.nibbles import grouped, times
 
 
 def around_every_step(dtype):
@@ -101,6 +102,14 @@ def test_an_int4_dot_product_in_halves_takes_the_largest_activations(executor):
     subject = graph(lambda x: float_product(x, weights, dtypes.f16), f16[1, 1, 256])
     x = normal(1, 1, 256, scale=2e4).clip(-65504, 65504).astype(np.float16)
     executor.check(subject, {"x0": x}, relative_l2=1.5e-3)
+
+
+@pytest.mark.parametrize(("rows", "has_offset"), [(16, True), (256, False)])
+def test_a_zero_point_need_not_be_a_whole_number(executor, rows, has_offset):
+    values, shape = np.random.default_rng(0).integers(0, 16, (rows, 512)), (rows, 16)
+    offset = {"offset": normal(*shape, scale=0.1)} if has_offset else {}
+    weights = grouped(values, 32, zero=7.5 + normal(*shape), scale=normal(*shape), **offset)
+    executor.check(graph(lambda x: times(x.cast(dtypes.f32), weights), f16[1, 512]))
 
 
 def test_int4_tiles_are_dequantised_in_halves_to_the_same_bits(executor):

@@ -235,7 +235,7 @@ class Builder:
         for x in self._unplaced(values):
             self._placed.add(x)
             self._placed_here.append(x)
-            if x.operator == "call":
+            if x.operator in ("call", "load") and x.detail:
                 self.calls.add(str(x.detail))
             if not x.is_inline:
                 self.statements.append(Define(x))

@@ -73,8 +73,8 @@ def _for_cpu(group: Group, fill: dtypes.Number) -> Iterator[Implementation]:
     moving = [n for n in range(x.rank) if first[n] != second[n]]
     if len(moving) != 1 or is_contiguous(windows, 2, _LONG_RUN) or 1 in group.checked_operands:
         return
-    # The zeros that align a GPU's rows would cut the last run short.
-    ends = (c + axes(windows.shape)[2] + 1 for c in mapping.mask)
+    # Zeros that pad the end of K add nothing, and would break up the last run, so they are dropped.
+    ends = (c + axes(windows.shape)[2] + 1 for c in mapping.mask if fill == 0)
     shape = *windows.shape[:2], min([total_k, *(n for n in ends if isinstance(n, int))])
     mapping = IndexMap.of(shape, windows.shape, lambda at: at).then(mapping)
     x, mapping = _with_padding(x, mapping, fill)

@@ -17,6 +17,7 @@ OF_NAMESPACES = {
     "nibbles": ["nibbles::finish<8, 256, 4>(vec<f32, 16>(x))"],
     "team": ["team::block_barrier()"],
     "direct": ["direct::wait()"],
+    "guarded": ["guarded::load<f32>((char *)data, n)"],
 }
 
 

@@ -34,6 +34,17 @@ def test_a_copy_with_the_channels_last(cpu, monkeypatch, shape, size, stride):
     assert len(cpu.check(subject, *samples).steps) == 2
 
 
+@pytest.mark.parametrize("fill", [0.0, 2.0])
+def test_the_copy_drops_padding_at_the_end_of_k_only_if_it_is_zero(cpu, monkeypatch, fill):
+    monkeypatch.setattr(choice, "implementations", lambda *x: list(channels_last(*x)))
+
+    def layer(x):
+        windows = ops.reindex(x, (50 * 32, 10), lambda at: (at[0] // 32 + at[1], at[0] % 32))
+        return ops.matmul(ops.pad(windows, [(0, 0), (0, 6)], fill), weights(16, 8))
+
+    assert len(cpu.check(graph(layer, f32[60, 32])).steps) == 2
+
+
 def test_the_copy_checks_what_fp16_cannot_hold(cpu):
     subject = graph(lambda x: conv(x, 32, 3), f32[1, 3, 40, 40])
     assert len(cpu.check(subject, precision="fp16").steps) == 2

@@ -69,6 +69,24 @@ def test_a_gather_counts_from_the_end_and_reports_an_index_out_of_range(executor
         executor.run({"x0": np.array([0, 10, 9])})
 
 
+@pytest.mark.parametrize("most_rows", [4, 1 << 26])
+def test_a_gather_reads_nothing_from_an_empty_table(executor, most_rows):
+    def lookup(table, ids):
+        return ops.gather(table, [ids.reshape((3, 1)), ops.iota((16,), lambda at: at[0])])
+
+    subject = graph(lookup, f32[ix.symbol("rows", 0, most_rows), 16], i64[3])
+    ids = np.array([0, -1, 1])
+    executor.check(subject, sample(subject, rows=2) | {"x1": ids})
+    with pytest.raises(gfxpack_runtime.Error, match="out of range"):
+        executor.run(sample(subject, rows=0) | {"x1": ids})
+
+
+def test_an_input_that_may_pass_2_gib_may_also_be_empty(executor):
+    past = f32[ix.symbol("past", 0, 1 << 21), 512]
+    subject = graph(lambda *parts: ops.concat(parts, 0).sum(1), past, f32[2, 512])
+    executor.check(subject, sample(subject, past=0), sample(subject, past=3))
+
+
 def test_only_a_smooth_way_to_fp16_lets_a_quotient_be_rough(executor):
     def quotients(x, y):
         return apply("floor", x / y).cast(dtypes.f16), (2 * x / (2 * y)).cast(dtypes.f16)

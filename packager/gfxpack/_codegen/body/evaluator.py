@@ -168,7 +168,7 @@ class Evaluator:
 
     def _gather(self, node: Tensor, index: Index, guard: Mask) -> list[Value]:
         data, *operands = node.inputs
-        coordinates = []
+        coordinates, not_empty = [], []
         for operand, extent in zip(operands, data.shape, strict=True):
             if isinstance(operand.op, Iota) and _is_in_range(operand.op.value, extent):
                 coordinates.append(ix.substitute(operand.op.value, bind(node.shape, index)))
@@ -179,7 +179,8 @@ class Evaluator:
             coordinates.append(
                 self._checked_index(node, values[0], extent, without_elements(guard))
             )
-        return self.values(data, tuple(coordinates), guard)
+            not_empty.append(extent - 1)  # A bad index reads element 0, if there is one.
+        return self.values(data, tuple(coordinates), simplify_mask((*guard, *not_empty)))
 
     def _checked_index(self, gather: Tensor, raw: Value, extent: Size, guard: Mask) -> Size:
         """An index from the data, counted from the front. A bad one is reported and reads 0."""

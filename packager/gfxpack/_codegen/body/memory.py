@@ -102,7 +102,11 @@ class Memory:
                 return code.load_if(valid, self.base, offset - advancing, advancing, dtype, width)
         if valid is None:
             return code.value("load", dtype, code.address(self.base, offset), width=width)
+        # A masked lane reads the start of the array, unless the array is too short even for that.
         safe = code.select(valid, code.lower(offset, dtypes.u64), code.literal(0, dtypes.u64))
         address = code.value("address", None, self.base, safe)
-        loaded = code.value("load", dtype, address, width=width)
+        if exists := code.holds((ix.product(self.slot.shape) - width,)):
+            loaded = code.value("load", dtype, address, exists, detail="guarded::load", width=width)
+        else:
+            loaded = code.value("load", dtype, address, width=width)
         return code.select(valid, loaded, code.literal(0, dtype, width))

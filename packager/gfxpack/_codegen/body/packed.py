@@ -16,6 +16,7 @@ from gfxpack._codegen.body.memory import Memory
 from gfxpack._codegen.elements import each_element, element_count, element_index, without_elements
 from gfxpack._codegen.ir import Value
 from gfxpack._codegen.thread import Thread
+from gfxpack._codegen.units import WORD_BYTES
 from gfxpack._fusion import Slot
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
@@ -25,10 +26,11 @@ from gfxpack._ir.dtypes import Array, DType
 from gfxpack._ir.folding import constant_of
 from gfxpack._ir.index import Size
 from gfxpack._ir.indexmap import Mask, simplify_mask
+from gfxpack._ir.primitives import Dequantize, Gather, Map, View
 from gfxpack._ir.tensor import Tensor, constant
 
 PER_WORD = 8
-_WORD_BYTES = 4
+_MOST_ZERO = 32  # That of 6-bit values. Sums of integers then fit in 32 bits.
 _NIBBLE, _FROM_U4 = "narrow::nibble", "narrow::from_u4"
 
 
@@ -52,17 +54,17 @@ class _Words(Constant):
 
     def read(self, box: Box, cache: ReadCache | None = None) -> Array:
         start, stop, per_byte = box[-1].start, box[-1].stop, 8 // self.bits
-        skipped = start % _WORD_BYTES
-        own = slice(per_byte * (start - skipped), per_byte * (stop + -stop % _WORD_BYTES))
+        skipped = start % WORD_BYTES
+        own = slice(per_byte * (start - skipped), per_byte * (stop + -stop % WORD_BYTES))
         nibbles = self.values.read((*box[:-1], own), cache).view(np.uint8)
         if (sharing := 4 // self.bits) > 1:
             runs = np.ascontiguousarray(nibbles).view(np.uint64)
             shifted = (runs[..., n::sharing] << np.uint64(n * self.bits) for n in range(sharing))
             nibbles = np.ascontiguousarray(reduce(np.bitwise_or, shifted)).view(np.uint8)
         packed = np.empty((*nibbles.shape[:-1], nibbles.shape[-1] // 2), np.uint8)
-        for byte in range(_WORD_BYTES):
+        for byte in range(WORD_BYTES):
             low, high = (nibbles[..., n::PER_WORD] for n in self.order[2 * byte : 2 * byte + 2])
-            packed[..., byte::_WORD_BYTES] = low | high << 4
+            packed[..., byte::WORD_BYTES] = low | high << 4
         return packed[..., skipped : skipped + stop - start]
 
 
@@ -139,10 +141,31 @@ def add_packed_dot(
         if length >= PER_WORD and all(len(p) == len(x) and words_of(code, p) for p in planes):
             for n in range(0, len(x), length):
                 shared = {name: run[n % len(run)] for name, run in parameters.items()}
+                if "zero" in own and not is_small_integer(own["zero"]):
+                    shared = _zero_as_offset(code, **shared)
                 runs = [p[n : n + length] for p in planes]
                 total = _add_group(code, x[n : n + length], runs, total, **shared)
             return total
     return None
+
+
+def is_small_integer(x: Tensor) -> bool:
+    """Whether a zero point is provably a whole number that dot products can subtract exactly."""
+    while isinstance(x.op, View | Gather) or x.op in (Map("cast"), Dequantize()):
+        if isinstance(x.op, View) and x.op.fill:
+            return False
+        x = x.inputs[0]
+    if isinstance(x.op, Constant):
+        return x.op.array.item() in range(_MOST_ZERO + 1)
+    return x.dtype in dtypes.PACKED and dtypes.is_integer(x.dtype)
+
+
+def _zero_as_offset(
+    code: Thread, scale: Value, zero: Value, offset: Value | None = None
+) -> dict[str, Value]:
+    """Parameters for the same weights with no zero point, which pairs of fp16 would round."""
+    offset = offset or code.literal(0, dtypes.f32)
+    return {"scale": scale, "offset": multiply_add(code, code.prefix("-", zero), scale, offset)}
 
 
 def _uniform_length(count: int, runs: Iterable[Sequence[Value]]) -> int:
@@ -162,7 +185,7 @@ def _add_group(
 ) -> Value:
     """An offset multiplies the sum of `x`, which all rows share."""
     if offset:
-        if not zero:  # Values about their middle keep the two sums from cancelling.
+        if not zero:  # Centring the values keeps the two sums from cancelling each other.
             bits = sum(dtypes.bits(plane[0].type) for plane in planes)
             zero = code.literal(1 << bits - 1, dtypes.f32)
             offset = multiply_add(code, zero, scale, offset)

@@ -56,6 +56,7 @@ LIBRARIES = (
     Library("cpu_nibbles", "nibbles", None),
     Library("team", "team", None),
     Library("direct", "direct", None),
+    Library("guarded", "guarded", None),
 )
 """Each comes after those that it needs."""
 

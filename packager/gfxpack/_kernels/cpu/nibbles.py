@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gfxpack._codegen.body import Body
 from gfxpack._codegen.body.arithmetic import cast
-from gfxpack._codegen.body.packed import PER_WORD, words_of
+from gfxpack._codegen.body.packed import PER_WORD, is_small_integer, words_of
 from gfxpack._codegen.elements import element_index, for_all_elements
 from gfxpack._codegen.ir import Value
 from gfxpack._codegen.operands import varies
@@ -18,14 +18,12 @@ from gfxpack._ir import index as ix
 from gfxpack._ir.dequantize import is_packed, split_high_bits
 from gfxpack._ir.index import Size
 from gfxpack._ir.indexmap import Index, axes
-from gfxpack._ir.primitives import Constant, Dequantize, Gather, Map, View
 from gfxpack._ir.tensor import Tensor
 from gfxpack._kernels.cpu.prefetch import fetch_ahead
 from gfxpack._targets import Target
 
 _GROUPS = (256, 128, 64, 32, 16, 8)
 _SHORTEST = 256  # Shorter rows may lose so little that they would mostly fall back to floats.
-_MOST_ZERO = 32  # Sums then fit in 32 bits.
 
 Locator = Callable[[Size], Index]
 """From a position along K to the index in one row."""
@@ -51,7 +49,7 @@ class Nibbles:
         parameters = {name: x.view(weights.mapping) for name, x in own.items()}
         if weights.mapping.mask or "scale" not in parameters:
             return None
-        if "zero" in parameters and not _is_small_integer(parameters["zero"]):
+        if "zero" in parameters and not is_small_integer(parameters["zero"]):
             return None
 
         def is_shared(group: int) -> bool:
@@ -66,16 +64,6 @@ class Nibbles:
     @property
     def bits(self) -> int:
         return sum(dtypes.bits(x.dtype) for x in self.planes)
-
-
-def _is_small_integer(x: Tensor) -> bool:
-    while isinstance(x.op, View | Gather) or x.op in (Map("cast"), Dequantize()):
-        if isinstance(x.op, View) and x.op.fill:
-            return False
-        x = x.inputs[0]
-    if isinstance(x.op, Constant):
-        return x.op.array.item() in range(_MOST_ZERO + 1)
-    return x.dtype == dtypes.u4
 
 
 class Digits:
