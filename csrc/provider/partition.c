@@ -72,22 +72,27 @@ static gfxpack_status read_shape(const ort_shape *shape, gfxpack_tensor *tensor,
     return from_ort(ort.GetDimensions(shape, tensor->shape, rank), error);
 }
 
+static gfxpack_status describe_value(const ort_value *value, gfxpack_tensor *tensor,
+                                     gfxpack_error *error) {
+    ort_shape *shape;
+    TRY_ORT(GetTensorTypeAndShape(value, &shape));
+    gfxpack_status status = read_shape(shape, tensor, error);
+    ort.ReleaseTensorTypeAndShapeInfo(shape);
+    return status;
+}
+
 static gfxpack_status read_input(const ort_kernel *kernel, size_t place, gfxpack_tensor *tensor,
                                  gfxpack_error *error) {
     const ort_value *value;
     const void *data;
     size_t bytes;
-    ort_shape *shape;
     TRY_ORT(KernelContext_GetInput(kernel, place, &value));
     if (!value) return error_set(error, GFXPACK_BAD_TENSOR, "an input is missing.");
     TRY_ORT(GetTensorSizeInBytes(value, &bytes));
     TRY_ORT(GetTensorData(value, &data));
     tensor->data = (void *)data;
     tensor->bytes = bytes;
-    TRY_ORT(GetTensorTypeAndShape(value, &shape));
-    gfxpack_status status = read_shape(shape, tensor, error);
-    ort.ReleaseTensorTypeAndShapeInfo(shape);
-    return status;
+    return describe_value(value, tensor, error);
 }
 
 static uint64_t dense_bytes(const gfxpack_tensor *tensor) {
@@ -97,14 +102,16 @@ static uint64_t dense_bytes(const gfxpack_tensor *tensor) {
     return bytes;
 }
 
-/* ONNX Runtime allocates by the type that the ONNX file declares, so the size is checked. */
+/* ONNX Runtime allocates by the type that the ONNX file declares, so type and size are checked. */
 static gfxpack_status claim_output(ort_kernel *kernel, size_t place, const gfxpack_tensor *tensor,
                                    void **data, gfxpack_error *error) {
     ort_value *value;
     size_t bytes = 0;
+    gfxpack_tensor declared = {0};
     TRY_ORT(KernelContext_GetOutput(kernel, place, tensor->shape, tensor->rank, &value));
     if (value) TRY_ORT(GetTensorSizeInBytes(value, &bytes));
-    if (!value || bytes != dense_bytes(tensor))
+    if (value) TRY(describe_value(value, &declared, error));
+    if (declared.dtype != tensor->dtype || bytes != dense_bytes(tensor))
         return error_set(error, GFXPACK_BAD_TENSOR,
                          "the ONNX file and the bundle disagree about the type of an output.");
     return from_ort(ort.GetTensorMutableData(value, data), error);
@@ -189,10 +196,19 @@ typedef struct {
     ort_status *(*list)(const ort_node *, const ort_value_info **, size_t);
 } port_calls;
 
-static bool have_same_name(const ort_value_info *first, const ort_value_info *second) {
-    const char *a, *b;
-    return first && second && !from_ort(ort.GetValueInfoName(first, &a), NULL) &&
-           !from_ort(ort.GetValueInfoName(second, &b), NULL) && strcmp(a, b) == 0;
+/* An optional port that a node leaves out is NULL. */
+static gfxpack_status find_place(const ort_value_info *port, const ort_value_info **fused,
+                                 size_t count, size_t *place, gfxpack_error *error) {
+    const char *wanted, *name;
+    *place = UNUSED;
+    if (!port) return GFXPACK_OK;
+    TRY_ORT(GetValueInfoName(port, &wanted));
+    for (size_t i = 0; i < count && *place == UNUSED; i++) {
+        if (!fused[i]) continue;
+        TRY_ORT(GetValueInfoName(fused[i], &name));
+        if (strcmp(name, wanted) == 0) *place = i;
+    }
+    return GFXPACK_OK;
 }
 
 static gfxpack_status mismatch(gfxpack_error *error) {
@@ -211,11 +227,8 @@ static gfxpack_status find_places(port_calls ports, const ort_node *node, const 
     if (!own) return error_no_memory(error);
     gfxpack_status status = from_ort(ports.list(node, own, count), error);
     if (!status) status = from_ort(ports.list(fused, own + count, fused_count), error);
-    for (size_t i = 0; i < count && !status; i++) {
-        places[i] = UNUSED;
-        for (size_t place = 0; place < fused_count && places[i] == UNUSED; place++)
-            if (have_same_name(own[i], own[count + place])) places[i] = place;
-    }
+    for (size_t i = 0; i < count && !status; i++)
+        status = find_place(own[i], own + count, fused_count, &places[i], error);
     free(own);
     return status;
 }

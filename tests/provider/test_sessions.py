@@ -204,9 +204,10 @@ def test_a_model_that_is_given_as_bytes_needs_its_place(built):
     assert ours.run(None, sample(2))[0].shape == (2, 4)
 
 
-def test_a_file_that_declares_a_narrower_output_cannot_overrun_it(folder):
+@pytest.mark.parametrize("declared", [onnx.TensorProto.UINT8, onnx.TensorProto.INT32])
+def test_a_file_that_declares_another_type_of_output_is_refused(folder, declared):
     model = onnx.load(folder / "m.ctx.onnx")
-    model.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.UINT8
+    model.graph.output[0].type.tensor_type.elem_type = declared
     onnx.save(model, folder / "m.ctx.onnx")
     with pytest.raises(Exception, match="disagree about the type of an output"):
         session(folder / "m.ctx.onnx").run(None, sample(4))

@@ -54,8 +54,7 @@ static bool is_busy(const hsa_device *device) {
     return false;
 }
 
-/* HSA ends the process unless a handler succeeds. If another library's kernel faulted, it should.
- */
+/* HSA ends the process unless a handler succeeds, so this one succeeds only for our own faults. */
 static int on_system_event(const hsa_system_event *event, void *user) {
     (void)user;
     for (hsa_device *device = devices; device < devices + device_count; device++) {
@@ -114,20 +113,28 @@ static void choose_visible(void) {
 static int start(void) {
     if (devices) return 0;
     int result = hsa.initialize();
-    /* That is its word for a missing /dev/kfd, too. */
+    /* HSA reports a missing /dev/kfd as a lack of resources. */
     if (result) return result == HSA_NO_RESOURCES ? DRIVER_NO_DEVICE : result;
     agent_count = 0;
     TRY_CALL(hsa.system_info(HSA_TICKS_PER_SECOND, &hsa.ticks_per_second));
     TRY_CALL(hsa.visit_agents(note_agent, NULL));
     if (!(devices = calloc(agent_count + 1, sizeof *devices))) return DRIVER_OUT_OF_MEMORY;
     choose_visible();
-    return hsa.handle_events(on_system_event, NULL);
+    return 0;
+}
+
+static int handle_events(void) {
+    static bool has_handler;
+    if (!has_handler) TRY_CALL(hsa.handle_events(on_system_event, NULL));
+    has_handler = true;
+    return 0;
 }
 
 static int initialize(unsigned flags) {
     (void)flags;
     monitor_enter(&hsa_lock);
     int result = start();
+    if (!result) result = handle_events();
     monitor_leave(&hsa_lock);
     return result;
 }
@@ -176,8 +183,7 @@ static int allocate_pinned(void **memory, size_t bytes, unsigned flags) {
                                bytes, memory);
 }
 
-/* What the firmware sets aside for an integrated GPU is often small, and no faster than the rest.
- */
+/* An integrated GPU goes on in system memory, since its own share is small and no faster. */
 int hsa_allocate_on_device(void **memory, size_t bytes) {
     int result = allocate_from(hsa_current->device_pool, bytes, memory);
     if (result != DRIVER_OUT_OF_MEMORY || !hsa_current->is_integrated) return result;
@@ -190,11 +196,15 @@ int hsa_release(void *memory) {
     return hsa.release(memory);
 }
 
+static void unload_code(const module *loaded) {
+    if (loaded->executable) hsa.destroy_executable(loaded->executable);
+    if (loaded->reader) hsa.destroy_reader(loaded->reader);
+}
+
 static int unload_module(void *handle) {
     module *loaded = handle;
     if (loaded->functions) device_finish(hsa_current);
-    if (loaded->executable) hsa.destroy_executable(loaded->executable);
-    if (loaded->reader) hsa.destroy_reader(loaded->reader);
+    unload_code(loaded);
     for (function *each = loaded->functions, *next; each; each = next) {
         next = each->next;
         free(each);
@@ -203,7 +213,7 @@ static int unload_module(void *handle) {
     return 0;
 }
 
-static int load_code(module *loaded, const void *image) {
+static int try_loading(module *loaded, const void *image) {
     int profile;
     TRY_CALL(hsa.agent_info(hsa_current->agent, HSA_AGENT_PROFILE, &profile));
     TRY_CALL(hsa.create_reader(image, elf_bytes(image), &loaded->reader));
@@ -212,14 +222,19 @@ static int load_code(module *loaded, const void *image) {
     return hsa.freeze(loaded->executable, NULL);
 }
 
+static int load_code(module *loaded, const void *image) {
+    int result = try_loading(loaded, image);
+    if (result == HSA_NO_RESOURCES) return DRIVER_OUT_OF_MEMORY;
+    return result == HSA_INCOMPATIBLE ? DRIVER_NO_BINARY_FOR_GPU : result;
+}
+
 static int load_module(const driver *gpu, void **handle, const void *image, gfxpack_error *log) {
     (void)gpu, (void)log;
     module *loaded = *handle = calloc(1, sizeof *loaded);
     if (!loaded) return DRIVER_OUT_OF_MEMORY;
     int result = load_code(loaded, image);
     if (result) unload_module(loaded);
-    if (result == HSA_NO_RESOURCES) return DRIVER_OUT_OF_MEMORY;
-    return result == HSA_INCOMPATIBLE ? DRIVER_NO_BINARY_FOR_GPU : result;
+    return result;
 }
 
 static int find_kernel(const module *loaded, const char *descriptor_name, hsa_kernel *kernel) {
@@ -263,9 +278,14 @@ static int load_transfer_kernel(hsa_device *device, const char *processor) {
     unpack(PACKED_TRANSFER_CODES, image, row->start + row->bytes);
     memmove(image, image + row->start, row->bytes);
     elf_name_machine(image, row->machine);
-    void *loaded;
-    int result = load_module(NULL, &loaded, image, NULL);
-    if (!result) return find_kernel(loaded, "transfer.kd", &device->transfer);
+    module loaded = {0};
+    int result = load_code(&loaded, image);
+    if (!result) result = find_kernel(&loaded, "transfer.kd", &device->transfer);
+    if (!result) {
+        device->transfer_image = image;
+        return 0;
+    }
+    unload_code(&loaded);
     free(image);
     return result;
 }
@@ -292,7 +312,7 @@ static int find_pool(hsa_handle agent, uint32_t flags, hsa_handle *pool) {
 }
 
 static int open_device(hsa_device *device, const gfxpack_device_info *info) {
-    if (device->transfer.descriptor) return 0;
+    if (device->transfer_image) return 0;
     hsa_handle cpu;
     TRY_CALL(hsa.agent_info(device->agent, HSA_AGENT_NEAREST_CPU, &cpu));
     TRY_CALL(find_pool(device->agent, HSA_COARSE_GRAINED, &device->device_pool));

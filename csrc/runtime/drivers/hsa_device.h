@@ -39,6 +39,7 @@ typedef struct {
     uint32_t held_word; /* The first word of the first packet that is not rung. */
     char *arena;        /* Pinned, for arguments and for copies of pageable memory. */
     size_t arena_used;
+    hsa_handle own_signal; /* For a wait that can get no other. */
     hsa_handle spare_signals[8];
     size_t spare_count;
 } hsa_queue;
@@ -48,6 +49,7 @@ struct hsa_device {
     hsa_handle device_pool, argument_pool, coherent_pool, cached_pool;
     bool is_integrated, always_acquires_system;
     hsa_kernel transfer;
+    void *transfer_image; /* Once the kernel is loaded. HSA may read it at any time. */
     hsa_queue queues[QUEUES_PER_DEVICE];
     atomic_int fault; /* As in HIP, nothing works after one. */
     char fault_text[256];

@@ -31,6 +31,7 @@ int queue_open(hsa_queue *queue, hsa_device *device) {
     if (!queue->ring)
         TRY_CALL(hsa.create_queue(device->agent, RING_PACKETS, HSA_MANY_PRODUCERS, on_queue_error,
                                   device, UINT32_MAX, UINT32_MAX, &queue->ring));
+    if (!queue->own_signal) TRY_CALL(hsa.create_signal(0, 0, NULL, &queue->own_signal));
     TRY_CALL(hsa.enable_times(queue->ring, true));
     queue->lock = (host_monitor)NEW_MONITOR;
     queue->device = device;
@@ -111,10 +112,13 @@ static int await_barrier(hsa_queue *queue, hsa_handle signal, bool lets_go) {
     return result;
 }
 
+/* Only a fault may fail this, since callers free memory after it. So a wait that gets no signal for
+ * itself keeps the lock, and uses the queue's. */
 int queue_finish(hsa_queue *queue, bool lets_go) {
     if (queue->finished == queue->written) return queue->device->fault;
     hsa_handle signal = queue->spare_count ? queue->spare_signals[--queue->spare_count] : 0;
-    if (!signal) TRY_CALL(hsa.create_signal(0, 0, NULL, &signal));
+    if (!signal && hsa.create_signal(0, 0, NULL, &signal) != 0)
+        return await_barrier(queue, queue->own_signal, false);
     int result = await_barrier(queue, signal, lets_go);
     if (queue->spare_count < COUNT_OF(queue->spare_signals))
         queue->spare_signals[queue->spare_count++] = signal;

@@ -36,7 +36,7 @@ static gfxpack_status acquire_resources(gfxpack_context *context, gfxpack_error 
         own->buffers[SETTINGS].bytes + own->buffers[CHOSEN_IDS].bytes + sizeof(int32_t);
     TRY(driver_allocate_pinned(context->gpu, (void **)&own->pinned, bytes, "sampling", error));
 
-    /* Where a wait is for all that is enqueued, running ahead would only hold a token back. */
+    /* If a driver can only wait for all enqueued work, running ahead would delay each token. */
     if (slots > 1 || !context->gpu->kind->has_independent_streams) return GFXPACK_OK;
     TRY(driver_create_stream(context->gpu, &own->side_stream, error));
     return driver_create_event(context->gpu, &own->chosen_event, DRIVER_EVENT_DISABLE_TIMING,
@@ -111,7 +111,7 @@ void generator_shape_states(gfxpack_context *context, size_t length, size_t whol
         bool is_empty = false;
         for (size_t axis = 0; axis < shape->rank; axis++)
             is_empty |= !(shape->sizes[axis] = size_evaluate(&kept->shape[axis], dimensions));
-        /* A full context is one past the dimension's bound, where a ring's size may not hold. */
+        /* A full context's length is one past the bound, which could give a ring too many rows. */
         const state *declared = &context->model->contents.states[kept->state];
         if (declared->row_bytes)
             shape->sizes[0] =

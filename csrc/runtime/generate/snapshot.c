@@ -163,7 +163,7 @@ static gfxpack_status move_parts(const walk *move, const gfxpack_model *model) {
     return GFXPACK_OK;
 }
 
-/* With `result`, the walk goes to a new context. */
+/* Exactly two of `move.from`, `move.transfer` and `result` are given. */
 static gfxpack_status take_walk(walk move, gfxpack_model *model, gfxpack_context **result) {
     if (result) *result = NULL;
     if (!model || !!move.from + !!move.transfer + !!result != 2)

@@ -166,7 +166,7 @@ static gfxpack_status enqueue_sampler(gfxpack_context *context, size_t count,
     return GFXPACK_OK;
 }
 
-/* The run on a token that the host has not seen yet must be one that can be taken back. */
+/* The token may turn out to end the sequence, so the cache must be able to take it back. */
 static bool may_run_ahead(const generator *own) {
     const sequence *slot = own->slots;
     const generation *model = own->model;

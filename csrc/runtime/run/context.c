@@ -19,15 +19,25 @@ gfxpack_status context_create_streams(gfxpack_context *context, gfxpack_error *e
     return GFXPACK_OK;
 }
 
-void context_destroy_streams(gfxpack_context *context) {
+/* Destroys the events, and the streams from number `first` on. */
+static void destroy_streams(gfxpack_context *context, size_t first) {
     for (size_t i = 0; context->events && i < event_count(context); i++) {
         if (context->events[i]) context->gpu->destroy_event(context->events[i]);
         context->events[i] = NULL;
     }
-    for (size_t i = 0; i < MAX_STREAMS; i++) {
+    for (size_t i = first; i < MAX_STREAMS; i++) {
         if (context->streams[i]) context->gpu->destroy_stream(context->streams[i]);
         context->streams[i] = NULL;
     }
+}
+
+gfxpack_status context_replace_streams(gfxpack_context *context, gfxpack_error *error) {
+    void *fresh;
+    destroy_streams(context, 1);
+    TRY(driver_create_stream(context->gpu, &fresh, error));
+    context->former_stream = context->streams[0];
+    context->streams[0] = fresh;
+    return context_create_streams(context, error);
 }
 
 void context_abandon(gfxpack_context *context) {
@@ -125,7 +135,8 @@ void gfxpack_context_destroy(gfxpack_context *context) {
     generator_interrupt(context);
     generator_destroy(context);
     graph_cache_destroy(context);
-    context_destroy_streams(context);
+    destroy_streams(context, 0);
+    if (context->former_stream) context->gpu->destroy_stream(context->former_stream);
     release_memory(context);
     void *tables[] = {context->events,    context->ports, context->states,    context->state_shapes,
                       context->addresses, context->rooms, context->transfers, context->extents,

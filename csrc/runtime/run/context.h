@@ -74,7 +74,8 @@ struct gfxpack_context {
     state_shape *state_shapes;
 
     void *streams[MAX_STREAMS];
-    void **events; /* The programs' own, then one for each stream to start or finish with. */
+    void *former_stream; /* A stream 0 that was replaced. The caller may still hold it. */
+    void **events;       /* The programs' own, then one for each stream to start or finish with. */
     graph_cache graphs;
     generator *generator; /* Once it has been needed. */
 
@@ -115,7 +116,8 @@ static inline uint64_t context_room_for(uint64_t bytes, uint64_t max_bytes) {
 
 /* Creates the streams and events that do not exist. */
 gfxpack_status context_create_streams(gfxpack_context *context, gfxpack_error *error);
-void context_destroy_streams(gfxpack_context *context);
+/* Call it at most once. Even after a failure the context has a stream 0. */
+gfxpack_status context_replace_streams(gfxpack_context *context, gfxpack_error *error);
 /* Ends a failed run: waits until nothing uses the caller's memory, and forgets the block. */
 void context_abandon(gfxpack_context *context);
 
@@ -194,7 +196,7 @@ gfxpack_status schedule_enqueue(gfxpack_context *context, stretch steps, void *m
                                 gfxpack_error *error);
 
 /* ---- graph.c ---- */
-/* Afterwards no graph is running, and no work is lost if a capture costs us the streams. */
+/* Waits for the stream of the run, after which its graphs and streams may be replaced. */
 gfxpack_status graph_settle(gfxpack_context *context, gfxpack_error *error);
 /* Captures whatever `enqueue` puts on the context's stream 0. If the driver will not,
  * `*executable` is NULL and the context launches kernels one by one from then on. */

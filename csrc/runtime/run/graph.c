@@ -51,8 +51,7 @@ gfxpack_status graph_capture(gfxpack_context *context,
      * capture can leave the old ones capturing. */
     *executable = NULL;
     context->graphs.is_enabled = false;
-    context_destroy_streams(context);
-    return context_create_streams(context, error);
+    return context_replace_streams(context, error);
 }
 
 static gfxpack_status enqueue_stretch(gfxpack_context *context, void *steps) {

@@ -138,7 +138,7 @@ gfxpack_status gfxpack_tools_time_step(gfxpack_context *context, const gfxpack_t
     gfxpack_status status = make_copies(context, &clock);
     if (!status) status = graph_capture(context, repeat_step, &clock, &clock.graph, error);
     if (!status) status = take_samples(context, &clock);
-    if (status && context->streams[0]) context->gpu->synchronize(context->streams[0]);
+    if (status) context->gpu->synchronize(context->streams[0]);
     if (clock.graph) context->gpu->destroy_executable(clock.graph);
     if (clock.copies) context->gpu->release(clock.copies);
     stopwatch_free(context, &clock.watch);

@@ -132,3 +132,14 @@ def test_the_narrowest_program_that_fits_is_taken(mock, write):
         for length, mark in {1: 4, 2: 2, 64: 3, 128: 2, 129: 1}.items():
             check_doubling(model, length)
             assert mock.last_grid == 16 + mark
+
+
+def test_the_contexts_own_stream_outlives_a_refused_capture(mock, diamond_path):
+    mock.refuses_capture = True
+    with mock.load(diamond_path) as model, model.context() as context:
+        bound, stream = context.bind({"x": np.int32([3])}), context.stream
+        bound.run()
+        alive = mock.alive
+        bound.submit(stream)
+        context.wait()
+        assert (context.stream != stream, mock.alive) == (True, alive + 1)
