@@ -60,7 +60,7 @@ class MockDriver(ctypes.Structure):
         *("transfers", "waits", "last_stream", "last_written", "filled_words"),
         *("fills", "streams_created", "capturing", "overlapping_captures", "early_launches"),
         *("failing_call", "failure", "device_count", "refuses_capture", "integrated_devices"),
-        *("skips_kernels", "max_bytes", "version", "refuses_streams"),
+        *("skips_kernels", "max_bytes", "version", "refuses_streams", "keeps_failing"),
     )
     _fields_ = (
         *((name, ctypes.c_long) for name in _NUMBERS),

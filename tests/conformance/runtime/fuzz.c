@@ -5,6 +5,7 @@
 
 #include "common/packed.h"
 #include "mock_driver.h"
+#include "random.h"
 #include "runtime/support/error.h"
 #include "runtime/support/sha256.h"
 
@@ -27,13 +28,6 @@ typedef struct {
     span values[ROOM / 8]; /* Every msgpack value in the manifest that is not a key. */
     size_t value_count;
 } seed;
-
-static uint64_t state = 88172645463325252u;
-
-static uint64_t pick(uint64_t below) {
-    state ^= state << 13, state ^= state >> 7, state ^= state << 17;
-    return (state >> 8) % below;
-}
 
 static void list_values(seed *owner, const uint8_t *start, const uint8_t *limit) {
     packed value = packed_read(start, limit);
@@ -181,13 +175,8 @@ static int read_snapshot(void *user, void *data, size_t bytes) {
     return 0;
 }
 
-/* After the header, a piece and its checksum take turns. So each piece follows the last checksum.
- */
-static void mutate_snapshot(snapshot *saved) {
-    uint8_t *word = saved->data + pick(saved->bytes / 8) * 8;
-    span number = edgy_integer();
-    for (int i = 0; i < 8; i++)
-        word[i] = number.start[8 - i];
+/* After the header, pieces alternate with checksums, each of the last checksum and its piece. */
+static void seal_snapshot(snapshot *saved) {
     static uint8_t chain[SHA256_BYTES + ROOM];
     memset(chain, 0, SHA256_BYTES);
     for (size_t i = 1; i < saved->calls; i += 2) {
@@ -196,6 +185,20 @@ static void mutate_snapshot(snapshot *saved) {
         sha256_digest(chain, SHA256_BYTES + bytes, saved->data + saved->ends[i]);
         memcpy(chain, saved->data + saved->ends[i], SHA256_BYTES);
     }
+}
+
+/* A piece is chosen first, since a state's data would otherwise take nearly every change. */
+static void mutate_snapshot(snapshot *saved) {
+    for (uint64_t changes = pick(4); changes; changes--) {
+        size_t call = pick(saved->calls), start = call ? saved->ends[call - 1] : 0;
+        size_t bytes = saved->ends[call] - start;
+        size_t at = 4 * pick((pick(2) ? MIN(bytes, 24) : bytes) / 4 + 1);
+        span number = edgy_integer();
+        for (size_t i = 0; i < 8 && at + i < bytes; i++)
+            saved->data[start + at + i] = number.start[8 - i];
+    }
+    if (pick(8)) seal_snapshot(saved);
+    if (!pick(16)) saved->bytes = pick(saved->bytes);
 }
 
 static long generate(gfxpack_context *context) {
@@ -207,13 +210,14 @@ static long generate(gfxpack_context *context) {
         request.prompt = (gfxpack_ids){IDS, 1 + pick(COUNT_OF(IDS))};
     else
         request.samples = SAMPLES, request.sample_count = COUNT_OF(SAMPLES);
-    size_t slot = 0;
+    static const size_t SLOTS[] = {0, 1};
+    size_t slot = !pick(4);
     long count = 0;
-    int32_t token;
+    int32_t tokens[COUNT_OF(SLOTS)];
     if (!pick(4)) gfxpack_context_truncate(context, slot, pick(3), NULL);
     if (gfxpack_generate(context, slot, &request, NULL)) return 0;
     for (uint64_t left = 1 + pick(3); left; left--)
-        count += !gfxpack_next_tokens(context, &slot, &token, 1, NULL) && token >= 0;
+        count += !gfxpack_next_tokens(context, SLOTS, tokens, slot + 1, NULL) && tokens[slot] >= 0;
     return count;
 }
 
@@ -227,6 +231,8 @@ static bool copy(gfxpack_model *model, gfxpack_context *context) {
     if (gfxpack_context_restore(model, read_snapshot, &saved, &restored, NULL)) return false;
     if (!gfxpack_context_fork(restored, &fork, NULL)) run(fork, gfxpack_model_entry(model, 0));
     generate(restored);
+    saved.calls = saved.bytes = 0;
+    gfxpack_context_save(restored, write_snapshot, &saved, NULL);
     gfxpack_context_destroy(fork);
     gfxpack_context_destroy(restored);
     return true;

@@ -45,12 +45,14 @@ static atomic_bool has_faulted;
 
 static const char *const SYMBOLS[] = {"add", "look_up", "append"};
 
-static int injected_failure(void) {
-    return ++mock.calls == mock.failing_call ? (int)mock.failure : 0;
+bool mock_fails(void) {
+    long call = ++mock.calls;
+    return mock.failing_call &&
+           (mock.keeps_failing ? call >= mock.failing_call : call == mock.failing_call);
 }
 
 #define MAY_FAIL_WITHOUT_DEVICE()                                                                  \
-    if (injected_failure()) return (int)mock.failure
+    if (mock_fails()) return (int)mock.failure
 #define MAY_FAIL()                                                                                 \
     MAY_FAIL_WITHOUT_DEVICE();                                                                     \
     if (has_faulted) return DRIVER_LAUNCH_FAILURE;                                                 \
@@ -225,7 +227,7 @@ static int mock_end_capture(void *stream, void **captured) {
     graph *finished = capture;
     capture = NULL;
     mock.capturing--;
-    int result = injected_failure();
+    int result = mock_fails() ? (int)mock.failure : 0;
     if (result)
         destroy(finished);
     else
