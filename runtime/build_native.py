@@ -23,6 +23,11 @@ SHIPPED_SUFFIXES = (".so", ".dll", ".lib", ".py", ".h", ".hpp", ".cmake", ".pc")
 COMMON_FLAGS = ("-std=c11", "-O2", "-s", "-shared", "-fvisibility=hidden", "-Wall", "-Wextra")
 # A plain -Os would make zig build all of its start-up code a second time.
 SMALL_CODE_FLAGS = ("-Xclang", "-Os")
+# Optimised as a whole, the smallest code is no slower. On AArch64, whose core needs zig's compiler
+# library, that would link in all of the library.
+SMALLEST_CODE_FLAGS = ("-Xclang", "-Oz", "-flto")
+# These drop unused functions, one of two symbol tables, and the stubs for a library's own calls.
+SMALL_ELF_FLAGS = ("-ffunction-sections", "-Wl,--gc-sections,--hash-style=gnu,-Bsymbolic")
 
 KERNEL_FLAGS = (
     *("-S", "-Os", "-x", "hip", "-fcuda-is-device"),
@@ -66,7 +71,7 @@ LIBRARIES = {
         folder="runtime",
         flags=(*SMALL_CODE_FLAGS, "-fno-math-errno", "-DGFXPACK_BUILDING", f"-I{CSRC / 'include'}"),
         # The run path lets the core find the emulator that lies beside it.
-        linux_flags=("-ldl", "-lpthread", "-Wl,-rpath,$ORIGIN"),
+        linux_flags=("-ldl", "-lpthread", "-Wl,-rpath,$ORIGIN", *SMALL_ELF_FLAGS),
         windows_flags=("-DGFXPACK_WITHOUT_COMPILER_LIBRARY", "-rtlib=none"),
     ),
     "emulator": Library(
@@ -98,6 +103,7 @@ PARTS = ", ".join(LIBRARIES)
 class Platform:
     zig_target: str
     wheel_tag: str
+    core_flags: tuple[str, ...] = ()
 
     @property
     def is_windows(self) -> bool:
@@ -105,7 +111,7 @@ class Platform:
 
 
 PLATFORMS = {
-    "linux-x86_64": Platform("x86_64-linux-gnu.2.28", "manylinux_2_28_x86_64"),
+    "linux-x86_64": Platform("x86_64-linux-gnu.2.28", "manylinux_2_28_x86_64", SMALLEST_CODE_FLAGS),
     "linux-aarch64": Platform("aarch64-linux-gnu.2.28", "manylinux_2_28_aarch64"),
     "win-amd64": Platform("x86_64-windows-gnu", "win_amd64"),
 }
@@ -191,7 +197,7 @@ def compile_library(library: Library, target: Platform, folder: Path) -> None:
     command += ["-mcpu=baseline", *COMMON_FLAGS, *library.flags]
     command += map(str, library.sources())
     if library is LIBRARIES["core"] and not target.is_windows:
-        command += [f"-I{CSRC}", str(write_transfer_kernels(folder))]
+        command += [*target.core_flags, f"-I{CSRC}", str(write_transfer_kernels(folder))]
     if library is LIBRARIES["provider"]:
         core = folder.parent / ("gfxpack.lib" if target.is_windows else "libgfxpack.so")
         command += [f'-DGFXPACK_VERSION="{version()}"', str(core)]
