@@ -123,9 +123,11 @@ def _ids(name: str, values: Any, vocabulary: int) -> Array:
 
 def _samples(values: Any) -> Array:
     array = _vector("the source", values, "f", "one channel of audio, as floats from -1 to 1")
+    with np.errstate(over="ignore"):
+        array = array.astype(np.float32)
     if not np.isfinite(array).all():
         raise Error("the audio has a NaN or an infinity.")
-    return array.astype(np.float32)
+    return array
 
 
 @dataclass(frozen=True)
@@ -251,7 +253,7 @@ class Tokens(Iterator[int]):
         self._context, self._request = context, request
         self._generated: list[int] = []
         self._yielded = 0
-        self._last: Ending | None = None  # It is the `ending` once all tokens have been yielded.
+        self._last: Ending | None = None  # Becomes `ending` once every token has been yielded.
         self._numbers = ffi.new("size_t[]", request.info.sequences)
         self._results = ffi.new("int32_t[]", request.info.sequences)
         self._error = ffi.new("gfxpack_error *")

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from os import PathLike
 from typing import Any, Unpack
@@ -9,7 +10,13 @@ from typing import Any, Unpack
 import numpy as np
 
 from gfxpack_runtime._core.context import Context
-from gfxpack_runtime._core.generation import Ending, Settings, Tokens, require_generation
+from gfxpack_runtime._core.generation import (
+    Ending,
+    Settings,
+    Tokens,
+    require_generation,
+    whole_number,
+)
 from gfxpack_runtime._core.model import Model
 from gfxpack_runtime._errors import ContextFullError, Error, UsageError
 from gfxpack_runtime._text import templates
@@ -29,6 +36,17 @@ class TextSettings(Settings, total=False):
     temperature: float | None
 
 
+@contextmanager
+def _tokenizer_errors(problem: str) -> Iterator[None]:
+    """The library raises plain exceptions, and for a panic a BaseException that it hides."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:
+        raise Error(f"the bundle's tokenizer {problem}: {str(error)!r:.200}") from None
+
+
 class TextModel:
     """Uses a model's own tokenizer and chat template. It generates in `context`, if given."""
 
@@ -41,31 +59,32 @@ class TextModel:
         if not (description := self._special.pop("tokenizer", None)):
             raise Error("this bundle has no tokenizer; build it from a folder with tokenizer.json.")
         tokenizers = library("tokenizers")
-        try:
+        with _tokenizer_errors("cannot be read"):
             self._tokenizer = tokenizers.Tokenizer.from_str(description)
-        except Exception as error:  # The library has no class of its own.
-            raise Error(f"the bundle's tokenizer cannot be read: {str(error)!r:.200}") from None
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         added = self._tokenizer.get_added_tokens_decoder()
         self._hidden = {number for number, token in added.items() if token.special}
 
     def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
-        """The tokenizer adds such tokens as the one that begins a text, unless it is there."""
+        """The ids of a text. A token that begins every text is not added a second time."""
         if not isinstance(text, str):
             raise UsageError(f"a prompt must be a str, not {text!r:.80}.")
         try:
             text.encode()
         except UnicodeError as error:
             raise UsageError(f"the text is not valid Unicode: {error}.") from None
-        encoding = self._tokenizer.encode(text, add_special_tokens=add_special_tokens)
+        with _tokenizer_errors("cannot encode the text"):
+            encoding = self._tokenizer.encode(text, add_special_tokens=add_special_tokens)
         ids = list(encoding.ids)
         is_doubled = encoding.special_tokens_mask[:2] == [1, 0] and ids[0] == ids[1]
         return ids[1:] if is_doubled else ids
 
     def decode(self, ids: Iterable[int]) -> str:
-        """Without special tokens."""
-        return str(self._tokenizer.decode(list(ids)))
+        """The text of these ids, without special tokens."""
+        numbers = [whole_number("a token's id", each, 32) for each in ids]
+        with _tokenizer_errors("cannot decode the tokens"):
+            return str(self._tokenizer.decode(numbers))
 
     def render(self, messages: Sequence[Message], **variables: Any) -> str:
         """The prompt for the next reply, as transformers' `apply_chat_template` writes it."""
@@ -118,10 +137,10 @@ class TextModel:
         return self._stream(pieces, settings)
 
     def _start_tokens(self, language: str | None, task: str | None) -> list[int]:
-        """Whisper's are a first token, the language, the task, and any others."""
+        """Whisper starts with a first token, the language, the task, and then any others."""
         if task not in (None, *TASKS):
             raise UsageError(f"the task must be {' or '.join(TASKS)}, not {task!r:.80}.")
-        if not self._languages:
+        if not self._languages or len(self._info.start_tokens) < 2:
             if language not in (None, "en") or task == "translate":
                 raise UsageError(
                     "this model has no languages to choose from, and cannot translate."
@@ -197,7 +216,7 @@ class TextStream(Iterator[str]):
 
     @property
     def tokens_per_second(self) -> float:
-        """After the first token, and with the caller's own time. If none followed, of that one."""
+        """The rate after the first token, if any followed. It includes the caller's own time."""
         seconds = self._step_seconds or self.prompt_seconds
         return max(self._steps, 1) / seconds if seconds else 0.0
 

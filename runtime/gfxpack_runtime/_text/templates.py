@@ -22,7 +22,7 @@ def render(template: str, variables: Mapping[str, Any]) -> str:
     library("jinja2")
     try:
         size = len(json.dumps(variables))
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         raise UsageError(f"messages must be plain data, as JSON has it: {error}.") from None
     job = {
         "template": template,

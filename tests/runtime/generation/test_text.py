@@ -1,11 +1,14 @@
 """Text, chat templates and audio, and the commands on top of them."""
 
+import errno
 import io
 import json
+import random
 import re
 import struct
 import sys
 import wave
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,8 +18,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from gfxpack._bundle.editing import EmbeddedSample, embed_samples
 from gfxpack_runtime import Error
 from gfxpack_runtime._cli import main
-from gfxpack_runtime._text import templates
-from gfxpack_runtime._text.audio import windows
+from gfxpack_runtime._text import audio, templates
 from gfxpack_runtime._text.model import _Detokenizer
 from gfxpack_runtime.text import TextModel, read_audio
 from support.bundles import diamond
@@ -89,6 +91,40 @@ def test_a_text_begins_with_one_bos(text):
         text.generate("\udc80")
 
 
+def places_in(data):
+    for key in data if isinstance(data, dict) else range(len(data)):
+        yield data, key
+        if isinstance(data[key], dict | list) and key != "vocab":
+            yield from places_in(data[key])
+
+
+def test_a_damaged_tokenizer_works_or_gives_an_error(start):
+    generation, whole = start(talker(), "talker").generation, tokenizer().to_str()
+    problems = set()
+    for number in range(len(list(places_in(json.loads(whole))))):
+        for value in (None, 7, "", "B", [], {}, False):
+            owner, key = list(places_in(description := json.loads(whole)))[number]
+            owner[key] = value
+            texts = {"tokenizer": json.dumps(description)}
+            try:
+                text = TextModel(SimpleNamespace(generation=generation, texts=texts))
+                text.decode(text.encode("<s>a é Z"))
+                text.decode([2])
+            except Error as error:
+                problems.add(str(error).split()[4])
+    assert problems == {"be", "encode", "decode"}
+
+
+def test_ids_and_messages_that_no_library_takes_are_refused(text):
+    with pytest.raises(Error, match="id must be a whole number"):
+        text.decode([-1])
+    nested = []
+    for _ in range(100_000):
+        nested = [nested]
+    with pytest.raises(Error, match="must be plain data"):
+        text.render(nested)
+
+
 def test_a_template_has_what_transformers_gives_it():
     template = (
         "{% for m in messages %}\n  {% if loop.index > 1 %}{% break %}{% endif %}\n"
@@ -158,10 +194,43 @@ def test_what_is_not_audio_is_refused(tmp_path):
             read_audio(path, 16000)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("form", "subtype"),
+    [("WAV", "PCM_16"), ("WAV", "FLOAT"), ("WAV", "MS_ADPCM"), ("RF64", "PCM_24"), ("FLAC", None)],
+)
+def test_damaged_audio_gives_finite_samples_or_an_error(tmp_path, form, subtype):
+    path, draw, refused = tmp_path / "a.raw", random.Random(0), 0
+    soundfile.write(path, np.stack([tone(8000)[:100]] * 2, 1), 8000, subtype, format=form)
+    whole = path.read_bytes()
+    for _ in range(200):
+        at = draw.randrange(120)
+        word = draw.choice([bytes(4), b"\xff\xff\xff\x7f", b"\xff\xff", draw.randbytes(1)])
+        path.write_bytes(whole[:at] + word + whole[at + len(word) :])
+        try:
+            assert np.isfinite(read_audio(path, 16000)).all()
+        except Error:
+            refused += 1
+    assert 0 < refused < 200
+
+
+def test_audio_is_not_cut_short_by_a_failing_read(tmp_path, monkeypatch):
+    class Failing(io.BytesIO):
+        def readinto(self, buffer):
+            if self.tell() > 20_000:
+                raise OSError(errno.EIO, "Input/output error")
+            return super().readinto(buffer)
+
+    soundfile.write(tmp_path / "a.wav", np.zeros(50_000), 16000)
+    monkeypatch.setattr(audio, "_mended", lambda file: Failing(file.read()))
+    with pytest.raises(Error, match="Input/output error"):
+        read_audio(tmp_path / "a.wav", 16000)
+
+
 def test_long_audio_is_cut_at_pauses():
     samples = np.ones(7000, np.float32)
     samples[2600:2620] = 0
-    pieces = list(windows(samples, 3000, 100))
+    pieces = list(audio.windows(samples, 3000, 100))
     assert 2600 < len(pieces[0]) < 2620
     assert max(map(len, pieces)) <= 3000
     np.testing.assert_array_equal(np.concatenate(pieces), samples)
