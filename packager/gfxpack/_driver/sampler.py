@@ -16,7 +16,7 @@ from gfxpack._ir.dtypes import DType, Number, f32, i32, u32, u64
 from gfxpack._ir.graph import Graph
 from gfxpack._ir.tensor import Tensor, apply, as_tensor, placeholder
 
-_PART = 2048  # Of the vocabulary, for one block. A second launch combines the parts.
+_PART = 2048  # Tokens for one block. A second launch combines the blocks' results.
 _PIVOT_BITS = 4
 _ZERO_KEY, _INFINITY_BITS, _GREATEST_KEY = 1 << 31, 0x7F800000, (1 << 32) - 1
 
@@ -102,8 +102,10 @@ def _penalise(logits: Tensor, settings: Tensor) -> Tensor:
 def _threshold(
     scores: Tensor, weights: Tensor | None, wanted: Callable[[Tensor], Tensor]
 ) -> tuple[Tensor, Tensor]:
-    """The greatest key at and above which the weights add up to what is `wanted` of their total,
-    and by how much they pass that. Without weights, each token counts as 1."""
+    """The highest cut-off key that keeps enough weight, and the weight that it keeps in excess.
+
+    `wanted` gives what is enough from the total weight. Without weights, each token counts as 1.
+    """
     rows, count = scores.shape[0], 1 << _PIVOT_BITS
 
     def beside_pivots(x: Tensor, fill: Number) -> Tensor:
@@ -136,8 +138,9 @@ def _top_k(scores: Tensor, settings: Tensor) -> Tensor:
 
 def _top_p(scores: Tensor, settings: Tensor) -> Tensor:
     """The fewest likeliest tokens that reach `top_p`. Of equal ones, the lowest ids stay."""
-    top_p, peak = _setting(settings, "top_p"), _in_parts(scores, -math.inf).max(-1).max(-1, True)
-    weights = apply("exp", (scores - peak) / _setting(settings, "temperature"))
+    top_p = _setting(settings, "top_p")
+    row_max = _in_parts(scores, -math.inf).max(-1).max(-1, True)
+    weights = apply("exp", (scores - row_max) / _setting(settings, "temperature"))
     # The likeliest token weighs 1, and always stays.
     least, spare = _threshold(scores, weights, lambda total: apply("max", total * top_p, 0.5))
     is_tied = apply("eq", _key(scores), least)

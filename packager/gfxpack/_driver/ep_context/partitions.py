@@ -1,7 +1,7 @@
 """Grouping the nodes that can be compiled into as few partitions as the graph allows.
 
-A node joins the first partition that can have all of its inputs. So there are only as many as the
-times that one path through the graph comes back from ONNX Runtime.
+A node joins the first partition in which all of its inputs are ready. A new partition therefore
+starts only where a path leaves for ONNX Runtime and comes back.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ class Partitioning:
         self._repeated: set[int] = set()
         self._constant: set[int] = set()
         self.levels: list[int] = []
-        """By node: its partition's level, or for one that is left the first that can follow it."""
+        """Each node's level. A node that ONNX Runtime keeps runs before that level's partition."""
         for position, node in enumerate(self._nodes):
             self._place(position, node)
 
