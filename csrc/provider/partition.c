@@ -1,6 +1,7 @@
 /* Runs one EPContext node, which is one entry point of a bundle. */
 #include "provider.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,6 +12,7 @@ typedef struct {
     shared_bundle *bundle;
     const gfxpack_entry *entry;
     size_t input_count, output_count;
+    atomic_bool has_run; /* Then the types of its outputs are known to be right. */
     /* For each input and then each output, its place in the fused node. ONNX Runtime may reorder
      * them, merge equal inputs, and drop outputs that nothing reads. */
     size_t places[];
@@ -102,16 +104,18 @@ static uint64_t dense_bytes(const gfxpack_tensor *tensor) {
     return bytes;
 }
 
-/* ONNX Runtime allocates by the type that the ONNX file declares, so type and size are checked. */
-static gfxpack_status claim_output(ort_kernel *kernel, size_t place, const gfxpack_tensor *tensor,
-                                   void **data, gfxpack_error *error) {
+/* ONNX Runtime allocates by the type that the ONNX file declares. Asking for that type costs an
+ * allocation, so later runs check only the size. */
+static gfxpack_status claim_output(const partition *self, ort_kernel *kernel, size_t place,
+                                   const gfxpack_tensor *tensor, void **data,
+                                   gfxpack_error *error) {
     ort_value *value;
     size_t bytes = 0;
-    gfxpack_tensor declared = {0};
+    gfxpack_tensor declared = *tensor;
     TRY_ORT(KernelContext_GetOutput(kernel, place, tensor->shape, tensor->rank, &value));
     if (value) TRY_ORT(GetTensorSizeInBytes(value, &bytes));
-    if (value) TRY(describe_value(value, &declared, error));
-    if (declared.dtype != tensor->dtype || bytes != dense_bytes(tensor))
+    if (value && !self->has_run) TRY(describe_value(value, &declared, error));
+    if (!value || declared.dtype != tensor->dtype || bytes != dense_bytes(tensor))
         return error_set(error, GFXPACK_BAD_TENSOR,
                          "the ONNX file and the bundle disagree about the type of an output.");
     return from_ort(ort.GetTensorMutableData(value, data), error);
@@ -138,7 +142,7 @@ static gfxpack_status place_outputs(const partition *self, worker *own, ort_kern
             outputs[i].data = own->scratch + used;
             used += outputs[i].bytes + 1;
         } else {
-            TRY(claim_output(kernel, places[i], &outputs[i], &outputs[i].data, error));
+            TRY(claim_output(self, kernel, places[i], &outputs[i], &outputs[i].data, error));
         }
     }
     return GFXPACK_OK;
@@ -151,7 +155,7 @@ static gfxpack_status deliver_outputs(const partition *self, const worker *own, 
         bool is_in_scratch = (uintptr_t)output->data - (uintptr_t)own->scratch < own->scratch_bytes;
         if (!is_in_scratch || self->places[i] == UNUSED) continue;
         void *data;
-        TRY(claim_output(kernel, self->places[i], output, &data, error));
+        TRY(claim_output(self, kernel, self->places[i], output, &data, error));
         if (dense_bytes(output)) memcpy(data, output->data, (size_t)dense_bytes(output));
     }
     return GFXPACK_OK;
@@ -174,10 +178,11 @@ static gfxpack_status run(const partition *self, worker *own, ort_kernel *kernel
 }
 
 static ort_status *compute(void *node, void *state, ort_kernel *kernel) {
-    const partition *self = node;
+    partition *self = node;
     gfxpack_error error;
     worker *own = borrow_worker(self->bundle);
     gfxpack_status status = run(self, own, kernel, &error);
+    if (!status && !self->has_run) self->has_run = true;
     if (own) return_worker(self->bundle, own);
     return to_ort(status, &error);
 }
@@ -243,8 +248,12 @@ gfxpack_status partition_create(shared_bundle *bundle, const gfxpack_entry *entr
         outputs++;
     partition *self = malloc(sizeof *self + (inputs + outputs) * sizeof *self->places);
     if (!self) return error_no_memory(error);
-    *self = (partition){
-        {OLDEST_ORT_API, create_state, compute, release_state}, bundle, entry, inputs, outputs};
+    *self = (partition){{OLDEST_ORT_API, create_state, compute, release_state},
+                        bundle,
+                        entry,
+                        inputs,
+                        outputs,
+                        false};
     *result = &self->calls;
     TRY(find_places((port_calls){ort.Node_GetNumInputs, ort.Node_GetInputs}, node, fused, inputs,
                     self->places, error));

@@ -119,7 +119,7 @@ def with_programs(bundle, change):
 
 
 def partition(target):
-    """A bundle as the provider wants it, whose arena moves in a run once `count` is 3."""
+    """It has the id that the provider wants. Its arena moves within a run if `count` is 3."""
     count, unit = symbol("count", 0, 20), 1 << 15
     parts = ArenaPart(0, 4096, 4 * LENGTH), ArenaPart(4096, 20 * unit, count * unit)
 
