@@ -23,7 +23,7 @@ def test_without_a_network_the_demo_goes_on_with_a_generated_model(tmp_path):
 
 def test_the_demo_finds_the_gpus_that_it_can_build_for(monkeypatch, capsys):
     MockDriver.with_gpus("gfx803", "gfx1201")
-    on_device(["doctor", "--library", str(mock_library())])
+    on_device(["doctor", "--driver-library", str(mock_library())])
     monkeypatch.syspath_prepend(DEMO.parent)
     supported_gpus = run_path(str(DEMO))["supported_gpus"]
     assert supported_gpus(capsys.readouterr().out) == {"hip:1": "gfx1201"}

@@ -67,12 +67,10 @@ def selftest(arguments: argparse.Namespace) -> int:
 def add_doctor(parsers: Any) -> None:
     purpose = "say which HIP library and GPUs there are, and what to do if there are none"
     parser = add_command(parsers, doctor, purpose, "--driver-library /opt/rocm/lib/libamdhip64.so")
-    parser.add_argument(
-        "--library", "--driver-library", metavar="FILE", help="try this HIP library"
-    )
+    parser.add_argument("--driver-library", metavar="FILE", help="try this HIP library")
 
 
 def doctor(arguments: argparse.Namespace) -> int:
-    diagnosis = diagnose(arguments.library)
+    diagnosis = diagnose(arguments.driver_library)
     print(*diagnosis.lines, sep="\n")
     return 0 if diagnosis.gpus else FAILED

@@ -12,7 +12,7 @@ def advice(dev, library, **environment):
 
 
 def test_the_doctor_lists_gpus(mock, tmp_path, capsys):
-    assert main(["doctor", "--library", str(mock_library())]) == 0
+    assert main(["doctor", "--driver-library", str(mock_library())]) == 0
     assert "GPU hip:0: gfx1151, Mock GPU" in capsys.readouterr().out
     assert "unset it" in advice(tmp_path, mock_library(), HSA_OVERRIDE_GFX_VERSION="11.0.0")
 
