@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import tempfile
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,8 +17,10 @@ import torch
 
 import gfxpack_runtime
 from gfxpack._api import build
+from gfxpack._autotune.source_cache import COMPILER_HASH
 from gfxpack._errors import Error
 from gfxpack._frontends.devices import find_device
+from gfxpack._frontends.onnx import registry
 from gfxpack._frontends.pytorch.arguments import CallArguments, to_numpy
 from gfxpack._frontends.pytorch.exporting import export_call
 from gfxpack._ir.dtypes import Array
@@ -78,25 +82,31 @@ def _load(
         "precision": settings.precision,
         "max_data_size": settings.max_data_size,
     }
+
+    def build_and_load(path: Path) -> gfxpack_runtime.Model:
+        build(model, output=path, **options)
+        counters.builds += 1
+        return gfxpack_runtime.load(path, device.device)
+
+    if registry.USER_OPERATORS:  # No key could tell when a user's function has changed.
+        with tempfile.TemporaryDirectory(prefix="gfxpack-") as temporary:
+            return build_and_load(Path(temporary) / "model.gfxpack")
     folder = settings.cache_dir or default_cache().root / "torch"
     path = folder / f"{_digest(model, options)}.gfxpack"
-    try:
+    with suppress(gfxpack_runtime.Error):  # It is absent or damaged.
         loaded = gfxpack_runtime.load(path, device.device)
         counters.cache_hits += 1
-    except gfxpack_runtime.Error:  # It is absent or damaged.
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise Error(f"cannot make the folder '{folder}': {error.strerror}") from error
-        build(model, output=path, **options)
-        loaded = gfxpack_runtime.load(path, device.device)
-        counters.builds += 1
-    return loaded
+        return loaded
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise Error(f"cannot make the folder '{folder}': {error.strerror}") from error
+    return build_and_load(path)
 
 
 def _digest(model: onnx.ModelProto, options: Mapping[str, Any]) -> str:
-    """Of the computation and the weights, but not of notes such as stack traces."""
-    digest = hashlib.sha256(repr((gfxpack_runtime.__version__, options)).encode())
+    """Of the compiler, the computation and the weights, but not of notes such as stack traces."""
+    digest = hashlib.sha256(repr((gfxpack_runtime.__version__, COMPILER_HASH, options)).encode())
     graph = model.graph
     for part in (*graph.input, *graph.initializer, *graph.node, *graph.output, *model.functions):
         part.ClearField("metadata_props")

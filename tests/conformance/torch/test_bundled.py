@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 import gfxpack
 import gfxpack.torch
+from gfxpack._frontends.onnx import registry
 
 DEVICE = "emu:gfx1151"
 
@@ -74,6 +75,20 @@ def test_the_cache_goes_by_weights(bundled):
     with torch.no_grad():
         twin.linear.weight.mul_(2)
     assert check((twin, cls), x).builds == 1
+
+
+def test_the_cache_does_not_hide_a_users_operator(bundled, monkeypatch):
+    class Wave(nn.Module):
+        def forward(self, x: Tensor):
+            return x.sin()
+
+    monkeypatch.setattr(registry, "USER_OPERATORS", {})
+    x = torch.randn(2, 4)
+    check(bundled(Wave), x)
+    gfxpack.operators.operator("Sin")(lambda angle: angle * 2)
+    torch.testing.assert_close(bundled(Wave)[0](x), x * 2)
+    registry.USER_OPERATORS.clear()
+    assert check(bundled(Wave), x).cache_hits == 1
 
 
 class Scaling(nn.Module):
