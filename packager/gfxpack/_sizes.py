@@ -10,7 +10,7 @@ from typing import TypeGuard
 from gfxpack._errors import UsageError
 
 Extent = int | tuple[int, int] | tuple[int, int, int]
-"""A size, or inclusive bounds on one, which a step may follow."""
+"""A size, or a range: (low, high) or (low, high, step), with both ends included."""
 Dimension = tuple[Extent, ...] | str
 """The extents to build programs for, of which the last covers the others; or else a tie."""
 
@@ -80,7 +80,7 @@ def spell(extent: Extent) -> str:
 
 
 def _with_hull(extents: Iterable[Extent]) -> tuple[Extent, ...]:
-    """The hull has a step if a range has one, and then one that reaches every size given."""
+    """The extents, and last a range that covers them all, in steps that miss no size."""
     bounds = sorted(set(map(bounds_of, extents)))
     least, steps = bounds[0][0], [step for low, high, step in bounds if low < high]
     step = gcd(*steps, *(low - least for low, _, _ in bounds)) if steps else 1
@@ -116,4 +116,9 @@ def _extent(value: object, what: str) -> Extent:
         raise UsageError(f"{what} must lie between 0 and {MAX_SIZE}.")
     if step < 1:
         raise UsageError(f"the step of {what} must be 1 or more.")
+    if 0 < high - low < step:  # Such as (1, 8, 16), which was meant as three sizes.
+        raise UsageError(
+            f"{what} is the range {low}..{high} in steps of {step}, which holds only {low}; "
+            f"give a step of at most {high - low}, or a single size."
+        )
     return extent_of(low, high, step)

@@ -260,6 +260,11 @@ def test_steps_are_read_from_text_and_from_tuples():
         dimension("1..8:0", "h")
 
 
+def test_a_tuple_of_three_sizes_is_not_taken_for_its_first():
+    with pytest.raises(UsageError, match="steps of 16, which holds only 1"):
+        dimension((1, 8, 16), "batch")
+
+
 def test_an_error_shows_no_long_expression():
     size = ix.symbol("n", 1, 1000)
     for divisor in range(3, 7):
