@@ -156,6 +156,11 @@ def drawn_frames(width: int, height: int, count: int) -> Iterator[Array]:
         yield frame
 
 
+def holds_frames(video: Path, frame_bytes: int) -> bool:
+    size = video.stat().st_size if video.is_file() else 0
+    return size > 0 and size % frame_bytes == 0
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path, help="where to write the bundle")
@@ -166,6 +171,8 @@ def main() -> None:
     parser.add_argument("--size", type=int, nargs=2, default=[1920, 1080], metavar=("W", "H"))
     arguments = parser.parse_args()
     (width, height), folder = arguments.size, arguments.folder
+    if arguments.video and not holds_frames(arguments.video, width * height * 3 // 2):
+        parser.error(f"{arguments.video} is no file of whole {width}x{height} NV12 frames.")
 
     folder.mkdir(parents=True, exist_ok=True)
     if (source := arguments.model) is None:

@@ -52,6 +52,7 @@ static OrtValue *make_input(const OrtSession *session, OrtAllocator *allocator) 
     check(ort->SessionGetInputTypeInfo(session, 0, &type));
     check(ort->CastTypeInfoToTensorInfo(type, &tensor));
     check(ort->GetDimensionsCount(tensor, &rank));
+    if (rank > MAX_RANK) check(ort->CreateStatus(ORT_FAIL, "the input has too many axes."));
     check(ort->GetDimensions(tensor, shape, MAX_RANK));
     ort->ReleaseTypeInfo(type);
     for (size_t axis = 0; axis < rank; axis++)
