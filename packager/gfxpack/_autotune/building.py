@@ -53,7 +53,7 @@ class _Result(NamedTuple):
 
     kernels: list[BuiltKernel]
     stale: int
-    """How many of the job's measurements were passed over. The next, if any, was followed."""
+    """How many of the job's measurements were stale. The one after them, if any, was used."""
 
 
 def build_implementations(

@@ -63,7 +63,7 @@ def read_records(paths: Iterable[Path]) -> Records:
 
 
 def rows_for(records: Records, key: str, group: Group, target: Target) -> list[Measurement]:
-    """The first release's rows are under a key with no checks for overflow and no constants."""
+    """The group's rows, then the first release's, whose keys left out checks and constants."""
     rows = records.get((target.name, key), [])
     if not records or (group.overflow_slot is None and not group.weight_slots):
         return rows
@@ -121,13 +121,13 @@ def measured_choices(
 
 
 def _text(config: object) -> str:
-    """Without the order of a product's tiles, of which a ranking holds only the likely ones."""
+    """A configuration as a key. It leaves out `group_m`, since a ranking has only a few values."""
     fields = config | {"group_m": None} if isinstance(config, dict) else config
     return json.dumps(fields, sort_keys=True)
 
 
 def _in_order_of(fields: Any, candidate: Candidate, group: Group) -> Candidate | None:
-    """The candidate with the recorded order of tiles, if that covers them."""
+    """The candidate with the recorded `group_m`, if that divides its rows of tiles."""
     config, group_m = candidate.config, fields.get("group_m")
     if not isinstance(config, GemmConfig):
         return candidate

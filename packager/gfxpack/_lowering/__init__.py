@@ -1,6 +1,6 @@
 """Lowering: the ways in which a target can compute a group, each as one or more launches.
 
-Each launch is an ordinary group, so the generators and the cost model need to know nothing more.
+Each launch is an ordinary group, so the emitters and the cost model need to know nothing more.
 `_autotune` chooses among the implementations.
 """
 

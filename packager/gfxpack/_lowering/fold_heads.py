@@ -6,11 +6,11 @@ rows, so a tile of rows still covers a short run of positions.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 from gfxpack._codegen.operands import varies
+from gfxpack._codegen.units import common_factor
 from gfxpack._fusion import Group
 from gfxpack._ir import index as ix
 from gfxpack._ir.indexmap import Index, IndexMap, axes
@@ -25,13 +25,19 @@ _DECODING_GAIN = 0.8
 
 
 def fold_heads(group: Group, _: Target) -> Iterator[Implementation]:
-    if (heads := heads_per_key(group)) > 1:
-        launch = GroupLaunch.of(folded(group, heads))
+    folded, names = with_heads_folded(group)
+    if names:
         least_gain = _DECODING_GAIN if group.anchor and may_decode(group.anchor) else 1
-        yield Implementation(f"fold_heads({heads})", (launch,), least_gain=least_gain)
+        yield Implementation(names[0], (GroupLaunch.of(folded),), least_gain=least_gain)
 
 
-def heads_per_key(group: Group) -> int:
+def with_heads_folded(group: Group) -> tuple[Group, list[str]]:
+    """The group with any shared heads folded, and the name of that step if it was taken."""
+    heads = _heads_per_key(group)
+    return (_folded(group, heads), [f"fold_heads({heads})"]) if heads > 1 else (group, [])
+
+
+def _heads_per_key(group: Group) -> int:
     """How many neighbouring groups of an attention have the same keys and values. Otherwise 1."""
     if group.anchor is None or not isinstance(group.anchor.op, Attention):
         return 1
@@ -42,11 +48,11 @@ def heads_per_key(group: Group) -> int:
         g = ix.counter("shared", groups // heads) * heads + head
         return not any(varies(x, (g, *axes(x.shape)[1:]), head) for x in operands)
 
-    most = math.gcd(*ix.terms(groups).values())
+    most = common_factor(groups)
     return next((n for n in range(most, 1, -1) if most % n == 0 and are_shared(n)), 1)
 
 
-def folded(group: Group, heads: int) -> Group:
+def _folded(group: Group, heads: int) -> Group:
     attention = group.anchor
     assert attention is not None
     groups, rows = attention.shape[0] // heads, attention.shape[1] * heads

@@ -17,7 +17,7 @@ class PreparesWeights(Implementation):
 
     def calls(self, call: Call) -> Iterator[Call]:
         """If the weights are constants, so is that array, and the first launch is left out."""
-        calls, weights = list(super().calls(call)), folded(self.launches[0], call.buffers)
+        calls, weights = list(super().calls(call)), precomputed(self.launches[0], call.buffers)
         if weights is None:
             return iter(calls)
         (written,) = calls[0].writes
@@ -28,12 +28,12 @@ class PreparesWeights(Implementation):
 
 
 def first_in_a_run(implementation: Implementation) -> int:
-    """The number of the first launch that a run makes, if the weights are constants as usual."""
+    """The first launch that is left for run time: 1 if the build prepares the weights, else 0."""
     return int(isinstance(implementation, PreparesWeights))
 
 
-def folded(launch: GroupLaunch, buffers: Sequence[Buffer]) -> Buffer | None:
-    """What such a launch writes, as a lazy constant. None unless all that it reads is constant."""
+def precomputed(launch: GroupLaunch, buffers: Sequence[Buffer]) -> Buffer | None:
+    """What the launch writes, as a lazy constant. None unless all that it reads is constant."""
     group, known = launch.group, {}
     for x in (x for x in group.nodes if isinstance(x.op, Input)):
         values = buffers[launch.arguments[group.slot_of(x)]].values

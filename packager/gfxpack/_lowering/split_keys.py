@@ -26,7 +26,7 @@ from gfxpack._ir.tensor import Tensor, apply, as_tensor
 from gfxpack._kernels import typical
 from gfxpack._kernels.attention.cost import seen_keys
 from gfxpack._kernels.attention.partial import ROW_MAX, ROW_SUM, STATISTICS, PartialAttention
-from gfxpack._lowering.fold_heads import folded, heads_per_key
+from gfxpack._lowering.fold_heads import with_heads_folded
 from gfxpack._lowering.implementation import Implementation
 from gfxpack._lowering.parts import PartReader, fits_workspace, in_parts
 from gfxpack._targets import Target
@@ -42,14 +42,13 @@ def split_keys(group: Group, target: Target) -> Iterator[Implementation]:
     """One implementation for each number of parts that could fill an idle GPU."""
     if target.is_cpu or group.anchor is None or not isinstance(group.anchor.op, Attention):
         return
-    prefix = ""
-    if (heads := heads_per_key(group)) > 1:
-        group, prefix = folded(group, heads), f"fold_heads({heads}) "
+    group, names = with_heads_folded(group)
     assert group.anchor is not None
     for count in _part_counts(group.anchor, target):
         parts = _partial_attention(group.anchor, count)
         if fits_workspace(parts):
-            name, combine = f"{prefix}split_keys({count})", partial(_finish, group.anchor)
+            name = " ".join([*names, f"split_keys({count})"])
+            combine = partial(_finish, group.anchor)
             yield in_parts(name, group, parts, count, combine, _LEAST_GAIN)
 
 

@@ -19,7 +19,7 @@ from gfxpack._ir.tensor import placeholder
 from gfxpack._kernels import typical
 from gfxpack._kernels.cost_model import LINE_BYTES
 from gfxpack._lowering.copies import by_sectors, copying
-from gfxpack._lowering.fold_heads import folded, heads_per_key
+from gfxpack._lowering.fold_heads import with_heads_folded
 from gfxpack._lowering.implementation import GroupLaunch, Implementation, substitute
 from gfxpack._lowering.parts import fits_workspace
 from gfxpack._targets import Target
@@ -32,9 +32,8 @@ _LEAST_GAIN = 1.03
 def transpose_values(group: Group, target: Target) -> Iterator[Implementation]:
     if not target.timing or group.anchor is None or not isinstance(group.anchor.op, Attention):
         return
-    prefix, dtype = "", group.anchor.op.operand_type
-    if (heads := heads_per_key(group)) > 1:
-        group, prefix = folded(group, heads), f"fold_heads({heads}) "
+    dtype = group.anchor.op.operand_type
+    group, names = with_heads_folded(group)
     attention = group.anchor
     assert attention is not None
     values, width = attention.inputs[_VALUES], VECTOR_BYTES // dtype.itemsize
@@ -56,4 +55,5 @@ def transpose_values(group: Group, target: Target) -> Iterator[Implementation]:
     checked = tuple(x for x in group.checked_operands if x != _VALUES)
     first = copying(group, values, by_sectors(values.shape, dtype), _VALUES)
     launches = tuple(map(GroupLaunch.of, (first, replace(second, checked_operands=checked))))
-    yield Implementation(f"{prefix}transpose_values", launches, (workspace,), _LEAST_GAIN)
+    name = " ".join([*names, "transpose_values"])
+    yield Implementation(name, launches, (workspace,), _LEAST_GAIN)

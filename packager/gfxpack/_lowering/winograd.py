@@ -1,6 +1,6 @@
 """Winograd: a 3x3 convolution with a stride of 1 takes two thirds of the multiplications.
 
-The first launch transforms the filters, which the build does in its place if they are constants.
+The first launch transforms the filters. If they are constants, the build does that instead.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from gfxpack._kernels.winograd.transform import (
 )
 from gfxpack._lowering.channels_last import channels_last
 from gfxpack._lowering.implementation import GroupLaunch, Implementation, plain, substitute
-from gfxpack._lowering.prepared import PreparesWeights, folded
+from gfxpack._lowering.prepared import PreparesWeights, precomputed
 from gfxpack._targets import Target
 
 WINOGRAD = "winograd"
@@ -63,7 +63,7 @@ def winograd(group: Group, target: Target) -> Iterator[Implementation]:
 
 
 def _for_cpu(group: Group, target: Target) -> Iterator[Implementation]:
-    """Its kernel transforms the filters itself."""
+    """A CPU's kernel transforms the filters itself, so no launch does."""
     width = target.vector_bytes // dtypes.f32.itemsize
     for direct in (*plain(group, target), *channels_last(group, target)):
         *copies, last = direct.launches
@@ -81,7 +81,7 @@ def _for_cpu(group: Group, target: Target) -> Iterator[Implementation]:
 def with_transformed_filters(call: Call) -> Sequence[Buffer]:
     """The buffers of a call that takes this implementation, as the bundle holds them."""
     transform = _transform(call.group)
-    if transform is None or (filters := folded(transform, call.buffers)) is None:
+    if transform is None or (filters := precomputed(transform, call.buffers)) is None:
         return call.buffers
     return [filters, *(x for n, x in enumerate(call.buffers) if n not in transform.arguments)]
 

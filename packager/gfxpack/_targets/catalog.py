@@ -37,9 +37,16 @@ def expand(name_or_path: str | os.PathLike[str]) -> tuple[Target, ...]:
 
 
 def target_names(given: Iterable[str], own: Sequence[str]) -> list[str]:
-    """From whatever `--target` takes. A bundle's `own` may come from files that are not at hand."""
-    found = ([x] if x in own and x != AVX2 else [y.name for y in expand(x)] for x in given)
-    return [name for names in found for name in [x for x in names if x in own] or names]
+    """The names that values of `--target` stand for, in a bundle whose targets are `own`.
+
+    A group gives only its members that the bundle has, if it has any.
+    """
+    names = []
+    for text in given:
+        # A bundle's own name needs no lookup, since its target file may not be at hand.
+        found = [text] if text in own and text != AVX2 else [x.name for x in expand(text)]
+        names += [name for name in found if name in own] or found
+    return names
 
 
 def alone(name: str) -> str:

@@ -150,7 +150,7 @@ class Target:
 
     @property
     def packed_dot(self) -> MatrixInstruction | None:
-        """The record that adds in fp16, if the target has no better one for fp16."""
+        """The dot instruction that adds in fp16, if the target has no better one for fp16."""
         packed = next((each for each in self.matrix if each.sums_in_half), None)
         return None if self.matrix_for("float16") else packed
 

@@ -105,7 +105,7 @@ class Body(Evaluator):
             )
 
     def _read_below(self, slot: int, index: Size, limit: Size) -> tuple[Size, Size]:
-        """An int32 from memory as an index, and what is negative if it is not below `limit`."""
+        """An int32 from memory as an index, and a mask's condition that it is below `limit`."""
         code, memory = self.code, self.memories[slot]
         (raw,) = memory.load(index, inside(index, memory.slot.shape[0]))
         value = code.convert(raw, dtypes.u32)

@@ -129,7 +129,7 @@ class _Softmax:
         self.queries.each_vector(width, weigh_vector)
 
     def falls_short(self, window: Window) -> Value:
-        """Whether the window does for any query."""
+        """Whether keys outside the window could still count for any of the queries."""
         code = self.body.code
 
         def note(query: Size, state: list[Value]) -> list[Value]:

@@ -123,7 +123,7 @@ def _gemms(group: Group, target: Target, operand_type: DType) -> Iterator[Offer]
 
 
 def _step(group: Group, tile: RegisterTile, total_k: int) -> tuple[int, int | None]:
-    """The piece of K that a step takes, and the first operand's runs if it is read in place."""
+    """The piece of K that a step takes, and the length of a run if `a` can be read in place."""
     fewest = math.ceil(total_k / _MOST_TERMS)
     even = min(_even_piece(total_k, fewest, _MOST_VECTORS * tile.width), total_k)
     exact = [total_k // count for count in range(fewest, 3 * fewest) if total_k % count == 0]
@@ -225,7 +225,7 @@ def row_offers(group: Group, target: Target) -> Iterator[tuple[ReduceConfig, int
         is_even = innermost % width == 0
         if width <= per_vector or (is_even and width * work <= _MOST_UNROLLED_OPERATIONS):
             most = min(_MOST_UNROLLED, _MOST_UNROLLED_OPERATIONS // width // term_work)
-            # A window's row, if not all of it, so that the taps' addresses need no division.
+            # Unrolling a window, or one row of it, spares the taps' addresses a division.
             counts = (n for n in range(most, 1, -1) if columns % n == 0 and columns <= n * n)
             unroll = next(counts, 1) if along_rows and columns else 1
             config = ReduceConfig(1, 1, width, along_rows, unroll, partials=not along_rows)

@@ -1,7 +1,7 @@
 """The emitter for matrix products and convolutions on CPUs.
 
-A block copies a piece of the second operand to scratch memory, and takes strips of the first past
-it, one register tile at a time. Meanwhile it fetches the weights that it will copy next.
+A block copies a piece of the second operand to scratch memory, and multiplies strips of the first
+by it, one register tile at a time. Meanwhile it prefetches the weights that it will copy next.
 """
 
 from __future__ import annotations
@@ -136,7 +136,7 @@ class _Grid:
 
 
 def _add_biases(excess: Matrix, product: Product) -> None:
-    """Multiplies a row of nothing but the bias, which gives what that adds to each column."""
+    """Sums what `BIAS` adds to each column, by multiplying a row in which every byte is `BIAS`."""
     code, b = excess.code, product.b
     word = Matrix(code, b.tile, code.allocate(b.tile.dtype.itemsize), 0, transposed=True)
     word.write(0, 0, [code.literal(BIAS * 0x01010101, dtypes.u32)])

@@ -1,7 +1,7 @@
 """The emitter for matrix-vector products on CPUs.
 
 A thread prepares the vector once for all the blocks that it runs in turn, with any norm before it.
-A block then takes a few rows of weights past it, in the order of memory.
+A block then multiplies it by a few rows of weights, which it reads in the order of memory.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ from gfxpack._kernels.reduce.sweep import reduce_rows
 from gfxpack._targets import Target
 
 _DOTS_AT_ONCE = 2  # They share their loads of the vector.
-_VECTORS_AT_ONCE = 4  # Of each, whose sums do not wait for each other.
+_VECTORS_AT_ONCE = 4  # For each dot product, so that its additions do not wait for each other.
 
 
 def emit_cpu_matvec(group: Group, target: Target, config: CpuMatVecConfig) -> Generated:
@@ -122,7 +122,8 @@ class _Emitter:
     def store(self) -> None:
         body, code = self.body, self.code
 
-        def mend(product: DotProduct, row: Size) -> None:
+        def redo_in_floats(product: DotProduct, row: Size) -> None:
+            """`nibble_dots` gives NaN for a row whose integer sum may be too inexact."""
             (total,) = self.sums[product].read(0, row)
             with code.when(code.infix(total, "!=", total)):
                 self._multiply_floats(
@@ -139,7 +140,7 @@ class _Emitter:
             )
 
         for product in self.nibbles:
-            self.rows.each(partial(mend, product))
+            self.rows.each(partial(redo_in_floats, product))
         self.rows.each_vector(self.tile.width, store_vector)
 
     def _multiply_floats(self, dots: Sequence[tuple[DotProduct, Size]], width: int) -> None:

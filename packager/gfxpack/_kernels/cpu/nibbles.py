@@ -23,7 +23,7 @@ from gfxpack._kernels.cpu.prefetch import fetch_ahead
 from gfxpack._targets import Target
 
 _GROUPS = (256, 128, 64, 32, 16, 8)
-_SHORTEST = 256  # Shorter rows may lose so little that they would mostly fall back to floats.
+_SHORTEST = 256  # The error allowed grows with K, so shorter rows would mostly be redone in floats.
 
 Locator = Callable[[Size], Index]
 """From a position along K to the index in one row."""

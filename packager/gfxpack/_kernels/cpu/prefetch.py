@@ -1,4 +1,4 @@
-"""What a CPU's kernels ask memory for, while they work on something else."""
+"""Software prefetches in a CPU's kernels: of weights, and of the results' cache lines."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _LEAST_FETCHED_BYTES = 1 << 17  # Smaller arrays are soon in the cache.
 
 
 def weights_ahead(body: Body, product: Product, top: Size, at: Index) -> Ahead | None:
-    """The strip's share of the panel of the second operand that starts `at`."""
+    """The rows of weights that this strip prefetches, from the panel that starts at index `at`."""
     group, tile = body.group, product.b.tile
     assert group.anchor is not None
     b = group.anchor.inputs[1]

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import product
 
+from gfxpack._codegen.units import units_in
 from gfxpack._kernels.interface import Config
 from gfxpack._kernels.reduce.config import ReduceConfig
 from gfxpack._targets import Target
@@ -21,15 +22,15 @@ class LoopConfig(Config):
     team: int
     """How many blocks share a part. Several form a cluster, which the GPU starts all at once."""
     holds_weights: bool
-    """Whether what every step loads alike is kept in registers, as far as it fits."""
+    """Whether loads that are the same in every step are kept in registers, as far as they fit."""
 
     def registers(self, target: Target) -> int:
-        """Those that a thread has for loaded values."""
-        waves = -(-self.threads // (target.wave_size * target.simds_per_unit))
+        """The registers that a thread has for loaded values."""
+        waves = units_in(self.threads, target.wave_size * target.simds_per_unit)
         return min(target.register_file // waves, target.registers_per_lane) - _WORKING_REGISTERS
 
     def spare_registers(self, target: Target, stages: Iterable[ReduceConfig]) -> int:
-        """Those of a thread that can hold such values, beside the loads of any stage."""
+        """The registers left for holding weights, beside the loads that any stage has in flight."""
         in_flight = max(stage.unroll * stage.width for stage in stages)
         return max(self.registers(target) - in_flight, 0) if self.holds_weights else 0
 
