@@ -189,3 +189,13 @@ def test_what_cannot_work_is_refused(tmp_path, monkeypatch, body, flags, complai
     assert outcome.status
     assert complaint in outcome.err
     assert sorted(path.name for path in tmp_path.iterdir()) == ["below", "m.onnx"]
+
+
+def test_too_large_a_file_is_refused_before_the_bundle_is_replaced(tmp_path, monkeypatch):
+    monkeypatch.setattr("gfxpack._driver.ep_context.wrapper._MOST_BYTES", 100)
+    bundle, wrapper = tmp_path / "m.gfxpack", tmp_path / "m.ctx.onnx"
+    bundle.write_bytes(b"older")
+    model = over_matrices(SANDWICH, w=W)
+    with pytest.raises(gfxpack.Error, match="over 2 GiB of weights"):
+        gfxpack.build(model, targets=["cpu"], dims={"n": 1}, output=bundle, ep_context=wrapper)
+    assert bundle.read_bytes() == b"older"

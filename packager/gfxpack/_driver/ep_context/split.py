@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 from gfxpack._driver.ep_context.dimensions import name_sizes
 from gfxpack._driver.ep_context.partitions import Partition, Partitioning
 from gfxpack._driver.ep_context.survey import Survey, can_pass, survey
-from gfxpack._driver.ep_context.wrapper import context_node, wrap, write_wrapper
+from gfxpack._driver.ep_context.wrapper import check_size, context_node, wrap, write_wrapper
 from gfxpack._driver.loading import own_settings
 from gfxpack._driver.provenance import metadata, source_record
 from gfxpack._driver.request import Model, Request, Subject
@@ -111,6 +111,7 @@ class _Splitter:
         rest.input.extend(self._inputs)
         rest.output.extend(x if x.HasField("type") else self._info(x.name) for x in graph.output)
         wrapper = load_tensors(wrap(self._model, rest, metadata(self._request)), self._path)
+        check_size(wrapper)
         return Split(replace(request, ep_context=record), wrapper, left, inputs)
 
     def _partition(self) -> tuple[Survey, Partitioning]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path, PurePath
 
 import onnx
@@ -21,6 +22,7 @@ from gfxpack_runtime._shared import PROVIDER, replacing
 _DOMAIN = "com.microsoft"
 # Every release of ONNX Runtime that takes plugins reads these.
 _USUAL_IR_VERSION, _USUAL_OPSET = 10, 21
+_MOST_BYTES = (2 << 30) - (1 << 20)  # Protobuf's limit, less room for the bundle's path.
 
 
 def context_node(entry: str, inputs: list[str], outputs: list[str]) -> onnx.NodeProto:
@@ -90,6 +92,14 @@ def _common_opset(source: onnx.ModelProto, graph: onnx.GraphProto, domain: str) 
     )
 
 
+def check_size(model: onnx.ModelProto) -> None:
+    """Call it before the build, which replaces the bundle that an older ONNX file names."""
+    with suppress(EncodeError):  # Some builds of protobuf cannot even measure such a model.
+        if model.ByteSize() <= _MOST_BYTES:
+            return
+    raise Error("the nodes that stay for ONNX Runtime have over 2 GiB of weights.")
+
+
 def write_wrapper(path: Path, unbound: onnx.ModelProto, bundle: PurePath, build_id: str) -> None:
     """`bundle` is relative to the folder of `path`."""
     model = onnx.ModelProto()
@@ -97,9 +107,5 @@ def write_wrapper(path: Path, unbound: onnx.ModelProto, bundle: PurePath, build_
     for node in filter(context_attributes, model.graph.node):
         node.attribute.append(helper.make_attribute("ep_cache_context", bundle.as_posix()))
         node.attribute.append(helper.make_attribute("notes", build_id))
-    try:
-        content = model.SerializeToString(deterministic=True)
-    except (EncodeError, ValueError):
-        raise Error("the nodes that stay for ONNX Runtime have over 2 GiB of weights.") from None
     with as_compiler_errors(), replacing(path) as temporary:
-        temporary.write_bytes(content)
+        temporary.write_bytes(model.SerializeToString(deterministic=True))
