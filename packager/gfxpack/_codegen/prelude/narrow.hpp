@@ -244,8 +244,8 @@ DEVICE u32 and_or(u32 word, u32 mask, u32 bits) {
     asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(word) : "r"(mask), "r"(bits));
     return word;
 #else
-#if defined(__GFX9__)
-    // Its three-operand instructions take no literal and one scalar register.
+#if WAVE_SIZE == 64
+    // On GPUs with waves of 64, a three-operand instruction takes no literal and only one scalar.
     if (__builtin_constant_p(bits)) asm("" : "+v"(bits));
 #endif
     return (word & mask) | bits;
