@@ -270,3 +270,19 @@ def test_an_error_shows_no_long_expression():
     for divisor in range(3, 7):
         size = ix.maximum(size - size // divisor, ix.minimum(size, divisor))
     assert len(repr(size)) <= 60
+
+
+@pytest.mark.parametrize(
+    ("missing", "works", "fails"),
+    [("Sub(ten, n)", 10, 11), ("Sub(rest, one)", 5, 8)],
+    ids=["falling", "periodic"],
+)
+@pytest.mark.parametrize("most", [20, 2**22], ids=["tabulated", "sampled"])
+def test_a_size_that_turns_negative_later_in_its_range_fails_the_run(missing, works, fails, most):
+    body = f"""n = Shape(x) rest = Mod(n, eight) missing = {missing}
+        filled = ConstantOfShape(missing) y = Concat<axis=0>(filled, x)"""
+    model = model_of("float[n] x", body, ten=[10], eight=[8])
+    graph, inputs = load(model, {"n": (1, most)}), {"x": normal(works)}
+    assert np.array_equal(interpret(graph, inputs)["y"], run_onnxruntime(model, inputs)["y"])
+    with pytest.raises(Error, match="negative shape"):
+        interpret(graph, {"x": normal(fails)})

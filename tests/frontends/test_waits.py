@@ -49,3 +49,18 @@ def test_a_size_past_its_bound_still_fails_the_run():
     assert not waits(graph)
     with pytest.raises(Error, match="--max-data-size above 4"):
         interpret(graph, {"x": np.ones(5, np.float32)})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "missing = Sub(four, count) filled = ConstantOfShape(missing) y = Concat<axis=0>(filled, x)",
+        """is_short = Less(count, four) y = If(is_short) <
+            then_branch = a () => (float[?] same) { same = Identity(x) },
+            else_branch = b () => (float[?] bad) { bad = Gather(filler, four) }>""",
+    ],
+    ids=["a negative size", "a branch that fails"],
+)
+def test_the_host_still_waits_for_a_check_that_later_kernels_rely_on(body):
+    model = parse_model(f"(float[n] x) => (float[?] y) {{ count = Shape(x) {body} }}", **WEIGHTS)
+    assert waits(load(model, {"n": (1, 9)})) == 1

@@ -53,4 +53,4 @@ def load(
     if imported.raised:
         needs = " and ".join(f"'{name}' from {low}" for name, low in imported.raised.items())
         raise Error(f"{imported.complaint}. With --dim or --shape, start {needs}.")
-    return without_waits(imported.graph)
+    return without_waits(imported.graph, imported.table.symbols)

@@ -6,7 +6,7 @@ So a detector that pads its boxes to a fixed count runs with no wait before its 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
@@ -30,12 +30,14 @@ class _MustWaitError(Exception):
     """Something needs the host to know the size."""
 
 
-def without_waits(graph: Graph) -> Graph:
+def without_waits(graph: Graph, sizes: Container[Variable]) -> Graph:
+    """Only for the symbols in `sizes`. A check that waits keeps later kernels within bounds."""
     for position in reversed(range(len(graph.sizes))):
         read = graph.sizes[position]
-        if isinstance(read.op, ReadSize) and read.op.symbol.low < read.op.symbol.high:
+        assert isinstance(read.op, ReadSize)
+        if (symbol := read.op.symbol) in sizes and symbol.low < symbol.high:
             with suppress(_MustWaitError):
-                graph = _Padder(read.op.symbol).rewrite(graph)
+                graph = _Padder(symbol).rewrite(graph)
     return graph
 
 

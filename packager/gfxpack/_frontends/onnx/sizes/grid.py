@@ -56,6 +56,15 @@ def is_zero(size: Size, given: tuple[Size, ...] = ()) -> bool | None:
     return None if zeros is None or (zeros.any() and not zeros.all()) else bool(zeros.all())
 
 
+@lru_cache(maxsize=1 << 10)
+def can_be_negative(size: Size, given: tuple[Size, ...] = ()) -> bool:
+    """Whether it is at some point of its grid that is `given`."""
+    if size in given or ix.at_most(0, size):
+        return False
+    grid = Grid(size := _without_factors(size), given=given)
+    return bool((grid(size) < 0).any())
+
+
 def possible_sizes(gaps: Iterable[Size]) -> dict[Variable, Array]:
     """For the dimensions in `gaps`, the sizes at which each of those can be 0."""
     possible: dict[Variable, Array] = {}

@@ -7,6 +7,7 @@ from collections.abc import Container
 
 from gfxpack._errors import Error
 from gfxpack._frontends.onnx.registry import LimitError
+from gfxpack._frontends.onnx.sizes.grid import can_be_negative
 from gfxpack._frontends.onnx.sizes.run_time import RunTime
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size, Variable
@@ -28,7 +29,7 @@ def check_shape(x: Tensor, run_time: RunTime, kind: str) -> None:
     if x.rank > MOST_AXES:
         raise LimitError(f"it would give a tensor of more than {MOST_AXES} axes")
     for size in x.shape:
-        if ix.low(size) >= 0 or size in table.given or _at(size, {}) >= 0:
+        if not can_be_negative(size, table.given):
             continue
         fault = f"it could give a tensor of the negative shape {list(x.shape)}"
         if ix.high(size) < 0:
@@ -36,7 +37,8 @@ def check_shape(x: Tensor, run_time: RunTime, kind: str) -> None:
         floors = _floors(size, table.symbols) or _floors(size, table.dimensions)
         if floors and not table.is_conditional:
             raise FloorsTooLowError(floors, f"node '{run_time.node}' ({kind}): {fault}")
-        run_time.require_zero(ix.minimum(size, 0), "its input is too small for it", waits=True)
+        fault = f"an input is too small or too large for it: {list(x.shape)} is a negative shape"
+        run_time.require_zero(ix.minimum(size, 0), fault, waits=True)
     is_data_sized = any(ix.variables(size) & table.symbols for size in x.shape)
     if is_data_sized and x.max_size > MOST_DATA_SIZED_ELEMENTS:
         raise LimitError(
@@ -57,8 +59,9 @@ def _floors(size: Size, movable: Container[Variable]) -> dict[Variable, int]:
     def raised(extra: int) -> dict[Variable, int]:
         return {symbol: min(symbol.low + extra, symbol.high) for symbol in symbols}
 
-    # A size that falls with one symbol as it rises with another has no floors to speak of.
-    if not symbols or any(_at(size, {x: x.high}) < _at(size, {}) for x in symbols):
+    # Raising the bounds helps only a size that starts out negative, and falls with no symbol.
+    first = _at(size, {})
+    if not symbols or first >= 0 or any(_at(size, {x: x.high}) < first for x in symbols):
         return {}
     extras = range(max(symbol.high - symbol.low for symbol in symbols) + 1)
     extra = bisect_left(extras, True, key=lambda extra: _at(size, raised(extra)) >= 0)
