@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from gfxpack._ir import index as ix
@@ -47,3 +48,16 @@ def test_a_pool_with_few_results_is_cut_along_its_memory(kind, shape, axes):
 
 def test_a_long_softmax_stays_in_one_kernel():
     assert len(calls(graph(softmax, f32[4, 1 << 17]))) == 1
+
+
+@pytest.mark.parametrize("centre", [lambda x, c: c, lambda x, c: x.max()], ids=["input", "max"])
+@pytest.mark.parametrize("first", [1000.1, -np.inf])
+def test_distances_from_what_is_no_mean_are_summed_as_they_are(centre, first):
+    def distance(x, c):
+        offsets = x - centre(x, c)
+        return (offsets * offsets).sum()
+
+    subject = graph(distance, f32[1 << 18], f32)
+    inputs = {"x0": np.full(1 << 18, 1000.1, "f"), "x1": np.float32(1000.1)}
+    inputs["x0"][0] = first
+    assert_agree(interpret(split_long_reductions(subject), inputs), interpret(subject, inputs), 0)

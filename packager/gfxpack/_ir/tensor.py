@@ -104,6 +104,11 @@ class Tensor(InfixOperators):
         return self.op.mapping if isinstance(self.op, View) else IndexMap.identity(self.shape)
 
     @property
+    def fill(self) -> Number:
+        """The value where the mask of `mapping` does not hold."""
+        return self.op.fill if isinstance(self.op, View) else 0
+
+    @property
     def pointwise_inputs(self) -> tuple[Tensor, ...]:
         """The operands of which each element of the result reads just its own counterpart."""
         if isinstance(self.op, Gather):
@@ -181,6 +186,10 @@ class Tensor(InfixOperators):
 
     def cast(self, dtype: DType) -> Tensor:
         return self if dtype == self.dtype else Tensor(Map("cast"), [self], self.shape, dtype)
+
+    def cast_below_view(self, dtype: DType) -> Tensor:
+        """Like `cast`, but a view stays on top, so that it merges with the next one."""
+        return self.base.cast(dtype).view(self.mapping, self.fill)
 
     def reduce(self, kind: ReduceKind, axes: Axes = None, keepdims: bool = False) -> Tensor:
         """Combine the given axes, by default all."""

@@ -8,7 +8,7 @@ from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.folding import fold
 from gfxpack._ir.graph import Graph
-from gfxpack._ir.primitives import Constant, Contract, View
+from gfxpack._ir.primitives import Constant, Contract
 from gfxpack._ir.tensor import Tensor
 
 _MOST_THIN_COLUMNS = 4
@@ -50,10 +50,9 @@ def is_thin(product: Tensor) -> bool:
 
 
 def _spread(x: Tensor, new_axis: int, product: Tensor, dtype: dtypes.DType) -> Tensor:
-    """An operand as `[G, M, N, K]`. The cast goes below its view, so that the views merge."""
-    wide = x.base.cast(dtype).view(x.mapping, x.op.fill if isinstance(x.op, View) else 0)
+    """An operand as `[G, M, N, K]`."""
     shape = [*x.shape[:new_axis], 1, *x.shape[new_axis:]]
-    return wide.reshape(shape).broadcast([*product.shape, x.shape[2]])
+    return x.cast_below_view(dtype).reshape(shape).broadcast([*product.shape, x.shape[2]])
 
 
 def order_k(graph: Graph) -> Graph:

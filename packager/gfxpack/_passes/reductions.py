@@ -39,7 +39,7 @@ def split_long_reductions(graph: Graph) -> Graph:
         if not parts.is_worth_it:
             return None
         # Each reduction of a softmax would take two launches, where one kernel can do it all.
-        is_moment = kind == "sum" and (centred or not _follows_a_reduction(node))
+        is_moment = kind == "sum" and (centred or not _reductions_behind(x, node.size))
         is_lone = node.max_size == 1 and x.max_size >= _LEAST_LONE_LENGTH
         if _normalises(graph, original) and not is_moment and not is_lone:
             return None
@@ -121,8 +121,7 @@ class _Parts:
         return ix.ceil_div(self.shape[1], self.part)
 
     def ordered(self, x: Tensor) -> Tensor:
-        """The cast goes below its view, so that the views merge."""
-        wide = x.base.cast(dtypes.widened(x.dtype)).view(x.mapping, getattr(x.op, "fill", 0))
+        wide = x.cast_below_view(dtypes.widened(x.dtype))
         return wide.reshape(self.digits).transpose(self.order).reshape(self.shape)
 
     def cut(self, x: Tensor, fill: dtypes.Number) -> Tensor:
@@ -161,7 +160,10 @@ class _Parts:
 
 
 def _as_centred_squares(node: Tensor) -> tuple[Tensor, Tensor] | None:
-    """For a sum of `(x - centre) ** 2` with one centre for each result, `x` and the centre."""
+    """For a sum of `(x - centre) ** 2` with one mean for each result, `x` and the centre.
+
+    Only a mean saves a pass. Around any other centre, the parts' means would just add errors.
+    """
     (squares,) = node.inputs
     if not isinstance(node.op, Reduce) or node.op.kind != "sum" or squares.mapping.mask:
         return None
@@ -172,19 +174,20 @@ def _as_centred_squares(node: Tensor) -> tuple[Tensor, Tensor] | None:
         return None
     x, centre = (each.view(squares.mapping.then(offsets.mapping)) for each in offsets.base.inputs)
     varies = any(map(centre.mapping.reads, range(node.rank, squares.rank)))
-    return None if varies or centre.mapping.mask else (x, centre)
+    is_mean = "sum" in _reductions_behind(centre, node.size)
+    return (x, centre) if is_mean and not varies and not centre.mapping.mask else None
 
 
-def _follows_a_reduction(node: Tensor) -> bool:
-    """Whether its terms need the result of another with as many results."""
-    pending, seen = list(node.inputs), set()
+def _reductions_behind(x: Tensor, size: Size) -> set[ReduceKind]:
+    """The kinds of the reductions with `size` results that `x` is an elementwise function of."""
+    pending, seen, kinds = [x], set(), set()
     for each in pending:
-        if isinstance(each.op, Reduce) and each.size == node.size:
-            return True
+        if isinstance(each.op, Reduce) and each.size == size:
+            kinds.add(each.op.kind)
         if isinstance(each.op, Map | View) and each not in seen:
             seen.add(each)
             pending += each.inputs
-    return False
+    return kinds
 
 
 def _normalises(graph: Graph, reduction: Tensor) -> bool:

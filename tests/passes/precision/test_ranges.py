@@ -118,3 +118,8 @@ def test_a_row_that_is_longer_than_a_slice_counts_in_full():
     subject = fold_constants(subject)
     assert find_ranges(subject)[subject.outputs["y0"]].bound >= k / 64
     assert_bounds_hold(subject, {"x0": np.full((1, 1, k), 9, np.float32)})
+
+
+def test_bounds_hold_where_a_division_of_integers_truncates():
+    subject = graph(lambda: (ops.iota([3], lambda at: at[0] + 5) / 2).cast(dtypes.f32))
+    assert all(assert_bounds_hold(subject, {}))

@@ -11,7 +11,7 @@ from gfxpack._ir.dtypes import DType
 from gfxpack._ir.folding import constant_of, fold
 from gfxpack._ir.formats import Format
 from gfxpack._ir.graph import Graph
-from gfxpack._ir.primitives import Attention, ClampedGather, Constant, Contract, Gather, View
+from gfxpack._ir.primitives import Attention, ClampedGather, Constant, Contract, Gather
 from gfxpack._ir.stacks import from_stack, stack_of
 from gfxpack._ir.tensor import Tensor, apply, constant, times_power_of_two
 from gfxpack._options import Options
@@ -50,7 +50,7 @@ class _Narrower:
             case Gather() if _is_weight(table := node.inputs[0]):
                 # The scales of a quantised table have no format, and may be of any size.
                 own = self.graph.formats.get(original.inputs[0].base, Format(None))
-                if table.max_size >= LEAST_TABLE_SIZE and own.dtype and not own.need:
+                if table.max_size >= LEAST_TABLE_SIZE and _fits(table, own) and not own.need:
                     operands = [self._operand(table, own), *node.inputs[1:]]
                     rows = Tensor(node.op, operands, node.shape, self.dtype)
                     return times_power_of_two(rows.cast(node.dtype), own.exponent)
@@ -71,7 +71,7 @@ class _Narrower:
                 operands[side], exponents[side] = narrowed, own.exponent
             elif _is_weight(x) or not is_vector:
                 own = self._format(x.base)
-                if not own.dtype or not self._format(x).dtype:
+                if not _fits(x, own) or not self._format(x).dtype:
                     return None
                 operands[side], exponents[side] = self._operand(operands[side], own), own.exponent
         scales = _row_scales(node.inputs[1]) if original in self.heads else None
@@ -96,14 +96,18 @@ class _Narrower:
         narrowed = self.narrowed[base]
         if narrowed is base:
             return x
-        if not isinstance(x.op, View):
-            return narrowed
-        return narrowed.view(x.mapping, x.op.fill * 2.0**-own.exponent)
+        return narrowed.view(x.mapping, x.fill * 2.0**-own.exponent)
 
     def _format(self, x: Tensor) -> Format:
         """Quantised weights, and their products, came after the analysis. They fit as they are."""
         own = self.graph.formats.get(x, Format(self.dtype))
         return own if x.dtype == dtypes.f32 else replace(own, exponent=0)
+
+
+def _fits(x: Tensor, own: Format) -> bool:
+    """Whether the format of `x`'s base has 16 bits, and also holds any padding that `x` adds."""
+    fill = abs(x.fill) * 2.0**-own.exponent
+    return own.dtype is not None and not dtypes.saturation(own.dtype)[1] < fill < np.inf
 
 
 def _heads(graph: Graph) -> set[Tensor]:

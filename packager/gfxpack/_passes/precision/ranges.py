@@ -291,6 +291,8 @@ def _map(
             return _clamped(node, min if function == "min" else max, *operands)
         case "add" | "sub":
             return _sum(node, *operands)
+        case "div" if not dtypes.is_float(node.dtype):
+            return _widened_by_one(_product(node, x, _power(operands[1], -1)))
         case "mul" | "div":
             if norm := norm_of(node, lambda each: (ranges[each].low, ranges[each].high)):
                 row = (norm.length, norm.bound) if norm.is_contiguous else None

@@ -240,7 +240,7 @@ def _are_weights(x: Tensor) -> bool:
 
 def _gains_from_quantising(product: Tensor, operand: Tensor) -> bool:
     """A matrix-vector product gains nothing, since loading its weights takes all its time."""
-    return not is_thin(product) and not (isinstance(operand.op, View) and operand.op.fill)
+    return not is_thin(product) and not operand.fill
 
 
 def _reads_table(node: Tensor) -> bool:
