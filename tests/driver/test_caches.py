@@ -60,10 +60,13 @@ def test_rows_are_replaced_in_place_unless_the_run_fails(executor, mode, new):
                 with pytest.raises(gfxpack_runtime.Error, match="out of range"):
                     loaded.run(inputs)
                 continue
+            if mode == "linear" and max(starts) + rows.shape[2] > 40:
+                with pytest.raises(gfxpack_runtime.Error, match="no room"):
+                    loaded.run(inputs)
+                continue
             past = cache.copy()
             for batch, number in np.ndindex(2, rows.shape[2]):
-                if (place := starts[batch] + number) < 40 or mode == "circular":
-                    cache[batch, :, place % 40] = rows[batch, :, number]
+                cache[batch, :, (starts[batch] + number) % 40] = rows[batch, :, number]
             assert_agree(loaded.run(inputs), {"y": cache - past, "z": cache[[probe]]}, 0)
 
 

@@ -134,3 +134,47 @@ def test_grouped_attention_applies_a_norm_that_only_one_side_has(normed, gains):
 
     found = attended("q = Identity(a) k = Identity(b)", *['""'] * 7, gains)
     np.testing.assert_allclose(found, attended(normed), atol=1e-6)
+
+
+def test_a_fused_activation_may_have_a_beta_and_no_alpha():
+    fused = 'com.microsoft.FusedGemm<activation="HardSigmoid", activation_beta=0.25>(x, w)'
+    model = parse_model(f"(float[1, 1] x) => (y) {{ y = {fused} }}", w=np.float32([[1]]))
+    assert interpret(load(model), {"x": np.float32([[1]])})["y"] == pytest.approx(0.2 + 0.25)
+
+
+def test_roi_align_follows_a_coordinate_mode_that_its_opset_does_not_list():
+    def aligned(opset):
+        body = 'y = RoiAlign<coordinate_transformation_mode="half_pixel">(x, rois, images)'
+        given = {"rois": np.float32([[1, 1, 3, 3]]), "images": [0]}
+        model = parse_model(f"(float[1, 1, 5, 5] x) => (y) {{ {body} }}", opset, **given)
+        return interpret(load(model), {"x": normal(1, 1, 5, 5)})["y"]
+
+    assert aligned(11) == aligned(16)
+
+
+@pytest.mark.parametrize(
+    "node",
+    [
+        "CausalConvWithState(x, w)",
+        "LinearAttention<q_num_heads=1, kv_num_heads=1, update_rule='linear'>(w, w, w)",
+    ],
+)
+def test_a_size_that_must_be_fixed_is_not_taken_at_its_bound(node):
+    body = f"y = com.microsoft.{node}".replace("'", '"')
+    model = parse_model(f"(float[1, 2, 5] x, float[2, 1, n] w) => (y) {{ {body} }}")
+    with pytest.raises(Error, match="pin 'n'"):
+        load(model, {"n": (2, 4)})
+
+
+@pytest.mark.parametrize(("past", "total"), [(4, 4), (3, 4)], ids=["in place", "growing"])
+def test_a_token_that_its_cache_has_no_room_for_fails_the_run(past, total):
+    attention = "com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>"
+    model = parse_model(
+        f"""(float[2, 1, 8] x, float[2, 1, {past}, 8] cache, int32[2] last) => (y) {{
+            y = {attention}(x, x, x, cache, cache, last, total) }}""",
+        total=np.int32(total),
+    )
+    graph, inputs = load(model), {"x": normal(2, 1, 8), "cache": normal(2, 1, past, 8)}
+    interpret(graph, inputs | {"last": np.int32([1, 3])})
+    with pytest.raises(Error, match=r"no room|lengths"):
+        interpret(graph, inputs | {"last": np.int32([1, 4])})

@@ -93,7 +93,7 @@ def roi_align(
 def roi_align_before_half_pixels(
     x: Tensor, rois: Tensor, batch_indices: Tensor, *, call: NodeCall, **attributes: Any
 ) -> Tensor:
-    attributes["coordinate_transformation_mode"] = "output_half_pixel"
+    attributes.setdefault("coordinate_transformation_mode", "output_half_pixel")
     return roi_align(x, rois, batch_indices, call=call, **attributes)
 
 

@@ -23,7 +23,7 @@ from gfxpack._frontends.onnx.operators.windowing import Window
 from gfxpack._frontends.onnx.registry import NodeCall, check_choice, operator
 from gfxpack._frontends.onnx.sizes import known
 from gfxpack._frontends.onnx.sizes.fitting import fit, reshaped
-from gfxpack._frontends.onnx.sizes.run_time import Extents
+from gfxpack._frontends.onnx.sizes.run_time import Extents, RunTime
 from gfxpack._frontends.onnx.small_types import from_bytes, to_bytes
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
@@ -169,12 +169,24 @@ def tensor_scatter(
     *,
     axis: int = -2,
     mode: str = "linear",
+    call: NodeCall,
 ) -> Tensor:
     check_choice("mode", mode, ("linear", "circular"))
+    if mode == "linear":
+        require_room(call.run_time, starts, update.shape[axis], cache.shape[axis])
     written = overwrite(
         to_bytes(cache), to_bytes(update), starts, cache.axis(axis), mode == "circular"
     )
     return from_bytes(written, cache.dtype)
+
+
+def require_room(run_time: RunTime, starts: Tensor | None, length: Size, room: Size) -> None:
+    """Fail a run in which `overwrite` would drop rows."""
+    fault = "its cache has no room for the new rows at their position"
+    if starts is None:
+        run_time.require_zero(ix.maximum(length - room, 0), fault)
+    else:
+        run_time.require((starts >= 0) & (starts <= room - length), fault)
 
 
 def overwrite(

@@ -36,7 +36,7 @@ from gfxpack._frontends.onnx.operators.formulas import (
 from gfxpack._frontends.onnx.operators.indexing import gather
 from gfxpack._frontends.onnx.operators.normalization import rms_normalization
 from gfxpack._frontends.onnx.operators.quantization import saturated
-from gfxpack._frontends.onnx.operators.scatter import overwrite
+from gfxpack._frontends.onnx.operators.scatter import overwrite, require_room
 from gfxpack._frontends.onnx.registry import (
     MICROSOFT,
     KeptCache,
@@ -97,10 +97,13 @@ def _locate(
     starts = along(maximum(ends - count, 0), 0, 4)
     (length,) = run_time.elements(total)
     if not isinstance(length, Tensor) and ix.at_most(length, past):
+        require_room(run_time, starts, count, past)
         return _Cache(starts, has_room=True)
     holds = equal(total.cast(dtypes.i64).reshape(()), past + count)
     if batch == 1:  # One sequence fills its whole cache, so this is a concatenation in place.
         holds &= equal(ends, past + count) | equal(as_tensor(past, dtypes.i64), 0)
+    else:
+        holds &= ends <= past + count
     run_time.require(holds, "its lengths are not those of its past and its new tokens")
     return _Cache(past if batch == 1 else starts, has_room=False)
 

@@ -35,18 +35,17 @@ _FUSED_ACTIVATIONS: dict[str, Callable[..., Tensor]] = {
     "Relu": activations.relu,
     "Sigmoid": sigmoid,
     "Tanh": tanh,
-    "Clip": clamp,
-    "LeakyRelu": lambda x, alpha=0.01: activations.leaky_relu(x, alpha=alpha),
-    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: activations.hard_sigmoid(
-        x, alpha=alpha, beta=beta
-    ),
+    "Clip": lambda x, alpha, beta: clamp(x, alpha, beta),
+    "LeakyRelu": activations.leaky_relu,
+    "HardSigmoid": activations.hard_sigmoid,
 }
 _WHICH_ACTIVATIONS = f"The activation is one of {', '.join(filter(None, _FUSED_ACTIVATIONS))}."
 
 
-def _activate(x: Tensor, name: str, parameters: Sequence[float]) -> Tensor:
+def _activate(x: Tensor, name: str, parameters: Sequence[float | None]) -> Tensor:
     check_choice("activation", name, _FUSED_ACTIVATIONS)
-    return _FUSED_ACTIVATIONS[name](x, *parameters)
+    named = zip(("alpha", "beta"), parameters, strict=False)
+    return _FUSED_ACTIVATIONS[name](x, **{key: n for key, n in named if n is not None})
 
 
 @operator("FastGelu", domain=MICROSOFT)
@@ -95,7 +94,7 @@ def fused_gemm(
     call: NodeCall,
     **attributes: Any,
 ) -> Tensor:
-    parameters = [given for given in (activation_alpha, activation_beta) if given is not None]
+    parameters = activation_alpha, activation_beta
     return _activate(gemm(a, b, c, call=call, **attributes), activation, parameters)
 
 

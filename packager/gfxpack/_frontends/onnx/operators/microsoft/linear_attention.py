@@ -28,7 +28,7 @@ from gfxpack._frontends.onnx.registry import (
     check_choice,
     operator,
 )
-from gfxpack._frontends.onnx.sizes import nesting
+from gfxpack._frontends.onnx.sizes import known, nesting
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
@@ -62,7 +62,7 @@ def causal_conv_with_state(
     check_choice("ndim", ndim, [1])
     check_choice("state_update_capacity", state_update_capacity, [0])
     check_choice("state_window", state_window, [0])
-    axis, taps = 1 if channels_last else 2, ix.high(filters.shape[2])
+    axis, (taps,) = 1 if channels_last else 2, known.fixed(filters.shape[2])
     length, kept = x.shape[axis], (taps - 1) * dilation
     shape = (*x.shape[:axis], kept, *x.shape[axis + 1 :])
     if past and past.shape[1:] != shape[1:]:
@@ -215,15 +215,15 @@ def _recur(
     q, k, v = qkv
     (batch, length, heads, value_size), size = v.shape, q.shape[3]
     readers = ix.maximum(q.shape[2], heads)
-    q = _shared(q, readers, 2) * (scale or ix.high(size) ** -0.5)
+    q = _shared(q, readers, 2) * (scale or known.fixed(size)[0] ** -0.5)
     k = _shared(k, heads, 2)
-    fading = exp(decay) if decay and "gated" in rule else None
+    decays = exp(decay) if decay and "gated" in rule else None
     rate = beta if "delta" in rule else None
 
     def step(number: Size, carried: Sequence[Tensor]) -> list[Tensor]:
         (state,), key, change = carried, with_axis(pick(k, 1, number), 3), pick(v, 1, number)
-        if fading:
-            state *= with_axis(pick(fading, 1, number), 3)
+        if decays:
+            state *= with_axis(pick(decays, 1, number), 3)
         if rate:
             change = pick(rate, 1, number) * (change - (state * key).sum(2))
         state += key * with_axis(change, 2)
@@ -233,7 +233,7 @@ def _recur(
     if length == 1:
         state, row = step(0, [first])
         return with_axis(row, 1), state
-    outer = [x for x in (q, k, v, fading, rate) if x]
+    outer = [x for x in (q, k, v, decays, rate) if x]
     state, rows = nesting.iterate(call.run_time, step, [first], length, outer)
     return move_axis(rows, 0, 1), state
 
