@@ -107,6 +107,8 @@ def test_grouped_query_attention_normalises_each_head_before_it_turns():
         ('MoE<k=5, activation_type="swiglu">(x, logits, a, "", b)', "cannot take 5 of 4"),
         ('MoE(x, logits, a, "", b)', r"fc1 weights are \[4, 64, 64\], not \[4, 32, 64\]"),
         ('QMoE<quant_type="wfp4afp8">(x, logits, a, a, "", b, b)', "quant_type is 'wfp4afp8'"),
+        ('QMoE<quant_type="fp8">(x, logits, a, a, "", b, b, "", "", "", "", a)', "zero points"),
+        ('QMoE(x, logits, a, a, "", b, b, "", "", "", "", "", "", "", "", a)', "global scales"),
         ("CausalConvWithState<state_window=2>(a, b)", "state_window is 2"),
     ],
 )

@@ -7,12 +7,13 @@ import pytest
 from onnx import helper, numpy_helper
 
 from gfxpack._frontends.onnx import load, small_types
+from gfxpack._ir import dtypes
 from gfxpack._ir.graph import Graph
 from gfxpack._ir.interpreter import interpret
 from gfxpack._ir.tensor import placeholder
 from support.models import parse_model
 
-ROUNDED = [dtype for dtype in small_types.FLOATS if dtype != small_types.E8M0]
+ROUNDED = [dtype for dtype in small_types.FLOATS if dtype != dtypes.e8]
 # Every fp16 number, which takes in each tie of the small floats and both of its neighbours.
 SAMPLES = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
 
@@ -48,7 +49,7 @@ def test_powers_of_two_round_as_onnx_does(mode, saturate):
     values = (np.arange(2**12, dtype=np.uint32) << 19).view(np.float32)
     with np.errstate(all="ignore"):
         expected = numpy_helper.to_float8e8m0(values, saturate, mode)
-    actual = encoded(values, small_types.E8M0, saturate=saturate, round_mode=mode)
+    actual = encoded(values, dtypes.e8, saturate=saturate, round_mode=mode)
     np.testing.assert_array_equal(actual.view(np.uint8), expected.view(np.uint8))
 
 

@@ -54,7 +54,7 @@ def test_a_size_past_its_bound_still_fails_the_run():
 @pytest.mark.parametrize(
     "body",
     [
-        "missing = Sub(four, count) filled = ConstantOfShape(missing) y = Concat<axis=0>(filled, x)",
+        "missing = Sub(four, count) more = ConstantOfShape(missing) y = Concat<axis=0>(more, x)",
         """is_short = Less(count, four) y = If(is_short) <
             then_branch = a () => (float[?] same) { same = Identity(x) },
             else_branch = b () => (float[?] bad) { bad = Gather(filler, four) }>""",

@@ -49,7 +49,7 @@ class Buffer:
     exponent: int = 0
     """It holds its values divided by two to this power."""
     check: OverflowCheck = OverflowCheck.NONE
-    """That of whoever narrows a value to store it here."""
+    """The check that a kernel makes as it narrows a value to store it here."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "slot", replace(self.slot, is_constant=self.values is not None))

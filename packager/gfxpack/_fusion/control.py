@@ -209,7 +209,7 @@ def _needs_a_launch(node: Tensor) -> bool:
 
 
 def _is_free(node: Tensor) -> bool:
-    """Whether each phase can have it without memory of the arena."""
+    """Whether any phase can compute or load it again, so that it needs no buffer between them."""
     return isinstance(node.op, Constant | Iota | View)
 
 

@@ -1,4 +1,4 @@
-"""Whether a node is better stored, or computed again by each who reads it."""
+"""Whether a node is better stored, or computed again by each kernel that reads it."""
 
 from __future__ import annotations
 

@@ -140,7 +140,7 @@ def _check(write: RegionWrite) -> OverflowCheck:
 def _checked_operands(
     region: Region, storage: Storage, formats: Mapping[Tensor, Format]
 ) -> tuple[int, ...]:
-    """Those that the region's own kernel narrows to fp16, without a proof that they fit."""
+    """The anchor's operands that its kernel narrows to fp16 without a proof that they fit."""
     product = region.anchor
     if product is None or not isinstance(product.op, Contract | Attention):
         return ()

@@ -105,12 +105,12 @@ class Group:
             return ix.product(self.space)
         groups, m, k = self.anchor.inputs[0].shape
         n = self.anchor.inputs[1].shape[1]
-        depth = k + self.space[2] if isinstance(self.anchor.op, Attention) else k
-        return 2 * groups * m * n * depth
+        terms = k + self.space[2] if isinstance(self.anchor.op, Attention) else k
+        return 2 * groups * m * n * terms
 
     @cached_property
     def bytes_moved(self) -> Size:
-        """Each slot once, but no more of a table than the space has points for each reduction.
+        """Each slot counts once, but with no more elements than the kernel has operations.
 
         Of a stack of experts' weights, only as many matrices count as are picked.
         """

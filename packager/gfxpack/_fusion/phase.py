@@ -1,4 +1,4 @@
-"""Fusing work that is for kernels alone."""
+"""Fusing one phase: a part of a graph in which the host has nothing to do."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Fuser:
         wanted: Sequence[tuple[Tensor, Place]],
         formats: Mapping[Tensor, Format],
     ) -> list[Call]:
-        """From the tensors that have `homes` to those `wanted`."""
+        """The calls that compute the `wanted` tensors from those that lie in `homes`."""
         roots = [x for x, _ in wanted]
         nodes = ancestors(roots, homes)
         needed = dict.fromkeys([*roots, *(x for node in nodes for x in node.inputs)])

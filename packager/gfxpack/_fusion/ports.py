@@ -67,7 +67,7 @@ def _appends(past: Tensor, present: Tensor) -> bool:
 
 
 def port_places(graph: Graph, states: Sequence[State]) -> tuple[list[Place], list[Place]]:
-    """Those of the inputs, and those of the outputs."""
+    """The places of the inputs, and those of the outputs."""
     inputs = {name: Place.new(x, input=name) for name, x in graph.inputs.items()}
     outputs = {name: Place.new(x, output=name) for name, x in graph.outputs.items()}
     for state in states:

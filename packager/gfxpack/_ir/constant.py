@@ -46,7 +46,7 @@ class Constant(ABC):
     operations = 0
     """How many primitives are evaluated to read it."""
     origin: object = None
-    """What it was computed from, if that was done once and for all."""
+    """What a stored result was computed from. It is kept alive for the recipes that name it."""
 
     def __init__(self, shape: Sequence[int], dtype: DType) -> None:
         self.shape, self.dtype, self.size = tuple(shape), dtype, math.prod(shape)
@@ -71,7 +71,7 @@ class Constant(ABC):
 
     @property
     def key(self) -> Hashable:
-        """Stands for this constant in the key of one that is made from it, and so holds it."""
+        """Its part of a recipe for `shared`. The result keeps it alive, so its id stays unique."""
         return self if self.is_small else id(self)
 
     def map_slices(
@@ -150,10 +150,9 @@ class Constant(ABC):
     def __eq__(self, other: object) -> bool:
         if self is other:
             return True
-        if not isinstance(other, Constant) or (self.shape, self.dtype) != (
-            other.shape,
-            other.dtype,
-        ):
+        if not isinstance(other, Constant):
+            return False
+        if (self.shape, self.dtype) != (other.shape, other.dtype):
             return False
         if self.head.tobytes() != other.head.tobytes():
             return False

@@ -571,7 +571,7 @@ def _atom_ceiling(atom: Atom) -> Size:
 def _has_related_parts(x: Expr) -> bool:
     """Whether `x` is the size of one axis whose atoms share a symbol, as in `n - max(n - 4, 0)`.
 
-    Counts of elements are too many to be worth bounding tightly, and their factors already are.
+    A product of sizes is left out: there are too many of those, and each factor is already tight.
     """
     atoms = [atom for monomial in x.terms for atom in monomial]
     if all(type(atom) in (Variable, Stepped) for atom in atoms):

@@ -48,7 +48,7 @@ class KeyRange:
     inside: Tensor
     """An attention whose scores are the same within the range, without the masks that made it."""
     outside: float
-    """No score outside the range is higher. If it is finite, those keys count where all are low."""
+    """The highest score outside the range. If finite, it matters in rows with no higher score."""
     masks: frozenset[Tensor]
     """The nodes that lead from positions to the scores. They are cheaper to compute than load."""
 

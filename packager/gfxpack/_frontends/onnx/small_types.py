@@ -16,7 +16,6 @@ from gfxpack._ir.ops import where
 from gfxpack._ir.primitives import Concat, Constant, View
 from gfxpack._ir.tensor import Tensor, apply, constant
 
-E8M0: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
 INTEGERS = tuple(np.dtype(getattr(ml_dtypes, name)) for name in ("int4", "uint4", "int2", "uint2"))
 FLOATS = tuple(
     np.dtype(getattr(ml_dtypes, f"float{name}"))
@@ -86,7 +85,7 @@ def encode(x: Tensor, dtype: DType, saturate: bool = True, round_mode: str = "up
     if dtype in _ENCODED_BY_KERNELS and saturate and x.dtype == dtypes.f32:
         return from_bytes(ops.bitcast(ops.saturate(x, dtype), dtypes.u8), dtype)
     magnitude = _to_fp32_without_double_rounding(apply("abs", x))
-    if dtype == E8M0:
+    if dtype == dtypes.e8:
         return from_bytes(_exponent(magnitude, saturate, round_mode).cast(dtypes.u8), dtype)
     is_negative = ops.bitcast(x.cast(dtypes.f32), dtypes.i32) < 0
     return from_bytes(_float_code(magnitude, is_negative, dtype, saturate).cast(dtypes.u8), dtype)

@@ -20,7 +20,7 @@ from gfxpack._options import Options
 from gfxpack._passes.calibration.ranges import Histogram
 from gfxpack._passes.precision import HIGHEST, find_formats
 
-_LEAST_PEAK = 2.0**-11  # Below this, much of a tensor would be subnormal in fp16.
+_LEAST_MAGNITUDE = 2.0**-11  # Below this, much of a tensor would be subnormal in fp16.
 
 
 def all_graphs(graph: Graph) -> Iterator[Graph]:
@@ -72,16 +72,17 @@ class Observer:
         readers = self._readers.get(node, [])
         if not readers and node not in self._results:
             return
-        peak = max(float(values.max(initial=0)), -float(values.min(initial=0)))
-        if not np.isfinite(peak):
+        largest = max(float(values.max(initial=0)), -float(values.min(initial=0)))
+        if not np.isfinite(largest):
             if readers:
                 raise Error(f"an operand of node {readers[0][0]!r} is not finite")
-            peak = float(np.abs(values).max(initial=0, where=np.isfinite(values)))
+            largest = float(np.abs(values).max(initial=0, where=np.isfinite(values)))
         if node.dtype == dtypes.f32 and (own := self._formats[node.base]).dtype:
-            names, held = {*node.sources, *(x for x, _ in readers)}, math.ldexp(peak, -own.exponent)
+            names = {*node.sources, *(x for x, _ in readers)}
+            held = math.ldexp(largest, -own.exponent)
             if held > HIGHEST:
                 self.overflowing |= names
-            elif 0 < held < _LEAST_PEAK:
+            elif 0 < held < _LEAST_MAGNITUDE:
                 self.underflowing |= names
         if self._quantises:
             for name, side in readers:

@@ -103,7 +103,7 @@ def _complaint(batch: Batch, missing: str, arrays: Mapping[str, Array]) -> str:
 
 
 def runs(batches: Sequence[Batch], graph: Graph) -> Iterator[tuple[str, dict[str, Array]]]:
-    """The inputs of each run, after words for where they came from.
+    """For each run, a label that says where it came from, and its inputs.
 
     Batches that lack an input are for other entry points, unless all do.
     """

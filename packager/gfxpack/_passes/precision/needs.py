@@ -36,7 +36,7 @@ class _Origin:
     """What a tensor is computed from."""
 
     depth: int = 0
-    """Products and the nonlinear functions after them, counted in turn along the longest path."""
+    """Along the longest path, a layer counts 1 for its product and 1 for its activation."""
     work: int = 0
     """The multiply-adds along the costliest path."""
     is_power: bool = False
@@ -46,7 +46,7 @@ class _Origin:
 
 
 def find_needs(graph: Graph) -> dict[Tensor, Need]:
-    """Those of the graph's nodes and of all nested in it. Its outputs keep the needs they have."""
+    """The need of each node, in nested graphs too. The outputs keep any that they already have."""
     operands = _operands(graph)
     origins: dict[Tensor, _Origin] = {}
     for node, own in operands.items():
@@ -162,7 +162,7 @@ def _is_deep(product: Tensor, origins: dict[Tensor, _Origin]) -> bool:
 
 
 def _only_orders(node: Tensor, origins: dict[Tensor, _Origin]) -> bool:
-    """Rounding can only swap values that are nearly equal, which is not worth much work."""
+    """Whether it only compares costly results. Rounding could just swap nearly equal ones."""
     match node.op:
         case prim.Map(function):
             orders = function in prim.COMPARISONS

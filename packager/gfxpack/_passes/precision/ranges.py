@@ -224,9 +224,9 @@ def _contract(node: Tensor, a: Range, b: Range, reads_weights: bool) -> Range:
 
 
 def _without_drift(size: float) -> float:
-    """Estimates of slow growth would drift, and a check notices an overflow anyway.
+    """A size a little above 1 counts as 1, or else the estimates would grow with every layer.
 
-    Nothing notices an underflow, so decay always counts.
+    A check notices an overflow anyway. Nothing notices an underflow, so smaller sizes are kept.
     """
     return 1.0 if 1 <= size <= _ORDINARY else size
 
@@ -327,7 +327,7 @@ def _widened_by_one(x: Range) -> Range:
 
 
 def _clamped(node: Tensor, pick: Callable[[float, float], float], a: Range, b: Range) -> Range:
-    """An ordinary value bounds a mask, and another mask does not."""
+    """The range of a `min` or `max`. It holds a mask's huge values only if both operands do."""
     low, high = pick(a.low, b.low), pick(a.high, b.high)
     pairs = zip((a, b), node.inputs, strict=True)
     variables = [x for x, each in pairs if not isinstance(each.base.op, prim.Constant)] or [a, b]

@@ -200,10 +200,8 @@ def _weights(found: _Dequantised, wants_int8: bool) -> Weights | None:
     """The weights in the narrowest type. With `wants_int8`, per-channel weights stay in int8."""
     if any(view.mapping.mask for view in found.views):
         return None
-    values, parameters = (
-        found.seen(found.values),
-        [found.seen(found.scale, 1), found.seen(found.zero)],
-    )
+    values = found.seen(found.values)
+    parameters = [found.seen(found.scale, 1), found.seen(found.zero)]
     group = _group_size(parameters)
     scales, zeros = (constant_of(_every(group, x)) for x in parameters)
     if group == 1 or any(zeros.map_slices(lambda _, x: (x != np.rint(x)).any())):

@@ -14,10 +14,9 @@ from gfxpack._frontends.onnx.refusals import AlreadyRefusedError, fault_of
 from gfxpack._frontends.onnx.registry import MALFORMED, NodeCall, Value, only_tensors, operator
 from gfxpack._frontends.onnx.sizes import known, nesting
 from gfxpack._frontends.onnx.sizes.nesting import MOST_UNROLLED, Step
-from gfxpack._frontends.onnx.sizes.run_time import LARGEST_SIZE
 from gfxpack._frontends.onnx.sizes.stacks import carrying
 from gfxpack._ir import dtypes, ops
-from gfxpack._ir.index import Size
+from gfxpack._ir.index import LARGEST_SYMBOL, Size
 from gfxpack._ir.tensor import Tensor, as_tensor, constant
 
 _LONGEST_KNOWN_COURSE = 1024
@@ -51,7 +50,7 @@ def _empty_stack(row: onnx.TypeProto.Tensor) -> Tensor:
 
 
 def _course(trips: Tensor | None, going: Tensor) -> tuple[Tensor, Tensor]:
-    return as_tensor(trips or LARGEST_SIZE, dtypes.i64).reshape(()), going.reshape(())
+    return as_tensor(trips or LARGEST_SYMBOL, dtypes.i64).reshape(()), going.reshape(())
 
 
 def _loop(
@@ -122,8 +121,8 @@ def _counted(
     """For a body that never ends the loop, so that the host need not wait for any step."""
     run_time = call.run_time
     count = wanted if known.maybe_int(condition) else ops.where(condition, wanted, 0)
-    count = clamp(count, 0, LARGEST_SIZE)
-    limit = run_time.read(count) if stacks else run_time.within(count, LARGEST_SIZE)
+    count = clamp(count, 0, LARGEST_SYMBOL)
+    limit = run_time.read(count) if stacks else run_time.within(count, LARGEST_SYMBOL)
 
     def step(number: Size, state: Sequence[Tensor]) -> list[Tensor]:
         going, *results = body(number, state)
@@ -149,7 +148,7 @@ def _conditional(
         taken = _number(number + 1)
         return [going.reshape(()) & (taken < wanted), taken, *results]
 
-    most = min(run_time.interval(wanted)[1], LARGEST_SIZE)
+    most = min(run_time.interval(wanted)[1], LARGEST_SYMBOL)
     limit = run_time.bound(most, wanted) if stacks else int(max(most, 0))
     first = [condition & (wanted > 0), _number(0), *initial]
     outer = [*call.outer, wanted]

@@ -39,15 +39,15 @@ def max_pool(
     window = Window.of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
     window = window.overhanging(x.shape[2:], ceil_mode)
     taps = window.over(x, dtypes.extremes(x.dtype)[0])
-    peaks = taps.max(window.tap_axes)
+    maxima = taps.max(window.tap_axes)
     if call.output_count == 1:
-        return peaks
+        return maxima
     # Not an argmax, which could choose padding that ties with the least value of the type.
     beyond = ix.high(x.size)
     positions = window.over(ops.iota(x.shape, lambda at: ravel(at, x.shape)), beyond)
-    is_peak = equal(taps, peaks.reshape((*peaks.shape, *[1] * len(kernel_shape)))) | is_nan(taps)
-    first = ops.where(is_peak, positions, beyond).reduce("min", window.tap_axes)
-    return peaks, _column_major(first, x) if storage_order else first
+    is_max = equal(taps, maxima.reshape((*maxima.shape, *[1] * len(kernel_shape)))) | is_nan(taps)
+    first = ops.where(is_max, positions, beyond).reduce("min", window.tap_axes)
+    return maxima, _column_major(first, x) if storage_order else first
 
 
 def _column_major(position: Tensor, x: Tensor) -> Tensor:

@@ -133,8 +133,8 @@ def _greatest_sample(x: Tensor, images: Tensor, bins: Sequence[_Bins], call: Nod
 
     shape = (*images.shape, x.shape[1], *(each.starts.shape[1] for each in bins))
     steps = call.run_time.within(maximum(counts.max(), 0), _MOST_SAMPLES_ALONG_A_BIN**2)
-    (peaks,) = iterate(call.run_time, step, [full(shape, -math.inf, x.dtype)], steps, call.outer)
-    return where(counts > 0, peaks, 0)
+    (maxima,) = iterate(call.run_time, step, [full(shape, -math.inf, x.dtype)], steps, call.outer)
+    return where(counts > 0, maxima, 0)
 
 
 def _pixel_shares(bins: _Bins, size: Size) -> Tensor:

@@ -45,9 +45,6 @@ class Line:
     offset: Size
     denominator: Size
 
-    def nearest(self, x: Tensor, axis: int, rounding: str) -> Tensor:
-        return pick(self.rounded(rounding).neighbours(x, axis, 0, 1), -1, 0)
-
     def rounded(self, rounding: str) -> Line:
         """Positions whose whole parts are the nearest elements."""
         unit = self.denominator
@@ -96,9 +93,6 @@ class Points:
 
     positions: Tensor
 
-    def nearest(self, x: Tensor, axis: int, rounding: str) -> Tensor:
-        return pick(self.rounded(rounding).neighbours(x, axis, 0, 1), -1, 0)
-
     def rounded(self, rounding: str) -> Points:
         below = floor(self.positions)
         past_half = self.positions - below - 0.5
@@ -123,6 +117,10 @@ class Points:
 
     def is_inside(self, size: Size) -> Tensor:
         return (self.positions >= 0) & (self.positions <= size - 1)
+
+
+def nearest(x: Tensor, axis: int, places: Line | Points, rounding: str) -> Tensor:
+    return pick(places.rounded(rounding).neighbours(x, axis, 0, 1), -1, 0)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,14 @@ from gfxpack._frontends.onnx.operators.formulas import (
     rounded,
     widen,
 )
-from gfxpack._frontends.onnx.operators.resampling import RADII, ROUNDINGS, Filter, Line, Points
+from gfxpack._frontends.onnx.operators.resampling import (
+    RADII,
+    ROUNDINGS,
+    Filter,
+    Line,
+    Points,
+    nearest,
+)
 from gfxpack._frontends.onnx.registry import NodeCall, check_choice, operator
 from gfxpack._frontends.onnx.sizes import known
 from gfxpack._frontends.onnx.sizes.run_time import Extents, RunTime
@@ -88,7 +95,7 @@ def resize(
         resized = _axes_by_scale(call.run_time, x, numbers, scales)
     else:
         resized = _axes_by_size(call.run_time, x, numbers, sizes, keep_aspect_ratio_policy)
-    if antialias:  # There each axis is a pass of its own, which may be a copy.
+    if antialias:  # ONNX Runtime then copies each axis whose size does not change.
         resized = [_copied_if_unchanged([axis])[0] for axis in resized]
     is_crop = transformation == "tf_crop_and_resize"
     if is_crop:
@@ -102,7 +109,7 @@ def resize(
         if _changes_nothing(axis, place):
             continue
         if mode == "nearest":
-            result = place.nearest(result, axis.number, nearest_mode)
+            result = nearest(result, axis.number, place, nearest_mode)
         else:
             weighted = Filter(mode, cubic_coeff_a, bool(exclude_outside), RADII[mode])
             if antialias:
@@ -139,7 +146,7 @@ def upsample(
         if shrinks is None:
             at = _points(axis, "asymmetric").positions
             place = Points(where(axis.scale < 1, ceil(at), at))
-        x = place.nearest(x, axis.number, rounding)
+        x = nearest(x, axis.number, place, rounding)
     return x
 
 

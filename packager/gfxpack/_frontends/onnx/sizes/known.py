@@ -131,10 +131,8 @@ def _only(values: Sequence[Any]) -> Any:
 
 
 # Annotations for the inputs of operators.
-Sizes: TypeAlias = Annotated[Sequence[Size], sizes]
 Ints: TypeAlias = Annotated[Sequence[int], lambda x: fixed(*sizes(x))]
 Int: TypeAlias = Annotated[int, lambda x: int(_only(array(x).ravel().tolist()))]
-Floats: TypeAlias = Annotated[Sequence[float], lambda x: array(x).astype(float).ravel().tolist()]
 
 
 def from_sizes(values: Sequence[Size]) -> Tensor:

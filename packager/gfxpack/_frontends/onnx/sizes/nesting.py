@@ -66,10 +66,8 @@ def branch(
     outer: Iterable[Tensor],
 ) -> list[Tensor]:
     """The outputs of one block or the other, which agree in their ranks."""
-    local, pairs = (
-        defined([*then.sizes, *otherwise.sizes]),
-        [*zip(then.outputs, otherwise.outputs, strict=True)],
-    )
+    local = defined([*then.sizes, *otherwise.sizes])
+    pairs = list(zip(then.outputs, otherwise.outputs, strict=True))
     rooms = [_room_for(pair, local) for pair in pairs]
     then, otherwise = (replace(x, outputs=_packed(rooms, x.outputs)) for x in (then, otherwise))
     parts = iter(control.branch(condition, then, otherwise, list(outer)))

@@ -25,7 +25,6 @@ from gfxpack._ir.index import Size, Variable
 from gfxpack._ir.primitives import Concat, Map, View
 from gfxpack._ir.tensor import Tensor, apply, as_tensor
 
-LARGEST_SIZE = 2**31 - 1
 _LARGEST_INFERRED_BOUND = 2**30
 _MOST_SIZES_LISTED = 6
 _DEEPEST_SHAPE_ARITHMETIC = 64
@@ -37,7 +36,7 @@ class SizeTable:
 
     max_data_size: int | None
     floors: Mapping[str, int]
-    """Lower bounds of symbols, which an earlier attempt found that later nodes need."""
+    """Lower bounds for data sizes. An earlier attempt found that later nodes need them."""
     dimensions: Sequence[Variable] = ()
     """The symbols of the inputs."""
     given: tuple[Size, ...] = ()
@@ -258,7 +257,7 @@ def read_elements(x: Tensor, run_time: RunTime) -> Sequence[Size | Tensor]:
 Extents: TypeAlias = Annotated[Sequence[Size], read_sizes]
 """The annotation for an operator's input that holds sizes, which may come from the data."""
 Elements: TypeAlias = Annotated[Sequence[Size | Tensor], read_elements]
-"""The same for an operator that reads the scalars among them itself."""
+"""Like `Extents`, but a size that comes from the data stays a scalar tensor."""
 
 
 def _lower(bound: float, other: Size | None) -> float:

@@ -285,10 +285,8 @@ def multimodal_rotary_embedding(
     pairs, (times, rows, columns) = sum(mrope_section), mrope_section
     if 2 * pairs != (turned := rotary_embedding_dim or heads.shape[3]):
         raise Error(f"its mrope_section has {pairs} pairs for {turned} elements of each head")
-    pair, (time, row, column) = (
-        arange(pairs),
-        (with_axis(pick(positions, 0, n), 2) for n in range(3)),
-    )
+    pair = arange(pairs)
+    time, row, column = (with_axis(pick(positions, 0, n), 2) for n in range(3))
     if mrope_layout:
         is_row = equal(remainder(pair, 3), 1) & (pair < 3 * rows)
         is_column = equal(remainder(pair, 3), 2) & (pair < 3 * columns)

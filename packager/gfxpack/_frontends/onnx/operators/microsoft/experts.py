@@ -110,6 +110,10 @@ def qmoe(
     check_choice("weights_prepacked", weights_prepacked, (-1, 0, 1))
     if any(activation_scales):
         raise UnsupportedError("with scales for its activations")
+    if quant_type != "int" and (first_zeros or down_zeros or up_zeros):
+        raise UnsupportedError(f"with zero points for {quant_type} weights")
+    if quant_type == "int" and (first_factors or down_factors):
+        raise UnsupportedError("with global scales for integer weights")
     given = fc1_expert_weight_bits, fc2_expert_weight_bits, fc3_expert_weight_bits
     bits = [{"int": x or expert_weight_bits, "fp8": 8}.get(quant_type, 4) for x in given]
     stacks = [
