@@ -27,7 +27,7 @@ def choose_merges(
     measured: Container[str] = (),
     cache: Cache | None = None,
 ) -> tuple[Merge, ...]:
-    """Those that save the most time together. `keys` has the problem key of each call.
+    """The set of merges that saves the most time. `keys` has the problem key of each call.
 
     Calls that were `measured` apart, and not merged, stay apart: the model must not undo tuning.
     """
@@ -48,7 +48,7 @@ def choose_merges(
 
 
 class _Savings:
-    """Equal layers are modelled once."""
+    """The seconds that each merge would save. Equal layers are modelled once."""
 
     def __init__(
         self,

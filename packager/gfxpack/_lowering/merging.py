@@ -23,7 +23,7 @@ class Merge(NamedTuple):
 
     kind: str
     first: int
-    """A number among all the calls of a fusion."""
+    """The first call's place among all the calls of a fusion."""
     length: int
 
 
@@ -63,7 +63,7 @@ class Merger:
                     yield [self._numbers[step] for step in steps if isinstance(step, Call)]
 
     def _can_merge(self, step: Call | HostStep) -> bool:
-        """Not a call that writes a state in place while any step reads the old value.
+        """A call cannot if it writes a state in place while any step reads the old value.
 
         The old and the new value are two buffers in one memory, so a merge would miss the conflict.
         """
@@ -88,7 +88,7 @@ class Merger:
     def _replacements(self, merge: Merge, changed: Mapping[Call, Call]) -> dict[Call, Call]:
         """One call in place of the merge's first, and any later calls that change with it.
 
-        `changed` has what earlier merges made of calls.
+        `changed` maps each call that an earlier merge rewrote to its new form.
         """
         own = self.calls(merge)
         calls = tuple(changed.get(x, x) for x in own)

@@ -35,7 +35,7 @@ class _NoNormError(Exception):
 
 
 def fold_norm(calls: Sequence[Call], users: Sequence[Call] | None) -> dict[Call, Call]:
-    """What replaces the norm and its `users`, if it can be folded. The product then goes.
+    """New calls for the norm and its `users`, if it can be folded. The norm's includes the product.
 
     `users` are the other calls that use the norm's result, or None if more than calls do.
     """
@@ -140,7 +140,7 @@ class _Folding:
         return placeholder(str(self.buffers.index(buffer)), leaf.shape, leaf.dtype)
 
     def _take_apart(self, node: Tensor) -> _Norm:
-        """Peels the operations of columns off the result, and then those of rows."""
+        """Finds gamma and beta in the last operations, and the scale and mean before those."""
         one = constant(1, dtypes.f32).broadcast((1, 1, 1))
         gamma, beta, scale, mean = one, one * 0, one, None
         while step := _peeled(node, _ROW):
@@ -165,7 +165,7 @@ class _Folding:
         return _Norm(x, node, unit, mean, scale, gamma, beta)
 
     def _product(self, norm: _Norm, statistics: _OnePass) -> tuple[Tensor, Tensor]:
-        """The new anchor, and what the old one's values are in terms of it."""
+        """The new anchor, and the old anchor's values as computed from it."""
         weights, gamma = self._known(self.weights), constant_of(norm.gamma)
         stored = self._buffer(self.weights).values
         assert stored is not None
@@ -239,7 +239,7 @@ class _Folding:
         return Call(launch.group, arguments, user.sources, overwrites)
 
     def _buffer(self, x: Tensor) -> Buffer:
-        """That which `x` is a plain view of."""
+        """The buffer of which `x` is a view without a mask."""
         _require(isinstance(x.base.op, Input) and not x.mapping.mask)
         return self.buffers[self.second.group.slot_of(x.base)]
 
@@ -261,9 +261,9 @@ class _Folding:
 
 
 class _OnePass:
-    """A norm's sums, from sums that do not wait for each other.
+    """A norm's mean and variance from one pass over each row.
 
-    Those are taken about a pivot near the row's mean, so that a large mean does not cancel the
+    The sums are taken about a pivot near the row's mean, so that a large mean does not cancel the
     variance. It is the median of the first three elements, which one outlier cannot move.
     """
 
@@ -296,7 +296,7 @@ class _OnePass:
             self._new[node] = result.reshape(node.shape)
 
     def of(self, x: Tensor) -> Tensor:
-        """`x`, from the new sums."""
+        """`x`, with the one-pass sums in place of the norm's own."""
         for node in ancestors([x], self._new):
             self._new[node] = node.with_inputs([self._new[operand] for operand in node.inputs])
         return self._new[x]
@@ -309,7 +309,7 @@ class _OnePass:
 
 
 def _constant(x: Tensor) -> Buffer:
-    """As a buffer and not a literal, it lets equal layers share a kernel."""
+    """A buffer rather than a literal, so that equal layers share a kernel."""
     return Buffer(Slot(x.shape, x.dtype), values=constant_of(x))
 
 
@@ -336,7 +336,7 @@ def _unbroadcast(x: Tensor, axis: int) -> Tensor:
 
 
 def _without_casts(x: Tensor) -> Tensor:
-    """Only those between floats."""
+    """`x` before any casts from one float type to another."""
     while x.op == Map("cast") and all(each.dtype in dtypes.FLOATS for each in (x, *x.inputs)):
         (x,) = x.inputs
     return x

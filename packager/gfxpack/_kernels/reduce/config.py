@@ -40,7 +40,7 @@ class ReduceConfig(Config):
     unroll: int
     """How many vectors a thread takes in each step along its row."""
     rows_per_thread: int = 1
-    """Neighbouring rows can share loads: of overlapping windows, or of a product's vector."""
+    """Neighbouring rows can share loads, such as overlapping windows or a group's mean."""
     partials: bool = False
     """Whether each element of a vector keeps a partial result until the row has ended."""
 

@@ -51,8 +51,9 @@ def _gathered_rows(group: Group, gather: Tensor, position: IndexMap) -> list[Arr
 
 
 def repeats_in_runs(read: ArrayRead) -> bool:
-    """Whether runs along the last axis share each element, as channels do a group's mean, and the
-    axis before it repeats them. A vector that straddles the runs then takes several loads.
+    """Whether it is read like a group's mean: by several channels in a row, and by every pixel.
+
+    A vector of channels that spans several groups then takes a load for each.
     """
     *_, before, last = 1, 1, *read.position.strides()
     return before == 0 and 0 < last < 1

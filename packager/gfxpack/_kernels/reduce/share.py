@@ -33,7 +33,7 @@ class Point:
 
 @dataclass(frozen=True)
 class RowWindow:
-    """The only rows to compute, counted as `ReduceConfig.extents` does. Blocks start at `first`."""
+    """The rows that one block of a chain computes, in the units of `ReduceConfig.extents`."""
 
     first: Size
     count: Size
