@@ -14,7 +14,7 @@ from gfxpack._kernels import generate, rank, source_of
 from gfxpack._options import Options
 from gfxpack._targets import resolve
 from gfxpack._toolchain import compile_kernel
-from support.graphs import calls, f16, f32, graph, layer_norm, relu, sample, softmax, weights
+from support.graphs import calls, f16, f32, graph, i64, layer_norm, relu, sample, softmax, weights
 from support.networks import NETWORKS, dense
 
 
@@ -28,7 +28,6 @@ SUBJECTS = {
     "product": graph(
         lambda x, w, y: ops.matmul(x, w) + y, f32[200, 1024], f32[1024, 256], f32[256]
     ),
-    "varying product": graph(lambda x: dense(x, 256), f32[ROWS, 1024]),
     "norm": graph(layer_norm, f32[11, 200]),
     "attention": graph(attention, *[f16[2, 300, 64]] * 3),
 }
@@ -105,10 +104,23 @@ def test_equal_products_share_no_kernel_if_only_one_has_constant_weights():
     assert first.group.signature != second.group.signature
 
 
-def test_a_unit_has_room_for_just_its_share_of_the_blocks():
-    kernel = kernel_of("norm")
-    assert 1 < kernel.blocks <= TARGET.compute_units
-    assert TARGET.lds_bytes_per_unit // kernel.function.lds_bytes == 1
+def test_a_kernel_whose_rows_vary_finds_its_tile_before_it_waits():
+    subject = graph(ops.matmul, f16[ROWS, 1024], f16[1024, 256])
+    (call,) = calls(subject)
+    kernel = generate(call.group, TARGET, rank(call.group, TARGET, 1)[0].config)
+    before, after = source_of(kernel, TARGET).rpartition("KERNEL(")[2].split("wait_for_earlier")
+    assert re.findall(r"\((status|p\d+) \+ (\w+)", before) == [("status", "4")]
+    assert "block_x" not in after
+    assert before.count("{") - before.count("}") == 2  # Only the blocks that have a tile wait.
+
+
+def test_the_error_word_is_read_after_the_wait():
+    subject = graph(lambda x, ids: ops.gather(x, [ids]), f32[10], i64[ROWS])
+    (call,) = calls(subject)
+    kernel = generate(call.group, TARGET, rank(call.group, TARGET, 1)[0].config)
+    before, after = source_of(kernel, TARGET).split("wait_for_earlier_kernels();")
+    assert "(status)" not in before
+    assert "(status)" in after
 
 
 def test_other_targets_and_huge_grids_do_not_wait():
@@ -134,3 +146,14 @@ def test_dependent_kernels_give_the_same_results_in_every_replay(executor):
         given = inputs, {name: -x for name, x in inputs.items()}
         results = [model.run(given[n % 2])["y0"].tobytes() for n in range(runs)]
     assert len(set(results[::2])) == len(set(results[1::2])) == 1
+
+
+@pytest.mark.parametrize("graphs", [False, True])
+def test_every_kernel_sees_the_sizes_of_its_own_run(executor, graphs):
+    subject = graph(lambda x: layer_norm(x + dense(relu(dense(x, 96)), 64)), f32[ROWS, 64])
+    given = [sample(subject, rows=rows) for rows in (129, 256, 3)]
+    executor.check(subject, *given, precision="fp16")
+    runs = 6 if executor.device.startswith("emu") else 600
+    with gfxpack_runtime.load(executor.path, executor.device, graphs=graphs) as model:
+        results = [model.run(given[n % 3])["y0"].tobytes() for n in range(runs)]
+    assert len(set(results)) == 3

@@ -58,6 +58,7 @@ class MockDriver(ctypes.Structure):
     _NUMBERS = (
         *("calls", "alive", "launches", "replays", "allocations", "modules_loaded", "last_grid"),
         *("transfers", "waits", "last_stream", "last_written", "filled_words"),
+        "last_early_lds_bytes",
         *("fills", "streams_created", "capturing", "overlapping_captures", "early_launches"),
         *("failing_call", "failure", "device_count", "refuses_capture", "integrated_devices"),
         *("skips_kernels", "max_bytes", "version", "refuses_streams", "keeps_failing"),

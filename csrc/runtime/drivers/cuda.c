@@ -9,6 +9,9 @@ static const char *const LIBRARIES[] = {"nvcuda.dll", NULL};
 static const char *const LIBRARIES[] = {"libcuda.so.1", NULL};
 #endif
 
+/* Blocks on each unit. With more, one block too many on a unit matters little. */
+enum { MOST_SPREAD_BLOCKS = 4 };
+
 static void bind(driver *gpu) {
 #define BIND(name, symbol, result, parameters)                                                     \
     gpu->cuda.name = (result(*) parameters)driver_bind(gpu, #symbol);
@@ -36,7 +39,10 @@ static int describe(const driver *gpu, int ordinal, gfxpack_device_info *info) {
 /* The primary context is the one that other libraries use, so their pointers are valid in it. */
 static int attach(driver *gpu) {
     int result = gpu->cuda.get_device(&gpu->cuda.device, gpu->info.ordinal);
-    return result ? result : gpu->cuda.retain_context(&gpu->cuda.context, gpu->cuda.device);
+    int device = gpu->cuda.device, *lds_bytes = &gpu->cuda.lds_bytes_per_unit;
+    if (!result) result = gpu->cuda.get_attribute(&gpu->cuda.units, CUDA_UNITS, device);
+    if (!result) result = gpu->cuda.get_attribute(lds_bytes, CUDA_SHARED_BYTES_PER_UNIT, device);
+    return result ? result : gpu->cuda.retain_context(&gpu->cuda.context, device);
 }
 
 static void detach(driver *gpu) {
@@ -58,8 +64,17 @@ static int load_module(const driver *gpu, void **module, const void *image, gfxp
     return gpu->cuda.load_module(module, image, COUNT_OF(options), options, values);
 }
 
+/* Enough LDS that, with the 1 KB that the driver adds, no unit has room for more than its share of
+ * the blocks. Otherwise the units that the earlier kernel leaves first would take them all. */
+static uint32_t spreading_lds(const driver *gpu, int64_t blocks) {
+    int64_t share = (blocks - 1) / gpu->cuda.units + 1;
+    if (blocks < 2 || share > MOST_SPREAD_BLOCKS) return 0;
+    return (uint32_t)(gpu->cuda.lds_bytes_per_unit / (share + 1));
+}
+
 /* A function gets 48 KB of shared memory unless it asks for more. */
 static int allow_dynamic_lds(const driver *gpu, void *function, uint32_t bytes) {
+    RAISE_TO(bytes, spreading_lds(gpu, 2)); /* The smallest grids ask for the most. */
     int allowed;
     int result =
         gpu->cuda.get_function_attribute(&allowed, CUDA_MAX_DYNAMIC_SHARED_BYTES, function);
@@ -74,7 +89,7 @@ static int launch_early(const driver *gpu, void *function, const int64_t *grid, 
     cuda_launch_config config = {
         .grid = {(unsigned)grid[0], (unsigned)grid[1], (unsigned)grid[2]},
         .block = {threads, 1, 1},
-        .lds_bytes = lds_bytes,
+        .lds_bytes = MAX(lds_bytes, spreading_lds(gpu, grid[0])),
         .stream = stream,
         .attributes = &early,
         .attribute_count = 1,

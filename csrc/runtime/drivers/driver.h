@@ -63,7 +63,7 @@ struct driver {
         HIP_CALLS(DECLARE_VENDOR_CALL)
     } hip;
     struct {
-        int device;
+        int device, units, lds_bytes_per_unit;
         void *context;
         CUDA_CALLS(DECLARE_VENDOR_CALL)
     } cuda;

@@ -120,7 +120,7 @@ static gfxpack_status load_kernel(loader *load, const kernel *wanted) {
     }
     void **function = &load->model->functions[wanted->number];
     int result = gpu->find_function(function, loaded->module, wanted->symbol);
-    if (!result && wanted->dynamic_lds_bytes && gpu->kind->allow_dynamic_lds)
+    if (!result && gpu->kind->allow_dynamic_lds)
         result = gpu->kind->allow_dynamic_lds(gpu, *function, wanted->dynamic_lds_bytes);
     return driver_check(gpu, result, load->error, "preparing kernel '%s'", wanted->symbol);
 }

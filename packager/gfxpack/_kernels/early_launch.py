@@ -8,9 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
+from typing import TypeGuard
 
-from gfxpack._codegen.ir import Define, Effect, IfStatement, LoopStatement, Statement, Value
-from gfxpack._codegen.units import units_in
+from gfxpack._codegen.ir import (
+    Declare,
+    Define,
+    Effect,
+    IfStatement,
+    KernelFunction,
+    LoopStatement,
+    Statement,
+    Value,
+)
 from gfxpack._fusion import Group
 from gfxpack._fusion.chain import Chain
 from gfxpack._fusion.device_loops import LoopGroup
@@ -26,15 +35,13 @@ _LOADS = frozenset(["load", "load_if"])
 _POSITIONS = frozenset(["thread_id", "block_x", "uniform"])
 _WAIT, _START_NEXT = Effect("wait_for_earlier_kernels", ()), Effect("start_next_kernel", ())
 _PREFETCHED_SHARE = 4  # An array may fill a quarter of the cache.
-_MOST_SPREAD_BLOCKS = 4  # On each unit. With more, one block too many on a unit matters little.
 _MOST_WAITING_BLOCKS = 32  # On each unit. With more, their waits cost more than the launch.
-_LDS_MARGIN = 2048  # Covers what the driver keeps of a unit's LDS.
 
 
 def launched_early(kernel: Generated, group: Group, target: Target) -> Generated:
     if typical(kernel.blocks) > _MOST_WAITING_BLOCKS * target.compute_units:
         return kernel
-    function, blocks = kernel.function, min(ix.low(kernel.blocks), target.compute_units)
+    function, blocks = kernel.function, min(ix.high(kernel.blocks), target.compute_units)
     is_matvec = _streams_weights(group)
     prefetches = [
         Effect(f"prefetch_array<{size}, {blocks}, {function.threads}>", (function.parameters[n],))
@@ -42,14 +49,10 @@ def launched_early(kernel: Generated, group: Group, target: Target) -> Generated
         if isinstance(size := group.slots[n].bytes, int)
         if blocks and 0 < size <= target.cache_bytes // _PREFETCHED_SHARE
     ]
-    early, rest = _split_at_wait(
-        function.body, {function.parameters[n] for n in group.weight_slots}
-    )
+    known = {*(function.parameters[n] for n in group.weight_slots), *_sizes(function)}
     # A matrix-vector product is short, and the next one should be loading its weights meanwhile.
-    after_loop = None if is_matvec else _starting_next(rest)
-    body = [*prefetches, *early, _WAIT, *(after_loop or [_START_NEXT, *rest])]
-    lds_bytes = max(function.lds_bytes, _spreading_lds(ix.high(kernel.blocks), target))
-    return replace(kernel, function=replace(function, body=body, lds_bytes=lds_bytes))
+    body = _with_wait(function.body, known, starts_next_at_once=is_matvec)
+    return replace(kernel, function=replace(function, body=[*prefetches, *body]))
 
 
 def _streams_weights(group: Group) -> bool:
@@ -73,21 +76,54 @@ def _whole_weights(group: Group) -> Iterator[int]:
         yield from (n for n in map(group.slot_of, whole) if n in group.weight_slots)
 
 
+def _sizes(function: KernelFunction) -> Iterator[Value]:
+    """The loads of the words after the error word. Only the host writes those."""
+    for statement in function.body:
+        match statement:
+            case Define(Value("load", _, (Value("address", _, (base,), offset),)) as size):
+                if base is function.parameters[-1] and offset:
+                    yield size
+
+
+def _with_wait(
+    statements: Sequence[Statement], known: Set[Value], starts_next_at_once: bool
+) -> list[Statement]:
+    """Spare blocks end without waiting. Block 0 is never spare, so kernels still end in order."""
+    early, rest = _split_at_wait(statements, known)
+    known = {*known, *(x.value for x in early if x.value.operator not in _LOADS)}
+    for n, statement in enumerate(rest):
+        if _skips_spare_blocks(statement):
+            body = _with_wait(statement.body, known, starts_next_at_once)
+            return [*early, *rest[:n], replace(statement, body=body), *rest[n + 1 :]]
+        if not isinstance(statement, Declare):
+            break
+    after_loop = None if starts_next_at_once else _starting_next(rest)
+    return [*early, _WAIT, *(after_loop or [_START_NEXT, *rest])]
+
+
+def _skips_spare_blocks(statement: Statement) -> TypeGuard[IfStatement]:
+    """Whether it is the branch of `Thread.each_block`, in a kernel whose grid varies."""
+    match statement:
+        case IfStatement(Value("infix", _, (Value("call", detail="block_x"), _), "<")):
+            return True
+    return False
+
+
 def _split_at_wait(
-    statements: Sequence[Statement], constants: Set[Value]
-) -> tuple[list[Statement], list[Statement]]:
+    statements: Sequence[Statement], known: Set[Value]
+) -> tuple[list[Define], list[Statement]]:
     """What can run before the wait, and all else. Nothing moves across a loop or a barrier.
 
-    The first part has the arithmetic on a thread's position, and the loads of `constants` at those
-    indices. It uses no loaded value, since that would wait for the load.
+    The first part has the arithmetic on a thread's position and the sizes, and the loads of `known`
+    arrays at those indices. It uses no element of an array, since that would wait for the load.
     """
-    found: dict[Value, Statement] = {}
+    found: dict[Value, Define] = {}
 
     def is_known(x: Value) -> bool:
         if x.operator == "address":
             return all(map(is_known, x.operands))
         is_computed = x in found and x.operator not in _LOADS
-        return is_computed or x.operator == "literal" or x in constants
+        return is_computed or x.operator == "literal" or x in known
 
     for statement in statements:
         if isinstance(statement, LoopStatement) or statement == Effect("barrier", ()):
@@ -95,7 +131,7 @@ def _split_at_wait(
         if isinstance(statement, Define):
             x = statement.value
             is_pure = x.operator in _ARITHMETIC or (x.operator == "call" and x.detail in _POSITIONS)
-            if (is_pure or x.operator in _LOADS) and all(map(is_known, x.operands)):
+            if x in known or ((is_pure or x.operator in _LOADS) and all(map(is_known, x.operands))):
                 found[x] = statement
     rest = [x for x in statements if not (isinstance(x, Define) and x.value in found)]
     return list(found.values()), rest
@@ -109,14 +145,3 @@ def _starting_next(statements: Sequence[Statement]) -> list[Statement] | None:
         if isinstance(statement, IfStatement) and (body := _starting_next(statement.body)):
             return [*statements[:n], replace(statement, body=body), *statements[n + 1 :]]
     return None
-
-
-def _spreading_lds(blocks: int, target: Target) -> int:
-    """Enough LDS that no unit has room for more than its share of the blocks.
-
-    Otherwise the units that the earlier kernel leaves first would take them all.
-    """
-    share = units_in(blocks, target.compute_units)
-    if blocks < 2 or share > _MOST_SPREAD_BLOCKS:
-        return 0
-    return min(target.lds_bytes_per_unit // (share + 1) + _LDS_MARGIN, target.lds_bytes)

@@ -187,6 +187,21 @@ def test_only_a_kernel_that_waits_by_itself_is_launched_early(write, waits):
 
 
 @pytest.mark.parametrize(
+    ("blocks", "lds_bytes"), [(1, 100), (2, 60_000), (4, 40_000), (8, 24_000), (16, 100)]
+)
+def test_an_early_launch_leaves_a_unit_room_for_just_its_share_of_the_grid(
+    write, blocks, lds_bytes
+):
+    def waiting(kernel):
+        return replace(kernel, code=b"griddepcontrol.wait;" + kernel.code, dynamic_lds_bytes=100)
+
+    mock = MockDriver.with_gpus("sm_90")  # It has two units, each with 120,000 bytes.
+    with mock.load(write(with_kernels("sm_90", waiting))) as model:
+        check_diamond(model, min(64 * blocks, 1000))
+    assert mock.last_early_lds_bytes == lds_bytes
+
+
+@pytest.mark.parametrize(
     ("target", "spoil"),
     [
         ("gfx1151", lambda code: b""),

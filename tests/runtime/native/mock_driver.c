@@ -316,6 +316,8 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
     MAY_FAIL_WITHOUT_DEVICE();
     int capability = atoi(mock.processors[device] + strlen("sm_"));
     *value = attribute == 75 ? capability / 10 : capability % 10;
+    if (attribute == 16) *value = 2;
+    if (attribute == 81) *value = 120000;
     if (attribute == 18) *value = mock.integrated_devices >> device & 1;
     return 0;
 }
@@ -355,6 +357,7 @@ int cuLaunchKernelEx(const cuda_launch_config *config, void *kernel, void **para
     if (config->attribute_count != 1 || attribute->id != 6 || attribute->value[0] != 1)
         return INVALID_VALUE;
     mock.early_launches++;
+    mock.last_early_lds_bytes = config->lds_bytes;
     return mock_launch(kernel, grid[0], grid[1], grid[2], block[0], block[1], block[2],
                        config->lds_bytes, config->stream, parameters, extra);
 }

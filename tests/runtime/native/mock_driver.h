@@ -4,7 +4,7 @@
 
 typedef struct {
     atomic_long calls, alive, launches, replays, allocations, modules_loaded, last_grid;
-    atomic_long transfers, waits, last_stream, last_written, filled_words;
+    atomic_long transfers, waits, last_stream, last_written, filled_words, last_early_lds_bytes;
     atomic_long fills, streams_created, capturing, overlapping_captures, early_launches;
     /* `integrated_devices` has a bit for each. */
     long failing_call, failure, device_count, refuses_capture, integrated_devices, skips_kernels,

@@ -50,11 +50,13 @@ DEVICE void start_next_kernel() {
     asm volatile("griddepcontrol.launch_dependents;");
 }
 
-// The first BLOCKS blocks bring an array into L2 together. That cache is coherent, so this is safe
+// Up to BLOCKS blocks bring an array into L2 together. That cache is coherent, so this is safe
 // even if an earlier kernel is still writing the array.
 template <u32 BYTES, u32 BLOCKS, u32 THREADS> DEVICE void prefetch_array(const char *array) {
-    constexpr u32 line = 128, stride = BLOCKS * THREADS * line;
+    constexpr u32 line = 128;
     if (block_x() >= BLOCKS) return;
+    u32 grid = __nvvm_read_ptx_sreg_nctaid_x();
+    u32 stride = (grid < BLOCKS ? grid : BLOCKS) * THREADS * line;
 #pragma nounroll
     for (u32 byte = (block_x() * THREADS + thread_id()) * line; byte < BYTES; byte += stride)
         asm volatile("prefetch.L2 [%0];" ::"l"(array + byte));
