@@ -42,6 +42,8 @@ class Thread(Builder):
         self.definitions: list[str] = []
         self.streamed: set[Value] = set()
         """The parameters that are read just once, and should be the first to leave the caches."""
+        self.streams_if: Value | None = None
+        """If set, they leave first only in the blocks in which this holds."""
         self._bound: dict[Variable, Value] = {}
         self._variations: dict[Variable, _Variation] = {}
         self._counters: dict[tuple[Value, Size], Size] = {}

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -5,8 +7,12 @@ import gfxpack_runtime
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.tensor import apply
+from gfxpack._kernels import generate, rank, source_of
+from gfxpack._targets import resolve
+from gfxpack._toolchain import compile_kernel
 from support.graphs import (
     boolean,
+    calls,
     f16,
     f32,
     f64,
@@ -136,3 +142,19 @@ def test_a_norm_of_a_tables_rows_reads_them_in_vectors(executor):
 
     (kernel,) = executor.check(graph(embed, i64[24]), {"x0": np.arange(24) * 2}).kernels
     assert not kernel.info["config"]["along_rows"]
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((4096, 8192), 1), ((128, 1 << 18), 0)])
+def test_statistics_of_a_large_array_leave_its_beginning_in_the_cache(shape, axis):
+    def variance(x):
+        wide = x.cast(dtypes.f32)
+        offsets = wide - wide.sum(axis, keepdims=True) / shape[axis]
+        return (offsets * offsets).sum(axis)
+
+    target = resolve("sm_90")
+    (call,) = calls(graph(variance, f16[shape]))
+    kernel = generate(call.group, target, rank(call.group, target, 1)[0].config)
+    source = source_of(kernel, target)
+    assert "ld.global.L2::cache_hint" in compile_kernel(source, kernel.name, target).assembly
+    (first_streamed,) = re.findall(r"<= i32\(-(\d+)\)", source)
+    assert int(first_streamed) / kernel.blocks == pytest.approx(25 / 64, abs=0.01)

@@ -95,7 +95,9 @@ class Memory:
         valid, offset = code.holds(access.mask), access.position * dtype.itemsize
         if self.base in code.streamed and valid is None:
             address = code.address(self.base, offset)
-            return code.value("load", dtype, address, detail="load_once", width=width)
+            if (streams := code.streams_if) is None:
+                return code.value("load", dtype, address, detail="load_once", width=width)
+            return code.value("load", dtype, address, streams, detail="load_once_if", width=width)
         if self.slot.max_bytes < _LOAD_IF_LIMIT:
             advancing = code.advancing_part(offset)
             if valid is not None or advancing != 0 or is_exact:

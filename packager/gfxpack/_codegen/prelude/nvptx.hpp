@@ -158,6 +158,29 @@ template <class T> DEVICE T load_once(const char *pointer) {
     }
 }
 
+// What this loads is the first to leave L2 if `once`. Loads of a word or less take no hint.
+template <class T> DEVICE T load_once_if(const char *pointer, bool once) {
+    u64 first, normal;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
+    u64 address = hardware::global_address(pointer), policy = once ? first : normal;
+    if constexpr (sizeof(T) == 16) {
+        vec<u32, 4> words;
+        asm volatile("ld.global.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+                     : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                     : "l"(address), "l"(policy));
+        return bit_cast<T>(words);
+    } else if constexpr (sizeof(T) == 8) {
+        u64 bits;
+        asm volatile("ld.global.L2::cache_hint.u64 %0, [%1], %2;"
+                     : "=l"(bits)
+                     : "l"(address), "l"(policy));
+        return bit_cast<T>(bits);
+    } else {
+        return *(const T *)pointer;
+    }
+}
+
 // Lane `8 * n + row` names 16 bytes, which become word `n` of lanes `4 * row` to `4 * row + 3`.
 DEVICE vec<u32, 4> load_matrices(const char *lds) {
     vec<u32, 4> words;

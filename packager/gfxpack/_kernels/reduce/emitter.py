@@ -34,6 +34,7 @@ def emit_reduce(group: Group, target: Target, config: ReduceConfig) -> Generated
     with code.each_block(blocks) as block:
         if _goes_backwards(group, target):
             block = code.bind(code.lower(blocks - 1 - block), blocks, uniform=True)
+            _keep_the_beginning(body, config, block)
         if blocks == whole:
             run_block(body, config, block)
         else:
@@ -55,6 +56,17 @@ def _goes_backwards(group: Group, target: Target) -> bool:
     """
     is_large = ix.high(group.bytes_moved) > target.cache_bytes // 2
     return is_large and takes_statistics(group) and not target.is_cpu
+
+
+def _keep_the_beginning(body: Body, config: ReduceConfig, block: Size) -> None:
+    """Marks all but the array's beginning to leave the cache first, so that more of that stays."""
+    code, group = body.code, body.group
+    largest = max(body.memories, key=lambda memory: memory.slot.max_bytes)
+    reads_once = ix.at_most(config.extents(group)[1], config.threads_per_row * config.unroll)
+    if code.target.backend == "nvptx" and reads_once:
+        room = code.target.cache_bytes // 2
+        kept = ix.high(config.blocks(group)) * room // ix.high(group.bytes_moved)
+        code.streamed, code.streams_if = {largest.base}, code.holds((block - kept,))
 
 
 def run_block(
