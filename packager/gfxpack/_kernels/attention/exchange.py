@@ -59,21 +59,16 @@ class SharedHead:
             return own
         code, like = self.code, own[self.own[0]]
         assert len(like) <= self._length
-        width = math.gcd(len(like) & ~1, VECTOR_BYTES // WORD_BYTES)  # An odd word goes alone.
-        runs = [(first, min(width, len(like) - first)) for first in range(0, len(like), width)]
+        # Word by word, since vectors need aligned registers, and a head of 512 then spills.
         code.effect("wave_barrier")
-        for (query, number), (first, count) in product(self._own_numbers(), runs):
-            words = [code.bitcast(x, dtypes.u32) for x in own[query][first : first + count]]
-            code.write(self._place(code.wave, number, first, count), code.pack(words))
+        for query, number in self._own_numbers():
+            for n, word in enumerate(own[query]):
+                code.write(self._place(code.wave, number, n), word)
         code.barrier()
-
-        def read(wave: Size, number: int) -> list[Value]:
-            vectors = (code.read(self._place(wave, number, *x), dtypes.u32, x[1]) for x in runs)
-            words = (word for vector in vectors for word in code.unpack(vector))
-            return [code.bitcast(word, x.type) for word, x in zip(words, like, strict=True)]
-
-        owners = zip(enumerate(self.queries), cycle(self._waves))
-        return {query: read(wave, number) for (number, query), wave in owners}
+        return {
+            query: [code.read(self._place(wave, number, n), x.type) for n, x in enumerate(like)]
+            for (number, query), wave in zip(enumerate(self.queries), cycle(self._waves))
+        }
 
     def _own_numbers(self) -> list[tuple[int, Size]]:
         part = self.code.wave % self.parts
