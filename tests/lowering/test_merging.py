@@ -9,11 +9,11 @@ import pytest
 
 import gfxpack_runtime
 from gfxpack._autotune import choice, choose_merges, merges
-from gfxpack._driver.fusing import fuse_graph
+from gfxpack._driver.fusing import fuse_graph, merge_entries
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
 from gfxpack._ir.tensor import apply
-from gfxpack._kernels import rank
+from gfxpack._kernels import generate, rank, source_of
 from gfxpack._lowering.chains import chain_calls
 from gfxpack._lowering.merging import Merge, Merger
 from gfxpack._options import Options
@@ -116,6 +116,19 @@ def test_a_norm_folds_into_its_product(check, function, shape, launches):
 def test_a_residual_is_computed_again_from_the_statistics_of_its_rows(check, norm):
     subject = graph(partial(post_norms, norm=norm), f16[ROWS, 64])
     check("norm", 6, subject, *(sample(subject, rows=n) for n in (1, 70)))
+
+
+def test_a_folded_norm_finishes_each_row_once():
+    target = resolve("sm_90")
+    with merging_all(target, ["norm"]):
+        options = Options(precision="fp16")
+        fused = replace(fuse_graph(graph(pre_norm, f16[64, 128]), options), targets=(target,))
+        (call,) = merge_entries({"main": [fused]}, options)["main"][0].fusion.calls
+    # A lane has results in eight rows, but sums only one.
+    tiling = {"m": 64, "n": 32, "k": 128, "waves_m": 1, "waves_n": 4, "waves_k": 1}
+    config = replace(rank(call.group, target, 1)[0].config, **tiling)
+    source = source_of(generate(call.group, target, config), target).rpartition("KERNEL(")[2]
+    assert source.count("sqrt(") == 1
 
 
 def test_a_folded_norm_takes_any_number_of_rows(check):

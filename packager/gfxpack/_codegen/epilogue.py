@@ -32,8 +32,8 @@ class ResultRun:
     values: Sequence[Value]
     mine: Mask = ()
     """Where this thread is the one that stores them."""
-    row_sums: tuple[tuple[Tensor, Value], ...] = ()
-    """The group's reductions, each with its value for this row."""
+    statistics: tuple[tuple[Tensor, Value], ...] = ()
+    """The nodes that the kernel has computed once for this row, each with its value."""
     goes_down: bool = False
     """Whether the neighbours are in different rows instead, all of which exist."""
 
@@ -84,7 +84,7 @@ def _stores(body: Body, run: ResultRun) -> list[PendingStore]:
         only, guard = only + guard, ()
     wide = anchor.dtype if anchor.dtype.kind in "iub" else run.values[0].type
     body.provide(anchor, [cast(code, x, wide) for x in run.values])
-    for node, total in run.row_sums:
-        body.provide(node, [total] * (1 + body.group.paired))
+    for node, value in run.statistics:
+        body.provide(node, [value] * (1 + body.group.paired))
     at = (run.group, code.clamped(run.row, rows), column + element_index(width))
     return body.stores(body.group.stores, at, width, guard, simplify_mask(only))

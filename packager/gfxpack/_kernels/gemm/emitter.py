@@ -145,7 +145,7 @@ class GemmBlock:
             code.lds_bytes = max(code.lds_bytes, start + config.partial_sum_bytes(self.instruction))
         if self.row_sums:
             self.row_sums.publish()
-            runs = [replace(run, row_sums=self.row_sums.at(run.row)) for run in runs]
+            runs = [replace(run, statistics=self.row_sums.at(run.row)) for run in runs]
         store_runs(self.body, self._in_the_result(runs))
 
     def _prefetch(self) -> None:
@@ -156,8 +156,7 @@ class GemmBlock:
             runs = self._runs(self.zeros)
         if self.row_sums:
             self.row_sums.prefetch()
-            zeros = tuple(zip(self.row_sums.nodes, self.row_sums.state.values, strict=False))
-            runs = [replace(run, row_sums=zeros) for run in runs]
+            runs = [replace(run, statistics=self.row_sums.placeholders()) for run in runs]
         prefetch_operands(self.body, self._in_the_result(runs))
 
     def _runs(self, sums: Sequence[Value]) -> list[ResultRun]:

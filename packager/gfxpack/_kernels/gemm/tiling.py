@@ -12,7 +12,7 @@ from gfxpack._fusion import Group
 from gfxpack._kernels.cost_model import typical
 from gfxpack._kernels.gemm.config import HALO_ROWS
 from gfxpack._kernels.gemm.operands import EpilogueCost, LoaderCost
-from gfxpack._kernels.gemm.row_sums import row_sums_of
+from gfxpack._kernels.gemm.row_sums import row_statistics_of, row_sums_of
 from gfxpack._kernels.gemm.space import Family
 from gfxpack._targets import Target
 
@@ -46,7 +46,7 @@ class Tiling:
         self.blocks = groups * self.tiles[0] * self.tiles[1]
         self.waves = waves_m * waves_n * waves_k
         self.threads = self.waves * target.wave_size
-        self.lds_bytes = family.lds_bytes_with(self.row_sums)
+        self.lds_bytes = family.lds_bytes_with(len(row_statistics_of(group)))
         self.steps = np.ceil(self.total_k / k / taps)
         self.has_idle_stages = self.steps + 1 < family.step.stages
 
