@@ -31,6 +31,14 @@ KERNEL(32) void kernel(u32 *links, u32 count) {
     links[thread_id()] = place;
 }
 """
+UNEQUAL = """
+KERNEL(64) void kernel(f32 *sums, u32 period, u32 longest) {
+    f32 sum = thread_id();
+    u32 turns = longest * (period - block_x() % period) / period;
+    for (u32 i = 0; i < turns; i++) sum = sum * sum + 1;
+    sums[thread_id()] = sum;
+}
+"""
 
 
 def clocks(time, target):
@@ -143,6 +151,19 @@ def test_a_grid_takes_whole_rounds_and_a_huge_one_is_not_emulated():
     assert taken(304) == pytest.approx(taken(1), rel=0.01)
     assert taken(305) == pytest.approx(2 * taken(304), rel=0.02)
     assert taken(304 * 100_000) == pytest.approx(100_000 * taken(304), rel=0.02)
+
+
+@pytest.mark.parametrize("heads", [2, 8, 24])
+def test_workgroups_whose_lengths_repeat_along_the_grid_count_as_their_mean(heads):
+    grid = 304 * 24 * 32
+
+    def taken(period, longest):
+        arguments = [np.zeros(64, np.float32), np.uint32(period), np.uint32(longest)]
+        code = compile_source("gfx942", UNEQUAL).code
+        time = simulate(code, "kernel", target="gfx942", grid=grid, block=64, arguments=arguments)
+        return time.seconds
+
+    assert taken(grid // heads, 1000) == pytest.approx(taken(1, 500), rel=0.12)
 
 
 def test_busy_matrix_pipes_lower_the_clock():

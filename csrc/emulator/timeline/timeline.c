@@ -10,6 +10,12 @@ enum { RESOURCES1_WGP_MODE = 1 << 29, LDS_GRANULE = 512 };
 
 // Short workgroups get more samples and more rounds, up to about so many instructions.
 enum { SAMPLED_STEPS = 1 << 17, LEAST_SAMPLES = 3, REPLAYED_STEPS = 1 << 17, MAX_ROUNDS = 8 };
+enum { SURVEYED_GROUPS = 48 };
+
+typedef struct {
+    uint64_t number;
+    size_t steps; // Of its first wave.
+} SurveyedGroup;
 
 Status check_constants(const Constants *gpu) {
 #define X(name, least, most)                                                                       \
@@ -68,14 +74,45 @@ static Status add_sample(Simulation *simulation, uint64_t group) {
     return fail(LAUNCH_FAILURE, "%s", worker_fault(simulation->tracer.worker)->message);
 }
 
-// The samples run evenly from the first workgroup to the last, and so find the ends of each tensor.
+static int compare_lengths(const void *left, const void *right) {
+    const SurveyedGroup *a = left, *b = right;
+    if (a->steps != b->steps) return a->steps > b->steps ? 1 : -1;
+    return (a->number > b->number) - (a->number < b->number);
+}
+
+// Lengths may repeat along the grid, as with each head of causal attention. Even steps could then
+// meet only short workgroups, which steps of the golden ratio avoid. The shortest come first.
+static void survey_lengths(Simulation *simulation, SurveyedGroup *survey) {
+    const double golden_ratio = 0.6180339887498949;
+    Launch probe = *simulation->launch;
+    probe.runs_first_wave_only = true;
+    probe.instruction_limit = simulation->samples->step_count;
+    for (unsigned i = 0; i < SURVEYED_GROUPS; i++) {
+        uint64_t number = fmod((i + 1) * golden_ratio, 1) * simulation->groups;
+        Trace trace;
+        trace_workgroup(&simulation->tracer, &probe, number, &trace);
+        survey[i] = (SurveyedGroup){number, trace.step_count};
+        free_trace(&trace);
+    }
+    qsort(survey, SURVEYED_GROUPS, sizeof *survey, compare_lengths);
+}
+
+// The first and last workgroups find the ends of each tensor. The other samples lie evenly between
+// them: along the grid, or in the order of length if those two differ by more than a quarter.
 // The last is often a ragged one, so the shortest sample does not stand for the others.
 static Status take_samples(Simulation *simulation) {
     TRY(add_sample(simulation, 0));
     uint64_t affordable = SAMPLED_STEPS / simulation->samples->step_count;
     unsigned count = MIN(MIN(MAX(affordable, LEAST_SAMPLES), MAX_SAMPLES), simulation->groups);
-    for (unsigned i = 1; i < count; i++)
-        TRY(add_sample(simulation, (simulation->groups - 1) * i / (count - 1)));
+    uint64_t last = simulation->groups - 1;
+    if (last) TRY(add_sample(simulation, last));
+    bool goes_by_length = count < simulation->groups && 4 * simulation->samples[1].step_count <
+                                                            3 * simulation->samples->step_count;
+    SurveyedGroup survey[SURVEYED_GROUPS];
+    if (goes_by_length) survey_lengths(simulation, survey);
+    for (unsigned i = 1; i + 1 < count; i++)
+        TRY(add_sample(simulation, goes_by_length ? survey[SURVEYED_GROUPS * i / (count - 1)].number
+                                                  : last * i / (count - 1)));
     bool are_alike = length_of(&simulation->samples[count / 2]) == length_of(simulation->samples);
     simulation->typical_count = count - (count < simulation->groups && are_alike);
     return SUCCESS;
