@@ -112,8 +112,8 @@ class _WinogradCost:
         traffic = self.blocks * steps * self.fetched
         if target.backend == "nvptx":  # There the fit found no queueing in the cache either.
             exposed = _EXPOSED_LATENCIES * tile_latency(target) + _EXPOSED_STORING * storing
-            busy, alone = (target.product_fit.winograd * (x + exposed) for x in (busy, alone))
-            traffic = 0 * traffic
+            busy, alone, traffic = busy + exposed, alone + exposed, 0 * traffic
+        busy, alone = (target.product_fit.winograd * x for x in (busy, alone))
         return Demand(
             self.blocks, self.waves, self.registers, self.lds_bytes, busy, alone, traffic=traffic
         )
