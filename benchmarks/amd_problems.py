@@ -24,6 +24,20 @@ class Matmul:
 
 
 @dataclass(frozen=True)
+class Linear(Matmul):
+    """With a bias, and then either a residual or GELU."""
+
+    has_residual: bool
+
+    def model(self) -> onnx.ModelProto:
+        result = f"float16[{self.m}, {self.n}]"
+        residual, last = (f", {result} r", "Add(s, r)") if self.has_residual else ("", "Gelu(s)")
+        inputs = f"float16[{self.m}, {self.k}] x, float16[{self.n}] b{residual}"
+        body = f"p = MatMul(x, w) s = Add(p, b) y = {last}"
+        return _model(f"({inputs}) => ({result} y) {{ {body} }}", (self.k, self.n))
+
+
+@dataclass(frozen=True)
 class Convolution:
     """Of one square image with its channels last, padded to keep its size at stride 1."""
 

@@ -163,17 +163,13 @@ class _AttentionCost:
         group, target = self.group, self.target
         if not follows_timeline(target, self.instruction):
             return ranking(group, target, self._demand(), self.configs, count)
-        assert target.timing is not None
-        beyond_l2 = (
-            self.reloads * self.operand_bytes * missing_l2(target.timing, self.operand_bytes)
-        )
-        memory = self.fetches * memory_seconds(group, target)
-        estimate = Estimate(self._kernel(target.timing), target)
-        return estimate.ranking(self.configs, count, beyond_l2, memory)
+        return Estimate(self.kernel(), target).ranking(self.configs, count)
 
-    def _kernel(self, timing: Timing) -> MatrixKernel:
+    def kernel(self) -> MatrixKernel:
         """For the timeline's model."""
         target, instruction, scores = self.target, self.instruction, self.scores
+        timing = target.timing
+        assert timing is not None
         interleaves, is_cut = self.schedule.interleaves, self.steps < self.all_steps
         vectors = self.keys * self.size / VECTOR_BYTES / (self.waves * target.wave_size)
         of_keys, of_values = np.ceil(vectors * self.head), np.ceil(vectors * self.columns)
@@ -229,6 +225,8 @@ class _AttentionCost:
             interleaves=interleaves,
             hides_issue=False,  # Most of a step's other instructions are the softmax.
             operand_bytes=self.operand_bytes,
+            beyond_l2=self.reloads * self.operand_bytes * missing_l2(timing, self.operand_bytes),
+            memory_seconds=self.fetches * memory_seconds(self.group, target),
         )
 
     def _softmax(self, timing: Timing, is_cut: NDArray[np.bool_]) -> Numbers:

@@ -50,6 +50,7 @@ from gfxpack._kernels.gemm.taps import overlap_of
 from gfxpack._kernels.gemm.tiling import Tiling
 from gfxpack._kernels.gemm.timeline_cost import TimelineCost
 from gfxpack._kernels.interface import Candidate
+from gfxpack._kernels.timeline_model import Estimate
 from gfxpack._targets import ProductFit, Target
 
 _FULL_REGISTERS_MARGIN = 2  # So in practice it takes a measurement to choose such a kernel.
@@ -72,7 +73,8 @@ def rank_gemm(group: Group, target: Target, count: int | None) -> list[Candidate
                 continue
             tiling = Tiling(group, target, family, loaders)
             if follows_timeline(target, instruction):
-                found = TimelineCost(tiling).ranking(count)
+                estimate = Estimate(TimelineCost(tiling).kernel(), target)
+                found = estimate.ranking(family.configs, count)
             else:
                 demand = _MeasuredCost(tiling).demand()
                 found = ranking(group, target, demand, family.configs, count)
@@ -93,8 +95,11 @@ def usual_demand(
     usual = (x for x in search_space(target, first) if _margin(target, x, first) == 1)
     families = [x for x in usual if not x.schedule.interleaves]
     loaders = loader_costs(group, first, in_lds)
-    model = TimelineCost if follows_timeline(target, first) else _MeasuredCost
-    demands = [model(Tiling(group, target, x, loaders, in_lds)).demand() for x in families]
+    tilings = (Tiling(group, target, x, loaders, in_lds) for x in families)
+    if follows_timeline(target, first):
+        demands = [Estimate(TimelineCost(x).kernel(), target).demand() for x in tilings]
+    else:
+        demands = [_MeasuredCost(x).demand() for x in tilings]
     columns = (
         np.concatenate([getattr(x, field.name) + np.zeros_like(x.blocks) for x in demands])
         for field in fields(Demand)

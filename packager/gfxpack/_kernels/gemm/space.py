@@ -159,24 +159,26 @@ def fitted(group: Group, target: Target, config: GemmConfig) -> GemmConfig:
 
 @lru_cache(maxsize=1024)
 def _group_m(target: Target, *sizes: int) -> int:
-    return int(tile_order(target, *np.array(sizes, np.float64)[:, None])[0][0])
+    return int(tile_order(target, *np.array(sizes, np.float64)[:, None])[0])
 
 
-def tile_order(
-    target: Target, down: Numbers, across: Numbers, m: Numbers, n: Numbers
-) -> tuple[Numbers, Numbers, Numbers]:
-    """The `group_m` with which the blocks that share an L2 at one time load the fewest rows.
-
-    It also gives how many tiles down those blocks reach, and how many across.
-    """
-    assert target.timing is not None
+def tile_order(target: Target, down: Numbers, across: Numbers, m: Numbers, n: Numbers) -> Numbers:
+    """The `group_m` with which the blocks that share an L2 at one time load the fewest rows."""
     at_once = target.compute_units * np.clip(_RESULTS_OF_A_UNIT / (m * n), 1, 4)
-    together = np.maximum(np.minimum(down * across, at_once) / target.timing.l2_partitions, 1)
     options = np.where(_GROUPS_M, _GROUPS_M, down)
-    high = np.maximum(np.minimum(options, together), together / across)
-    best = np.argmin(np.where(down % options, np.inf, high * m + together / high * n), axis=0)
-    group_m, high = (x[best, np.arange(len(best))] for x in (options, high))
-    return group_m, high, together / high
+    high, wide = tiles_sharing_l2(target, down, across, options, at_once)
+    best = np.argmin(np.where(down % options, np.inf, high * m + wide * n), axis=0)
+    return np.asarray(options[best, np.arange(len(best))])
+
+
+def tiles_sharing_l2(
+    target: Target, down: Numbers, across: Numbers, group_m: Numbers, at_once: Numbers
+) -> tuple[Numbers, Numbers]:
+    """How many tiles down and across the blocks of one L2 reach, if the GPU runs `at_once`."""
+    assert target.timing is not None
+    together = np.maximum(np.minimum(down * across, at_once) / target.timing.l2_partitions, 1)
+    high = np.maximum(np.minimum(group_m, together), together / across)
+    return high, together / high
 
 
 def variants(group: Group, config: GemmConfig) -> Iterator[GemmConfig]:
