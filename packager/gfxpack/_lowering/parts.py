@@ -6,6 +6,7 @@ so results never depend on timing.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -17,11 +18,20 @@ from gfxpack._ir.index import Size
 from gfxpack._ir.indexmap import IndexMap, axes
 from gfxpack._ir.tensor import Tensor, placeholder
 from gfxpack._lowering.implementation import GroupLaunch, Implementation, moved, substitute
+from gfxpack._targets import Target
 
+_LARGE_TILE = 128
+_MOST_TILES_PER_UNIT = 4
 _MOST_WORKSPACE_BYTES = 64 << 20  # At the largest sizes.
 
 PartReader: TypeAlias = Callable[[Callable[[Size], Size]], Tensor]
 """Gives the workspace as `[G, M, N, parts]`, given its column for each of the result's."""
+
+
+def most_parts(target: Target, groups: int, *sides: int) -> int:
+    """How many parts fill the GPU, if each group's result has these sides and large tiles."""
+    tiles = groups * math.prod(math.ceil(side / _LARGE_TILE) for side in sides)
+    return _MOST_TILES_PER_UNIT * target.compute_units // max(tiles, 1)
 
 
 def fits_workspace(parts: Tensor) -> bool:

@@ -23,11 +23,9 @@ from gfxpack._kernels import typical
 from gfxpack._kernels.cost_model import LINE_BYTES
 from gfxpack._kernels.gemm.row_sums import row_sums_of
 from gfxpack._lowering.implementation import Implementation
-from gfxpack._lowering.parts import PartReader, fits_workspace, in_parts
+from gfxpack._lowering.parts import PartReader, fits_workspace, in_parts, most_parts
 from gfxpack._targets import Target
 
-_LARGE_TILE = 128
-_MOST_TILES_PER_UNIT = 4
 _LEAST_LINES = 4  # Of K in one part. With fewer, a main loop only fills and drains.
 # On an H200, splits that the cost model rated below these were often slower than the plain kernel.
 _LEAST_GAIN, _LEAST_CONVOLUTION_GAIN = 1.15, 1.4
@@ -60,8 +58,7 @@ def _part_lengths(product: Tensor, target: Target) -> list[int]:
     batch, m, n, k = map(typical, (*product.shape, product.inputs[0].shape[2]))
     line = LINE_BYTES // product.op.operand_type.itemsize
     lines = math.ceil(k / line)
-    tiles = max(batch * math.ceil(m / _LARGE_TILE) * math.ceil(n / _LARGE_TILE), 1)
-    most = min(_MOST_TILES_PER_UNIT * target.compute_units // tiles, lines // _LEAST_LINES)
+    most = min(most_parts(target, batch, m, n), lines // _LEAST_LINES)
     lengths = []
     for power in (2**exponent for exponent in range(1, most.bit_length())):
         # A count that divides K needs no mask and wastes no work, so a near one is better.

@@ -28,13 +28,11 @@ from gfxpack._kernels.attention.cost import seen_keys
 from gfxpack._kernels.attention.partial import ROW_MAX, ROW_SUM, STATISTICS, PartialAttention
 from gfxpack._lowering.fold_heads import with_heads_folded
 from gfxpack._lowering.implementation import Implementation
-from gfxpack._lowering.parts import PartReader, fits_workspace, in_parts
+from gfxpack._lowering.parts import PartReader, fits_workspace, in_parts, most_parts
 from gfxpack._targets import Target
 
 _RUN = 64  # Neighbouring keys that go to the same part.
 _LEAST_KEYS_OF_A_WINDOW = 256  # In one part. With fewer, the workspace outweighs what is skipped.
-_LARGE_TILE = 128
-_MOST_TILES_PER_UNIT = 4
 _LEAST_GAIN = 1.15
 
 
@@ -57,10 +55,9 @@ def _part_counts(attention: Tensor, target: Target) -> list[int]:
     # Under a finite mask, a part in which a query sees no key must visit all of its keys.
     keys = (min if window.outside > -math.inf else mean)(seen_keys(window))
     groups, queries, _ = map(typical, attention.shape)
-    tiles = max(groups * math.ceil(queries / _LARGE_TILE), 1)
     is_whole = keys == typical(attention.inputs[1].shape[1])
     least_keys = _RUN if is_whole else _LEAST_KEYS_OF_A_WINDOW
-    most = min(_MOST_TILES_PER_UNIT * target.compute_units // tiles, int(keys) // least_keys)
+    most = min(most_parts(target, groups, queries), int(keys) // least_keys)
     return [2**exponent for exponent in range(1, most.bit_length())]
 
 
