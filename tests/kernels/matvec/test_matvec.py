@@ -5,11 +5,12 @@ import pytest
 
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
+from gfxpack._ir.interpreter import interpret
 from gfxpack._ir.tensor import apply
 from gfxpack._kernels import generate, rank, source_of
 from gfxpack._targets import resolve
 from support import nibbles
-from support.graphs import calls, f16, f32, graph, i64, layer_norm, sample, weights
+from support.graphs import Executor, calls, f16, f32, graph, i64, layer_norm, sample, weights
 
 
 def times(x, rows, seed=0):
@@ -72,6 +73,18 @@ def test_amd_adds_the_products_of_4_bit_weights_in_fp32(executor):
     (result,) = executor.run({"x0": np.float16(x)}).values()
     exact = (values - zeros.repeat(32, 1)) * scales.repeat(32, 1)
     np.testing.assert_array_equal(result, x @ exact.T)
+
+
+@pytest.mark.parametrize("size", [1e-6, 1e-4, 1.999, 65000])
+def test_4_bit_weights_meet_vectors_of_any_size_in_fp16(executor, size, tmp_path):
+    if executor.device.startswith("emu"):  # It needs a GPU that has no fp32 dot product.
+        executor = Executor("gfx1010", "emu:gfx1010", tmp_path)
+    rows = nibbles.seeded(256, 512, 32, ["zero", "scale"])
+    subject = graph(lambda x: nibbles.times(x.cast(dtypes.f32), rows), f16[1, 512])
+    executor.build(subject)
+    inputs = {"x0": np.float16(size * np.random.default_rng(0).uniform(0.5, 1, (1, 512)))}
+    (result,), (expected,) = executor.run(inputs).values(), interpret(subject, inputs).values()
+    assert np.linalg.norm(result - expected) < 2e-3 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize(("gain", "in_pairs"), [(1, True), (1e5, False)])

@@ -304,7 +304,8 @@ DEVICE vec<f16, 8> halves_of_nibbles(u32 word, f32 zero, f16 scale) {
 
 // The sum of `x * (value - zero)`. A value is a nibble, with any one of `high` put `shift` bits
 // above it. AMD's dot product adds in fp32. Elsewhere the products are added in fp16, scaled down
-// so that these few cannot overflow.
+// so that these few cannot overflow. If all `x` are below 2 they are scaled up, to keep their
+// digits.
 template <class Words, class Halves>
 DEVICE f32 dot_nibbles(Words packed, Halves halves, f32 zero, Words high = 0, u32 shift = 0) {
     using Pair = vec<f16, 2>;
@@ -328,12 +329,17 @@ DEVICE f32 dot_nibbles(Words packed, Halves halves, f32 zero, Words high = 0, u3
         sum = __builtin_amdgcn_fdot2(centred(n, 1), x.at[n], sum, false);
     return sum;
 #else
-    f32 unit = shift == 4 ? 0x1p-10f : 0x1p-8f;
+    u32 all_bits = 0;
+#pragma unroll
+    for (int n = 0; n < 4 * count; n++)
+        all_bits |= bit_cast<u32>(x.at[n]);
+    bool is_small = !(all_bits & 0x40004000);
+    f32 least = shift == 4 ? 0x1p-10f : 0x1p-8f, unit = is_small ? least * 0x1p13f : least;
     Pair sum = 0;
 #pragma unroll
     for (int n = 0; n < 4 * count; n++)
         sum = math::fma(centred(n, unit), x.at[n], sum);
-    return (f32(sum[0]) + f32(sum[1])) * (1 / unit);
+    return (f32(sum[0]) + f32(sum[1])) * (is_small ? 0x1p-13f / least : 1 / least);
 #endif
 }
 
