@@ -5,6 +5,7 @@ Each kind of kernel has a folder with its configuration and search space, its co
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Callable
 from typing import Any
 
@@ -50,6 +51,9 @@ from gfxpack._kernels.scan.emitter import emit_scan
 from gfxpack._kernels.scatter.config import ScatterConfig
 from gfxpack._kernels.scatter.cost import rank_scatter
 from gfxpack._kernels.scatter.emitter import emit_scatter
+from gfxpack._kernels.skinny.config import SkinnyConfig
+from gfxpack._kernels.skinny.cost import rank_skinny
+from gfxpack._kernels.skinny.emitter import emit_skinny
 from gfxpack._kernels.sort.config import SortConfig
 from gfxpack._kernels.sort.cost import rank_sort
 from gfxpack._kernels.sort.emitter import emit_sort
@@ -92,6 +96,7 @@ _EMITTERS: dict[type[Config], Callable[[Any, Target, Any], Generated]] = {
     ReduceConfig: emit_reduce,
     ScanConfig: emit_scan,
     ScatterConfig: emit_scatter,
+    SkinnyConfig: emit_skinny,
     SortConfig: emit_sort,
     WinogradConfig: emit_winograd,
 }
@@ -109,7 +114,8 @@ def rank(group: Group, target: Target, count: int | None = _USUAL_COUNT) -> list
         # A record may have measured the general kernel.
         return products if count else products + rank_reduce(group, target, count)
     ranker = _RANKERS[type(group.anchor.op)] if group.anchor else rank_reduce
-    return ranker(group, target, count)
+    both = rank_skinny(group, target, count), ranker(group, target, count)
+    return list(heapq.merge(*both, key=lambda candidate: candidate.seconds))[:count]
 
 
 def generate(group: Group, target: Target, config: Config) -> Generated:

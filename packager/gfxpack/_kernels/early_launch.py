@@ -42,20 +42,20 @@ def launched_early(kernel: Generated, group: Group, target: Target) -> Generated
     if typical(kernel.blocks) > _MOST_WAITING_BLOCKS * target.compute_units:
         return kernel
     function, blocks = kernel.function, min(ix.high(kernel.blocks), target.compute_units)
-    is_matvec = _streams_weights(group)
+    streams = kernel.streams_weights or _is_large_matvec(group)
     prefetches = [
         Effect(f"prefetch_array<{size}, {blocks}, {function.threads}>", (function.parameters[n],))
-        for n in dict.fromkeys(() if is_matvec else _whole_weights(group))
+        for n in dict.fromkeys(() if streams else _whole_weights(group))
         if isinstance(size := group.slots[n].bytes, int)
         if blocks and 0 < size <= target.cache_bytes // _PREFETCHED_SHARE
     ]
     known = {*(function.parameters[n] for n in group.weight_slots), *_sizes(function)}
-    # A matrix-vector product is short, and the next one should be loading its weights meanwhile.
-    body = _with_wait(function.body, known, starts_next_at_once=is_matvec)
+    # A streaming product is short, and the next one should be loading its weights meanwhile.
+    body = _with_wait(function.body, known, starts_next_at_once=streams)
     return replace(kernel, function=replace(function, body=[*prefetches, *body]))
 
 
-def _streams_weights(group: Group) -> bool:
+def _is_large_matvec(group: Group) -> bool:
     """Whether it is a large matrix-vector product, which reads each weight just once."""
     sizes = (ix.high(ix.product(group.slots[n].shape)) for n in group.weight_slots)
     return (

@@ -32,6 +32,8 @@ class Generated:
     """Its parameters are the group's slots, then the block with the error word and the sizes."""
     blocks: Size
     uses_matrix_cores: bool = False
+    streams_weights: bool = False
+    """Whether it reads each weight just once, though its group is a matrix product."""
 
 
 def kernel_name(kind: str, *sizes: Size) -> str:

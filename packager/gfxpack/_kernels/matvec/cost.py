@@ -72,6 +72,16 @@ def rank_matvec(group: Group, target: Target, count: int | None) -> list[Candida
     return fastest(target, *_model(form, target, dtype, configs), count) if configs else []
 
 
+def unevenness(target: Target, blocks: Numbers) -> Numbers:
+    """The factor by which streaming slows down when some units have more blocks than others."""
+    most = np.ceil(blocks / target.compute_units) * target.compute_units / blocks
+    return np.asarray(np.maximum(most / _fit(target).unit_bandwidth, 1))
+
+
+def _fit(target: Target) -> _Fit:
+    return _SIMULATED if target.timing else _MEASURED
+
+
 def _is_suited(form: MatVec, target: Target) -> bool:
     """After a norm, LDS must hold the vectors even in their own type, beside the rows' sums."""
     staged = sum(x.dtype.itemsize for x in form.vectors) * form.total_k * bool(form.statistics)
@@ -98,7 +108,7 @@ def _model(
     per_unit = np.ceil(blocks / target.compute_units)
     rounds = np.ceil(per_unit / np.maximum(resident, 1))
 
-    fit = _SIMULATED if target.timing else _MEASURED
+    fit = _fit(target)
     once = (
         _PER_BLOCK
         + unroll * width * _PER_COLUMN
@@ -115,9 +125,8 @@ def _model(
     memory = weights * bits / 8 / (target.bandwidth_gbps * 1e9)
     memory *= _WITH_SCALES if dtype in dtypes.PACKED else 1
     memory /= target.timing.bandwidth_share if target.timing else 1
-    uneven = np.maximum(per_unit * target.compute_units / blocks / fit.unit_bandwidth, 1)
     hertz = target.clock_mhz * 1e6
-    seconds = overlapped(arithmetic / hertz, in_turn / hertz, memory * uneven)
+    seconds = overlapped(arithmetic / hertz, in_turn / hertz, memory * unevenness(target, blocks))
     seconds += target.launch_ns / 1e9
     seconds += fit.tail * (1 - 1 / steps) * memory / rounds
     # Nothing hides the last step's arithmetic.

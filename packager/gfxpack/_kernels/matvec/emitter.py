@@ -8,6 +8,7 @@ in LDS, and one thread finishes each row.
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -37,15 +38,21 @@ def emit_matvec(group: Group, target: Target, config: MatVecConfig) -> Generated
     assert form is not None
     code = Thread(config.threads, target, group.symbols)
     body, grid = Body(code, group), config.grid(form)
-    if target.backend == "nvptx":  # On AMD GPUs the hint would keep small models out of the cache.
-        constants = set(form.matrix_slots) & set(group.weight_slots)
-        code.streamed = {body.memories[slot].base for slot in constants}
+    stream_weights(body, form.matrix_slots)
     with code.each_block(ix.product(grid)) as number:
         block = _Block(body, form, config, *unravel(number, grid))
         block.run()
     function = replace(body.finish(), resident_blocks=block.resident_blocks())
     name = kernel_name("matvec", form.batches * form.rows, form.total_k)
     return Generated(name, function, ix.product(grid))
+
+
+def stream_weights(body: Body, slots: Iterable[int]) -> None:
+    """Mark the constants among these slots as read once, so that they leave the caches first."""
+    # On AMD GPUs the hint would keep small models out of the last level of cache.
+    if body.code.target.backend == "nvptx":
+        constants = set(slots) & set(body.group.weight_slots)
+        body.code.streamed = {body.memories[slot].base for slot in constants}
 
 
 class _Block:

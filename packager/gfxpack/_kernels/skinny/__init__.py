@@ -1,0 +1,1 @@
+"""Skinny products, which stream their weights past a few rows on the matrix cores."""
