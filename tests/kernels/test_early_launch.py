@@ -8,8 +8,8 @@ import pytest
 
 import gfxpack_runtime
 from gfxpack._driver.fusing import fuse_graph, merge_entries
+from gfxpack._ir import dtypes, ops
 from gfxpack._ir import index as ix
-from gfxpack._ir import ops
 from gfxpack._kernels import generate, rank, source_of
 from gfxpack._options import Options
 from gfxpack._targets import resolve
@@ -33,7 +33,7 @@ SUBJECTS = {
 }
 WITH_CONSTANTS = {
     "matrix-vector": graph(lambda x, y: dense(layer_norm(x), 256) + y, f32[1, 1024], f32[1, 256]),
-    "product": graph(lambda x, y: dense(x, 256) + y, f32[64, 1024], f32[256]),
+    "product": graph(lambda x, y: dense(x.cast(dtypes.f32), 256) + y, f16[64, 1024], f32[256]),
     "norm": graph(lambda x, y: layer_norm(x * weights(200) + y), f32[11, 200], f32[200]),
     "attention": graph(partial(attention, bias=weights(2, 49, 49)), *[f32[2, 49, 32]] * 3),
 }
@@ -78,11 +78,20 @@ def test_a_table_is_not_prefetched_for_a_few_of_its_rows():
 def test_only_constants_are_loaded_before_the_wait(name):
     (call,) = calls(WITH_CONSTANTS[name], precision="fp16")
     kernel = generate(call.group, TARGET, rank(call.group, TARGET, 1)[0].config)
-    before = source_of(kernel, TARGET).rpartition("KERNEL(")[2].split("wait_for_earlier")[0]
-    loads = "".join(line for line in before.splitlines() if " = " in line)
+    before = source_of(kernel, TARGET).rpartition("*status)")[2].split("wait_for_earlier")[0]
+    loads = "".join(line for line in before.splitlines() if "prefetch_array" not in line)
     constants = {str(n) for n, x in enumerate(call.buffers) if x.values is not None}
     assert set() < set(re.findall(r"\bp(\d+)", loads)) <= constants
     assert ("load_once" in before) == (name == "matrix-vector")
+    assert ("copy_async16" in before) == (name == "product")
+
+
+@pytest.mark.parametrize(("rows", "is_at_once"), [(64, True), (65536, False)])
+def test_only_a_small_product_starts_the_next_kernel_before_its_loop(rows, is_at_once):
+    (call,) = calls(graph(lambda x: dense(x, 256), f32[rows, 2048]), precision="fp16")
+    kernel = generate(call.group, TARGET, rank(call.group, TARGET, 1)[0].config)
+    source = source_of(kernel, TARGET).rpartition("KERNEL(")[2]
+    assert (source.index("start_next_kernel") < source.index("for (")) == is_at_once
 
 
 def test_merged_calls_know_exactly_which_slots_are_constants():

@@ -1,6 +1,6 @@
 """What a kernel does while the one before it still runs, on a target that launches it early.
 
-It fetches its weights into L2, computes its first indices, and starts its first loads of constants.
+It computes its first indices, starts its first loads of constants, and fetches the others into L2.
 Then it waits for the earlier kernel, and only after that does it touch any other memory.
 """
 
@@ -50,26 +50,24 @@ def launched_early(kernel: Generated, group: Group, target: Target) -> Generated
         if blocks and 0 < size <= target.cache_bytes // _PREFETCHED_SHARE
     ]
     known = {*(function.parameters[n] for n in group.weight_slots), *_sizes(function)}
-    # A streaming product is short, and the next one should be loading its weights meanwhile.
-    body = _with_wait(function.body, known, starts_next_at_once=streams)
-    return replace(kernel, function=replace(function, body=[*prefetches, *body]))
+    # Both kinds are short, and the next kernel's launch would take longer than their epilogue.
+    is_small = kernel.uses_matrix_cores and typical(kernel.blocks) <= target.compute_units
+    body = _with_wait(function.body, known, prefetches, starts_next_at_once=streams or is_small)
+    return replace(kernel, function=replace(function, body=body))
 
 
 def _is_large_matvec(group: Group) -> bool:
     """Whether it is a large matrix-vector product, which reads each weight just once."""
     sizes = (ix.high(ix.product(group.slots[n].shape)) for n in group.weight_slots)
-    return (
-        group.depth > 0 and not isinstance(group, Chain) and max(sizes, default=0) >= LARGE_MATRIX
-    )
+    is_reduction = group.depth > 0 and not isinstance(group, Chain)
+    return is_reduction and max(sizes, default=0) >= LARGE_MATRIX
 
 
 def _whole_weights(group: Group) -> Iterator[int]:
     """The slots of those constants that the kernel reads whole, unlike a table's few rows."""
     if isinstance(group, Chain):
         yield from (part.arguments[n] for part in group.parts for n in _whole_weights(part.group))
-    elif not isinstance(group, LoopGroup) and not any(
-        isinstance(x.op, Gather) for x in group.nodes
-    ):
+    elif not isinstance(group, LoopGroup) and Gather not in {type(x.op) for x in group.nodes}:
         views = (x for x in group.nodes if isinstance(x.op, View))
         sliced = {x.base for x in views if not ix.at_most(x.base.size, x.size)}
         whole = (x for x in group.nodes if isinstance(x.op, Input) and x not in sliced)
@@ -86,14 +84,19 @@ def _sizes(function: KernelFunction) -> Iterator[Value]:
 
 
 def _with_wait(
-    statements: Sequence[Statement], known: Set[Value], starts_next_at_once: bool
+    statements: Sequence[Statement],
+    known: Set[Value],
+    prefetches: Sequence[Effect],
+    starts_next_at_once: bool,
 ) -> list[Statement]:
     """Spare blocks end without waiting. Block 0 is never spare, so kernels still end in order."""
     early, rest = _split_at_wait(statements, known)
-    known = {*known, *(x.value for x in early if x.value.operator not in _LOADS)}
+    values = (x.value for x in early if isinstance(x, Define))
+    known = {*known, *(x for x in values if x.operator not in _LOADS)}
+    early += prefetches  # They go last, so as not to delay the loads that the kernel needs first.
     for n, statement in enumerate(rest):
         if _skips_spare_blocks(statement):
-            body = _with_wait(statement.body, known, starts_next_at_once)
+            body = _with_wait(statement.body, known, (), starts_next_at_once)
             return [*early, *rest[:n], replace(statement, body=body), *rest[n + 1 :]]
         if not isinstance(statement, Declare):
             break
@@ -111,13 +114,14 @@ def _skips_spare_blocks(statement: Statement) -> TypeGuard[IfStatement]:
 
 def _split_at_wait(
     statements: Sequence[Statement], known: Set[Value]
-) -> tuple[list[Define], list[Statement]]:
+) -> tuple[list[Statement], list[Statement]]:
     """What can run before the wait, and all else. Nothing moves across a loop or a barrier.
 
     The first part has the arithmetic on a thread's position and the sizes, and the loads of `known`
     arrays at those indices. It uses no element of an array, since that would wait for the load.
+    It also starts the copies of such an array's first tile to LDS.
     """
-    found: dict[Value, Define] = {}
+    found: set[Value] = set()
 
     def is_known(x: Value) -> bool:
         if x.operator == "address":
@@ -125,16 +129,25 @@ def _split_at_wait(
         is_computed = x in found and x.operator not in _LOADS
         return is_computed or x.operator == "literal" or x in known
 
-    for statement in statements:
-        if isinstance(statement, LoopStatement) or statement == Effect("barrier", ()):
-            break
-        if isinstance(statement, Define):
-            x = statement.value
-            is_pure = x.operator in _ARITHMETIC or (x.operator == "call" and x.detail in _POSITIONS)
-            if x in known or ((is_pure or x.operator in _LOADS) and all(map(is_known, x.operands))):
-                found[x] = statement
-    rest = [x for x in statements if not (isinstance(x, Define) and x.value in found)]
-    return list(found.values()), rest
+    early: list[Statement] = []
+    rest: list[Statement] = []
+    is_first_tile = True
+    for n, statement in enumerate(statements):
+        is_early = False
+        match statement:
+            case LoopStatement() | Effect("barrier"):
+                return early, [*rest, *statements[n:]]
+            case Define(x):
+                is_position = x.operator == "call" and x.detail in _POSITIONS
+                can_move = is_position or x.operator in _ARITHMETIC | _LOADS
+                if is_early := x in known or (can_move and all(map(is_known, x.operands))):
+                    found.add(x)
+            case Effect("copy_async16", (Value(operands=(_, *offsets)), *source)):
+                is_early = is_first_tile and all(map(is_known, (*offsets, *source)))
+            case Effect("commit_copies"):
+                is_first_tile = False
+        (early if is_early else rest).append(statement)
+    return early, rest
 
 
 def _starting_next(statements: Sequence[Statement]) -> list[Statement] | None:
