@@ -46,10 +46,10 @@ class Family:
         self.lds_bytes = np.array([config.lds_bytes(instruction) for config in configs], np.float64)
         self.step = StepCounts.of([config.step(instruction) for config in configs])
 
-    def lds_bytes_with(self, row_sums: int) -> Numbers:
-        """Besides the tiles, LDS holds that many sums for each row."""
-        sums = LINE_BYTES + row_sums * self.tile[0] * WORD_BYTES if row_sums else 0
-        return self.lds_bytes + sums
+    def lds_bytes_with(self, statistics: int) -> Numbers:
+        """Besides the tiles, LDS holds that many statistics of each row."""
+        extra = LINE_BYTES + statistics * self.tile[0] * WORD_BYTES if statistics else 0
+        return self.lds_bytes + extra
 
 
 @cache
