@@ -2,6 +2,7 @@
 
 The models have published shapes and seeded weights. So that they build in seconds, the layers take
 turns at a few sets of weights, which together are several times the size of the GPU's cache.
+Each case is built and loaded in a process of its own, all at once. They are then timed in turn.
 """
 
 import argparse
@@ -13,8 +14,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -27,12 +30,12 @@ from benchmarks.checkpoints import PUBLISHED, Config, write_folder
 from benchmarks.tables import print_table
 from gfxpack._frontends.checkpoints.safetensors import Safetensors
 from gfxpack._tools.verify.devices import find_gpu
+from gfxpack._workers import usable_cores
 from gfxpack_runtime import Context, Model
 from gfxpack_runtime._tools.observe import Finished
 from gfxpack_runtime._tools.timing import SWEEP_BYTES, time_steps
 
 _CHUNK, _LONG, _TOKENS, _ROUNDS = 512, 8192, 40, 5
-_CONTEXT = _LONG + _CHUNK
 _DISTINCT_LAYERS = {"llama-3.2-1b": 8, "llama-3.1-8b": 2}
 _MOST_DISAGREEMENT = 0.05
 _SAMPLING: dict[str, Any] = {"temperature": 0.7, "top_k": 50, "top_p": 0.9, "seed": 1}
@@ -47,6 +50,11 @@ class Case:
     @property
     def config(self) -> Config:
         return PUBLISHED[self.model]
+
+    @property
+    def context(self) -> int:
+        """Batches are timed only after a short prompt."""
+        return _CHUNK + (_LONG if self.sequences == 1 else _CHUNK)
 
 
 CASES = {
@@ -69,9 +77,8 @@ def write_model(name: str, folder: Path) -> None:
     settings.write_text(settings.read_text().replace(few, whole))
 
 
-def build(case: Case, folder: Path, target: str, output: Path) -> float:
-    """Returns the seconds that it took."""
-    read, start = Safetensors.tensor, time.perf_counter()
+def build(case: Case, folder: Path, target: str, output: Path, jobs: int) -> None:
+    read = Safetensors.tensor
 
     def in_turn(source: Safetensors, name: str, shape: Sequence[int]) -> Any:
         count = _DISTINCT_LAYERS[case.model]
@@ -79,10 +86,8 @@ def build(case: Case, folder: Path, target: str, output: Path) -> float:
 
     with patch.object(Safetensors, "tensor", in_turn):
         settings: dict[str, Any] = {"precision": case.precision, "sequences": case.sequences}
-        gfxpack.build(
-            folder, targets=[target], output=output, context=_CONTEXT, compress="none", **settings
-        )
-    return time.perf_counter() - start
+        settings |= {"context": case.context, "compress": "none", "jobs": jobs}
+        gfxpack.build(folder, targets=[target], output=output, **settings)
 
 
 def copy_bandwidth() -> float:
@@ -116,24 +121,27 @@ def _ids(count: int, seed: int = 0) -> list[int]:
     return [int(x) for x in np.random.default_rng(seed).integers(3, 100_000, count)]
 
 
-def _inputs(model: Model, ids: Sequence[int], position: int) -> dict[str, Any]:
-    places = {"slots": np.zeros(1, np.int32), "positions": np.full(1, position, np.int32)}
+def _inputs(model: Model, ids: Sequence[int], position: int, count: int = 1) -> dict[str, Any]:
+    """The same tokens for each of the first `count` sequences."""
+    slots, positions = np.arange(count, dtype=np.int32), np.full(count, position, np.int32)
     assert model.generation
-    return {"input_ids": np.array([ids])} | (places if model.generation.sequences > 1 else {})
+    places = {"slots": slots, "positions": positions} if model.generation.sequences > 1 else {}
+    return {"input_ids": np.array([ids] * count), **places}
 
 
-def disagreement(model: Model) -> float:
+def disagreement(model: Model, count: int) -> float:
     """Between the logits after a prompt in one run, and with its last tokens one at a time.
 
-    The two share no kernel for a layer's products.
+    The second is done for `count` sequences together. The two share no kernel for a product.
     """
     ids, found = _ids(_CHUNK), []
-    for ends in ([_CHUNK], range(_CHUNK - 3, _CHUNK + 1)):
+    for ends, batch in (([_CHUNK], 1), (range(_CHUNK - 3, _CHUNK + 1), count)):
         with model.context() as context:
             for start, end in itertools.pairwise([0, *ends]):
-                logits = context.run(_inputs(model, ids[start:end], start))["logits"]
+                logits = context.run(_inputs(model, ids[start:end], start, batch))["logits"]
         found.append(logits.astype(np.float64))
-    return float(np.linalg.norm(found[0] - found[1]) / np.linalg.norm(found[0]))
+    errors = np.linalg.norm(found[0] - found[1], axis=-1)
+    return float(errors.max() / np.linalg.norm(found[0]))
 
 
 def token_seconds(context: Context, length: int, count: int = 1, **sampling: Any) -> float:
@@ -187,10 +195,28 @@ def print_kernels(model: Model, tokens: int, length: int) -> None:
     print_table((f"{tokens} up to {length}", "launches", "µs", "GB/s", "as", "configuration"), rows)
 
 
-def measure(name: str, model: Model, bandwidth: float) -> list[tuple[str, ...]]:
-    case, rows = CASES[name], list[tuple[str, ...]]()
-    if not (error := disagreement(model)) < _MOST_DISAGREEMENT:
-        sys.exit(f"error: the logits of {name} differ by {error:.2g} between a prompt and a token")
+@cache
+def _loaded(bundle: Path, device: str) -> Model:
+    """It stays loaded in its case's process, since a driver may take long to assemble kernels."""
+    return gfxpack_runtime.load(bundle, device)
+
+
+def prepare(name: str, folder: Path, target: str, device: str, jobs: int) -> None:
+    """Build a case, load it and check its results."""
+    case, start = CASES[name], time.perf_counter()
+    build(case, folder / case.model, target, folder / name, jobs)
+    built = time.perf_counter()
+    for count in {1, min(case.sequences, 2)}:
+        if not (error := disagreement(_loaded(folder / name, device), count)) < _MOST_DISAGREEMENT:
+            sys.exit(f"error: {name}'s logits differ by {error:.2g} between a prompt and a token")
+    seconds = f"{built - start:.0f} s, and checked it in {time.perf_counter() - built:.0f} s"
+    print(f"Built {name} in {seconds}.", file=sys.stderr)
+
+
+def measure(
+    name: str, folder: Path, device: str, bandwidth: float, kernels: bool
+) -> list[tuple[str, ...]]:
+    case, model, rows = CASES[name], _loaded(folder / name, device), list[tuple[str, ...]]()
 
     def decoding(task: str, length: int, count: int = 1, **sampling: Any) -> None:
         seconds = token_seconds(context, length, count, **sampling)
@@ -198,7 +224,7 @@ def measure(name: str, model: Model, bandwidth: float) -> list[tuple[str, ...]]:
         rows.append((name, task, f"{seconds * 1e3:.3f}", f"{share:.1%}"))
 
     with model.context() as context:
-        for count in (1, 2, 4, 16) if case.sequences > 1 else ():
+        for count in (1, 2, 4, 8, 16) if case.sequences > 1 else ():
             decoding(f"{count} sequences after {_CHUNK}", _CHUNK, count)
         for length in (_CHUNK, _LONG) if case.sequences == 1 else ():
             seconds = prompt_seconds(context, length)
@@ -206,7 +232,16 @@ def measure(name: str, model: Model, bandwidth: float) -> list[tuple[str, ...]]:
             decoding(f"a token after {length}", length)
         if case.sequences == 1:
             decoding(f"a token after {_CHUNK}, with top-k and top-p", _CHUNK, **_SAMPLING)
+    print(*("  ".join(row) for row in rows), sep="\n", file=sys.stderr)
+    if kernels and case.sequences == 1:
+        for tokens, length in itertools.product((1, _CHUNK), (_CHUNK, _LONG)):
+            print_kernels(model, tokens, length)
     return rows
+
+
+def _wait_for(futures: Sequence[Future[None]]) -> None:
+    for future in futures:
+        future.result()
 
 
 def main() -> None:
@@ -215,25 +250,22 @@ def main() -> None:
     parser.add_argument("--device", default="auto", help="hip[:N] or cuda[:N]")
     parser.add_argument("--kernels", action="store_true", help="also print each kernel's time")
     settings = parser.parse_args()
-    device, cases = find_gpu(settings.device), {x: CASES[x] for x in settings.cases}
-    with tempfile.TemporaryDirectory() as temporary:
-        folder, rows = Path(temporary), []
-        with ProcessPoolExecutor(len(cases), multiprocessing.get_context("spawn")) as pool:
-            models = list({x.model for x in cases.values()})
-            list(pool.map(write_model, models, (folder / x for x in models)))
-            builds = {
-                name: pool.submit(build, x, folder / x.model, device.target, folder / name)
-                for name, x in cases.items()
-            }
-            bandwidth = copy_bandwidth()
-            for name, built in builds.items():
-                print(f"Built {name} in {built.result():.0f} s.", file=sys.stderr)
-        for name in cases:
-            with gfxpack_runtime.load(folder / name, device.device) as model:
-                rows += measure(name, model, bandwidth)
-                for tokens, length in itertools.product((1, _CHUNK), (_CHUNK, _LONG)):
-                    if settings.kernels and cases[name].sequences == 1:
-                        print_kernels(model, tokens, length)
+    device, names = find_gpu(settings.device), list(dict.fromkeys(settings.cases))
+    jobs, spawn = max(usable_cores() // len(names), 3), multiprocessing.get_context("spawn")
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        workers = {x: stack.enter_context(ProcessPoolExecutor(1, spawn)) for x in names}
+        writers = {CASES[name].model: worker for name, worker in workers.items()}
+        _wait_for([worker.submit(write_model, x, folder / x) for x, worker in writers.items()])
+        arguments = folder, device.target, device.device, jobs
+        _wait_for([worker.submit(prepare, name, *arguments) for name, worker in workers.items()])
+        bandwidth, rows = copy_bandwidth(), []
+        for name, worker in workers.items():
+            timing = worker.submit(
+                measure, name, folder, device.device, bandwidth, settings.kernels
+            )
+            rows += timing.result()
+            worker.shutdown()
     print(f"\n{device.name}, untuned. A copy moves {bandwidth / 1e9:.0f} GB/s.")
     print_table(("case", "task", "ms", "of the limit"), rows)
 
