@@ -36,7 +36,7 @@ _SAFE_REGISTERS, _CROWDED_SLOWDOWN = 244, 1.2
 _DOUBTFUL_REGISTERS, _SPILLING_SLOWDOWN = 1.25, 3
 _SATURATING_SHARE = 0.5  # Of the units, that can use all of memory's bandwidth. An estimate.
 # The share of waves whose lines compete for L1 at one time. It matches the timeline's use of L2.
-_L1_CROWDING = 0.6
+_L1_CROWDING = 0.5
 _LEAST_FAR_SHARE = 0.3  # Of loads that miss L2. Even a small layer's weights were used long ago.
 
 
@@ -45,29 +45,29 @@ class Factors:
     """What counts cannot tell. `python -m benchmarks.amd_refit` fits these to simulated times."""
 
     # Before the main loop and after it.
-    start_clocks: float = 400  # For the kernel's arguments, its first code and its last stores.
-    fetched_bytes: float = 3.6  # Of each instruction, that a wave waits for on CDNA.
-    prefetched_bytes: float = 0.35  # The same on RDNA, which fetches code ahead.
-    outer_latency: float = 0.3  # The weight of a load's latency there.
+    start_clocks: float = 410  # For the kernel's arguments, its first code and its last stores.
+    fetched_bytes: float = 3.7  # Of each instruction, that a wave waits for on CDNA.
+    prefetched_bytes: float = 0.42  # The same on RDNA, which fetches code ahead.
+    outer_latency: float = 0.24  # The weight of a load's latency there.
     outer_stalls: float = 1.7  # The weight of barriers and of waits for LDS there.
-    outer_l2_queueing: float = 0.55  # The share of L2's time that a wave waits there.
-    stores: float = 4.4  # The weight of a stored byte against a loaded one.
+    outer_l2_queueing: float = 0.62  # The share of L2's time that a wave waits there.
+    stores: float = 4.3  # The weight of a stored byte against a loaded one.
 
     # A step of a block that has its unit to itself.
     latency: float = 1.1
-    stalls: float = 1
+    stalls: float = 0.99
     write_turns: float = 12  # Of a wave's issue, that a write to LDS takes up.
-    lds_queueing: float = 0.58  # The share of LDS's time that a wave waits.
-    interleaved_lds_queueing: float = 0.077
-    interleaved_l2_queueing: float = 0.11
+    lds_queueing: float = 0.53  # The share of LDS's time that a wave waits.
+    interleaved_lds_queueing: float = 0.072
+    interleaved_l2_queueing: float = 0.085
     exposed_step: float = 0.49  # The weight of `MatrixKernel.exposed_share`.
-    exposed_waits: float = 0.4  # The share of a plain step's waits with no load in flight.
+    exposed_waits: float = 0.61  # The share of a plain step's waits with no load in flight.
     longest_steps: float = 0.85  # The weight of the steps that only the longest blocks take.
 
     # Blocks that share a unit.
-    lds_use: float = 0.86  # The weights of these parts beside the SIMDs, in `_side_by_side`.
-    l2_use: float = 0.63
-    beyond_l2_use: float = 0.74
+    lds_use: float = 0.85  # The weights of these parts beside the SIMDs, in `_side_by_side`.
+    l2_use: float = 0.64
+    beyond_l2_use: float = 0.72
 
 
 _FITTED = Factors()

@@ -133,7 +133,7 @@ class TimelineCost:
         # If a step spans several taps, the wave finds that of each slice, with some more tests.
         taps = np.where(loader.tap % k, 1.5 * tiling.slices, loader.tap > 0)
         rows = self._rows(number) / (self.family.waves[0] * self.family.waves[1])
-        row_bytes = tiling.wave[2] * tiling.itemsize
+        row_bytes = np.maximum(tiling.wave[2] * tiling.itemsize, LINE_BYTES)  # As for a tile.
         return Work(
             vector=loads * self._per_load(loader),
             scalar=_TAP_INSTRUCTIONS * taps,
