@@ -71,8 +71,8 @@ class Digits:
 
     def __init__(self, code: Thread, total_k: int) -> None:
         self.code, self.total_k = code, total_k
-        self.lanes = code.target.vector_bytes // WORD_BYTES
-        self.per_step = self.lanes * PER_WORD
+        self.elements = code.target.vector_bytes // WORD_BYTES
+        self.per_step = self.elements * PER_WORD
         self.steps = units_in(total_k, self.per_step)
         self.offset = code.allocate(self.steps * self.per_step * WORD_BYTES)
 
@@ -82,7 +82,7 @@ class Digits:
 
     def convert(self, floats: int) -> None:
         """From the floats at that offset, which zeros pad to a whole step."""
-        function = f"nibbles::to_digits<{self.lanes}>"
+        function = f"nibbles::to_digits<{self.elements}>"
         self.code.for_each(
             self.steps,
             lambda n: self.code.effect(function, self.address(n), self.address(n, floats)),
@@ -92,13 +92,13 @@ class Digits:
 def nibble_dots(body: Body, rows: Sequence[tuple[Nibbles, Digits, Locator]]) -> list[Value]:
     """Each row's dot product, or NaN where it needs floats. The rows share loads of the vector."""
     code, (_, first, _) = body.code, rows[0]
-    lanes, per_step, total_k = first.lanes, first.per_step, first.total_k
+    elements, per_step, total_k = first.elements, first.per_step, first.total_k
     staged = [_stage(body, weights, digits, at) for weights, digits, at in rows]
 
-    def advance(step: Size, states: list[Value], count: int = lanes) -> list[Value]:
+    def advance(step: Size, states: list[Value], count: int = elements) -> list[Value]:
         updated = []
         for (weights, digits, at), offsets, state in zip(rows, staged, states, strict=True):
-            spare = [code.literal(0, dtypes.u32)] * (lanes - count)
+            spare = [code.literal(0, dtypes.u32)] * (elements - count)
             words = [
                 code.pack(_words(body, x, at, step * per_step, count) + spare)
                 for x in weights.planes
@@ -110,18 +110,18 @@ def nibble_dots(body: Body, rows: Sequence[tuple[Nibbles, Digits, Locator]]) -> 
                 else code.lower(0)
                 for name in ("scale", "zero", "offset")
             )
-            function = f"nibbles::add<{lanes}, {weights.group // PER_WORD}>"
+            function = f"nibbles::add<{elements}, {weights.group // PER_WORD}>"
             high = (words[1], code.lower(dtypes.bits(weights.planes[0].dtype))) if words[1:] else ()
             operands = state, words[0], digits.address(step), *parameters, *high
-            added = code.value("call", dtypes.f32, *operands, detail=function, width=2 * lanes)
+            added = code.value("call", dtypes.f32, *operands, detail=function, width=2 * elements)
             updated.append(code.pinned(added))
         return updated
 
     whole, rest = divmod(total_k, per_step)
-    states = code.repeat(whole, [code.literal(0, dtypes.f32, 2 * lanes)] * len(rows), advance)
+    states = code.repeat(whole, [code.literal(0, dtypes.f32, 2 * elements)] * len(rows), advance)
     states = advance(whole, states, rest // PER_WORD) if rest else states
     return [
-        code.call(f"nibbles::finish<{lanes}, {total_k}, {max(weights.bits, 4)}>", state)
+        code.call(f"nibbles::finish<{elements}, {total_k}, {max(weights.bits, 4)}>", state)
         for (weights, _, _), state in zip(rows, states, strict=True)
     ]
 
@@ -145,7 +145,9 @@ def _stage(body: Body, weights: Nibbles, digits: Digits, at: Locator) -> dict[st
     code, count = body.code, digits.total_k // weights.group
     padded = units_in(digits.steps * digits.per_step, weights.group)
     width = (
-        digits.lanes if count % digits.lanes == 0 else min(1 << count.bit_length() - 1, PER_WORD)
+        digits.elements
+        if count % digits.elements == 0
+        else min(1 << count.bit_length() - 1, PER_WORD)
     )
     offsets = {name: code.allocate(padded * WORD_BYTES) for name in weights.parameters}
 
