@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from gfxpack._autotune import build_implementations, building, choice
+from gfxpack._autotune import build_implementations, build_problems, building, choice
 from gfxpack._kernels import rank
 from gfxpack._options import Options
 from gfxpack._targets import resolve
@@ -53,3 +53,19 @@ def test_a_crash_of_the_compiler_fails_a_build_only_if_every_candidate_causes_on
     assert built.kernels[0].candidate == rank(call.group, target)[1]
     with pytest.raises(CrashError, match="clang died"):
         build_implementations(*arguments)
+
+
+def test_a_candidate_that_crashes_the_compiler_is_left_out_of_a_tuning_bundle(monkeypatch, caplog):
+    target, (call,) = resolve("gfx1151"), calls(graph(softmax, f32[64, 256]))
+    waiting = [CompiledKernel(b"", ""), None, CompiledKernel(b"", "")]
+
+    def compile_or_crash(*_):
+        if compiled := waiting.pop(0):
+            return compiled
+        raise CrashError("clang died")
+
+    monkeypatch.setattr(building, "compile_kernel", compile_or_crash)
+    options = Options(jobs=1, cache=False)
+    (problem,) = build_problems({target: {"softmax": call}}, options, 3, no_progress)
+    assert len(problem.trials["gfx1151"]) == 2
+    assert "crashed on 1 of 3 candidates" in caplog.text

@@ -20,6 +20,7 @@ from gfxpack._kernels import typical
 from gfxpack._lowering import Implementation
 from gfxpack._options import Options
 from gfxpack._targets import Target, timing_constants
+from gfxpack._toolchain import CrashError
 from gfxpack._workers import Progress
 
 log = logging.getLogger(__name__)
@@ -57,11 +58,15 @@ def build_problems(
     trials: dict[tuple[str, str], list[Trial]] = defaultdict(list)
     results = run_jobs(_build, jobs, options, progress)
     for (key, target, choice), kernels in zip(choices, results, strict=True):
+        if kernels is None:
+            continue
         source = fingerprint(built.code_hash for built in kernels)
         program = _program(calls[key].group, choice.implementation, kernels)
         timing = {} if trials[key, target.name] else timing_constants(target)
         program = replace(program, processor=target.processor, timing=timing)
         trials[key, target.name].append(Trial(describe(choice), source, program))
+    if crashes := results.count(None):
+        log.warning("the kernel compiler crashed on %d of %d candidates.", crashes, len(results))
     return [
         _problem(key, call, {each.name: tuple(trials[key, each.name]) for each in targets})
         for key, call in calls.items()
@@ -80,9 +85,12 @@ def _slowest(
     return {key: calls[key] for key in order[:_MOST_PROBLEMS]}
 
 
-def _build(job: Job) -> list[BuiltKernel]:
+def _build(job: Job) -> list[BuiltKernel] | None:
     choice = job.ranking.best
-    return build_choice(job, choice, modelled_seconds=choice.seconds)
+    try:
+        return build_choice(job, choice, modelled_seconds=choice.seconds)
+    except CrashError:
+        return None
 
 
 def _split_slots(group: Group) -> tuple[list[int], list[int]]:
