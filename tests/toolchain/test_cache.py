@@ -39,7 +39,9 @@ def test_source_processor_toolchain_and_flags_are_all_in_the_key(cache, monkeypa
     compile_body("", "gfx1100", cache=cache)
     monkeypatch.setattr(clang, "_COMPILE", (*clang._COMPILE, "-O2"))
     compile_body("", "gfx1100", cache=cache)
-    assert cache.usage().kernels == 5
+    monkeypatch.setattr(clang, "_OWN_CODE", "another")
+    compile_body("", "gfx1100", cache=cache)
+    assert cache.usage().kernels == 6
 
 
 @pytest.mark.parametrize("name", FILES[:3])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import json
 import operator
 from collections.abc import Callable, Mapping
@@ -19,7 +18,7 @@ from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size, Variable
 from gfxpack._kernels import Config, generate, source_of
 from gfxpack._targets import Target
-from gfxpack._toolchain import Cache
+from gfxpack._toolchain import Cache, hash_code
 from gfxpack_runtime._shared import replacing
 
 _OPERATORS: Mapping[str, Callable[[Size, Size], Size]] = {
@@ -28,15 +27,6 @@ _OPERATORS: Mapping[str, Callable[[Size, Size], Size]] = {
     "min": ix.minimum,
     "max": ix.maximum,
 }
-
-
-def hash_code(package: Path) -> str:
-    hasher = hashlib.sha256()
-    for path in sorted(package.rglob("*"), key=Path.as_posix):
-        if path.suffix in (".py", ".hpp"):
-            hasher.update(path.read_bytes())
-    return hasher.hexdigest()
-
 
 COMPILER_HASH = hash_code(Path(__file__).parents[1])
 """A hash of all the compiler's code, so that any change to it makes cached sources stale."""

@@ -1,6 +1,6 @@
 """Kernel source to code objects, with clang and lld from the `ziglang` wheel and a cache."""
 
-from gfxpack._toolchain.cache import Cache, CacheUsage, default_cache
+from gfxpack._toolchain.cache import Cache, CacheUsage, default_cache, hash_code
 from gfxpack._toolchain.clang import (
     CrashError,
     compile_kernel,
@@ -16,6 +16,7 @@ __all__ = [
     "CrashError",
     "compile_kernel",
     "default_cache",
+    "hash_code",
     "needed_instructions",
     "toolchain_version",
 ]

@@ -24,6 +24,14 @@ from gfxpack._toolchain.compiled import CompiledKernel
 _RESOURCES = [field.name for field in dataclasses.fields(CompiledKernel) if field.type is int]
 
 
+def hash_code(package: Path) -> str:
+    hasher = hashlib.sha256()
+    for path in sorted(package.rglob("*"), key=Path.as_posix):
+        if path.suffix in (".py", ".hpp", ".ld"):
+            hasher.update(path.read_bytes())
+    return hasher.hexdigest()
+
+
 @dataclass(frozen=True)
 class CacheUsage:
     """How many kernels a cache holds, and how many bytes they take."""

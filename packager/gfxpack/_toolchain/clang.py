@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gfxpack._errors import Error
 from gfxpack._targets import Target
-from gfxpack._toolchain.cache import Cache
+from gfxpack._toolchain.cache import Cache, hash_code
 from gfxpack._toolchain.compiled import (
     CompiledKernel,
     amdgcn_resources,
@@ -84,6 +84,8 @@ EXTENSIONS = {
         *("flagm", "sve2", "sve-bitperm", "v8.5a", "i8mm", "bf16", "cssc", "sve2p1", "v8.8a"),
     ),
 }
+# This package links and mends what clang writes, so a change to it makes cached kernels stale.
+_OWN_CODE = hash_code(Path(__file__).parent)
 _DIAGNOSTIC_LINES = 20
 # A crash is retried with other flags. An error in the input, SIGINT, SIGKILL and SIGTERM are not,
 # since a signal must not change what is built.
@@ -100,9 +102,8 @@ def compile_kernel(
     """Compiles header-free C++ that defines the kernel `symbol`. Safe to call from any thread."""
     if cache is None:
         return _compile(source, symbol, target)
-    linking = (_LINK, _IMAGE_SCRIPT.read_bytes() if target.is_cpu else b"")
     facts = target.wave_size, target.prologue
-    recipe = (toolchain_version(), _compile_arguments(target), linking, facts)
+    recipe = (toolchain_version(), _compile_arguments(target), _OWN_CODE, facts)
     key = hashlib.sha256(f"{recipe}\n{symbol}\n{source}".encode()).hexdigest()
     entry = cache.entry(target.processor, symbol, key)
     if (kernel := entry.load()) is None:
