@@ -194,6 +194,15 @@ def test_bad_samples_are_refused(folder, arrays, message):
     assert not (folder / "m.gfxpack").exists()
 
 
+def test_a_sample_that_the_inputs_type_cannot_hold_is_refused(tmp_path):
+    model = parse_model(
+        "(uint8[4, 32] x) => (y) { wide = Cast<to=1>(x)  y = MatMul(wide, w) }", w=normal(32, 8)
+    )
+    settings = {"precision": "int8", "calibration": [{"x": np.full((4, 32), 300)}]}
+    with pytest.raises(gfxpack.Error, match="holds 300, which does not fit the model's uint8"):
+        gfxpack.build(model, targets=["gfx1151"], output=tmp_path / "m.gfxpack", **settings)
+
+
 @pytest.mark.parametrize("precision", ["int8", "bf16"])
 def test_every_file_of_a_folder_must_be_of_use(folder, precision):
     (folder / "samples").mkdir()

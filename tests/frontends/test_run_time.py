@@ -88,6 +88,32 @@ def test_a_short_axis_is_padded_as_in_numpy_and_an_empty_one_is_an_error(mode):
         interpret(graph, {"x": x, "keep": np.zeros(4, bool)})
 
 
+def test_the_largest_of_no_elements_is_an_error():
+    model = parse_model(
+        """(float[4] x, bool[4] keep) => (y) {
+            kept = Compress<axis=0>(x, keep) [best] y = ArgMax(kept) }"""
+    )
+    graph, x = load(model), np.float32([9, 1, 3, 2])
+    assert interpret(graph, {"x": x, "keep": x < 5})["y"].tolist() == [1]
+    with pytest.raises(Error, match=r"'best'.*is empty"):
+        interpret(graph, {"x": x, "keep": x < 0})
+
+
+def test_a_loop_cannot_stack_rows_of_unequal_shapes():
+    model = parse_model(
+        """(float[20, 3] x, bool[20, 3] keep) => (y) { [rows] y = Loop(trips, "") <
+            body = step (int64 n, bool going) => (bool more, float[?] row) {
+                more = Identity(going)  values = Gather(x, n)  flags = Gather(keep, n)
+                row = Compress<axis=0>(values, flags) }> }""",
+        trips=20,
+    )
+    graph, x, keep = load(model), normal(20, 3), np.tile([True, False, True], (20, 1))
+    np.testing.assert_array_equal(interpret(graph, {"x": x, "keep": keep})["y"], x[:, ::2])
+    keep[7, 1] = True
+    with pytest.raises(Error, match=r"'rows'.*rows of unequal shapes"):
+        interpret(graph, {"x": x, "keep": keep})
+
+
 def test_branches_of_different_ranks_ask_for_the_condition():
     model = parse_model(
         """(float[2] x, bool flag) => (y) { y = If(flag) <

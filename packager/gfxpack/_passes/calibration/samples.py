@@ -136,7 +136,10 @@ def _typed(values: Array, dtype: DType, where: str) -> Array:
     if dtypes.is_float(values.dtype) and (bad := np.isnan(values)).any():
         raise Error(f"{where} holds NaN, first at {np.argwhere(bad)[0].tolist()}.")
     with np.errstate(over="ignore"):
-        return values.astype(dtype, copy=False)
+        typed = values.astype(dtype, copy=False)
+    if dtype.kind in "iu" and (bad := typed != values).any():
+        raise Error(f"{where} holds {values[bad][0]}, which does not fit the model's {dtype}.")
+    return typed
 
 
 def _cut(values: Array, x: Tensor, where: str) -> list[Array]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
 
 from gfxpack._errors import Error
 from gfxpack._frontends.onnx.operators.formulas import (
@@ -93,9 +92,7 @@ def _pad_from_inside(
     added = [(ix.maximum(before, 0), ix.maximum(after, 0)) for before, after in widths]
     shape = [size + before + after for size, (before, after) in zip(x.shape, added, strict=True)]
     padded = [size for size, width in zip(x.shape, added, strict=True) if width != (0, 0)]
-    is_empty = 1 - reduce(ix.minimum, [*padded, 1])
-    gap = 0 if ix.high(is_empty) <= 0 else ix.minimum(is_empty, ix.product(shape))
-    is_certain = gap == 0 or run_time.require_zero(gap, "an empty axis has no border to pad with")
+    is_certain = run_time.require_elements(padded, shape, "an empty axis has no border to pad with")
     return ops.reindex(
         x,
         shape,

@@ -16,7 +16,7 @@ from gfxpack._frontends.onnx.operators.formulas import (
     sqrt,
     widen,
 )
-from gfxpack._frontends.onnx.registry import operator
+from gfxpack._frontends.onnx.registry import NodeCall, operator
 from gfxpack._frontends.onnx.sizes.known import Ints
 from gfxpack._ir import dtypes, ops
 from gfxpack._ir.primitives import ReduceKind
@@ -76,11 +76,14 @@ def _reduction(formula: _Formula) -> Callable[..., Tensor]:
 
 def _search(first: ReduceKind, last: ReduceKind) -> Callable[..., Tensor]:
     def search(
-        x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+        x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0, call: NodeCall
     ) -> Tensor:
-        if x.shape[x.axis(axis)] == 0:
-            raise Error(f"axis {axis} of {list(x.shape)} is empty")
-        return x.reduce(last if select_last_index else first, axis, bool(keepdims))
+        length, fault = x.shape[x.axis(axis)], f"axis {axis} of {list(x.shape)} is empty"
+        if length == 0:
+            raise Error(fault)
+        found = x.reduce(last if select_last_index else first, axis, bool(keepdims))
+        call.run_time.require_elements([length], found.shape, fault)
+        return found
 
     return search
 

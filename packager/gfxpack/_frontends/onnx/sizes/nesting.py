@@ -21,7 +21,7 @@ from gfxpack._ir.dtypes import DType
 from gfxpack._ir.index import Size, Variable
 from gfxpack._ir.indexmap import Shape
 from gfxpack._ir.primitives import ReadSize
-from gfxpack._ir.tensor import Tensor, as_tensor, placeholder
+from gfxpack._ir.tensor import Tensor, apply, as_tensor, placeholder
 
 MOST_UNROLLED = 16
 """A loop with at most this many steps, known at build time, is written out."""
@@ -142,6 +142,8 @@ def iterate(
         if sizes and conditional:
             raise UnsupportedError("that may end early, with rows whose shape the data decides")
         firsts = [ops.reindex(size, (), lambda _: [0], 0) for size in sizes]
+        for size, first_size in zip(sizes, firsts, strict=True):
+            run_time.require(apply("eq", size, first_size), "its steps give rows of unequal shapes")
         last.append(room.unpack(run_time, stack, firsts))
     return last
 

@@ -7,7 +7,7 @@ from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, reduce
 from typing import Annotated, TypeAlias
 
 import numpy as np
@@ -189,6 +189,13 @@ class RunTime:
             fault += _working_sizes(gap)
         self.require(apply("eq", as_tensor(gap, dtypes.i64), 0), fault, waits)
         return False
+
+    def require_elements(self, sizes: Iterable[Size], result: Iterable[Size], fault: str) -> bool:
+        """Like `require_zero`. None of `sizes` may be 0, unless the shape `result` is empty too."""
+        is_empty = 1 - reduce(ix.minimum, [*sizes, 1])
+        if ix.high(is_empty) <= 0:
+            return True
+        return self.require_zero(ix.minimum(is_empty, ix.product(result)), fault)
 
     def _read(
         self,
