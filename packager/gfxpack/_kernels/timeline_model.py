@@ -48,9 +48,9 @@ class Factors:
     start_clocks: float = 410  # For the kernel's arguments, its first code and its last stores.
     fetched_bytes: float = 3.7  # Of each instruction, that a wave waits for on CDNA.
     prefetched_bytes: float = 0.42  # The same on RDNA, which fetches code ahead.
-    outer_latency: float = 0.24  # The weight of a load's latency there.
-    outer_stalls: float = 1.7  # The weight of barriers and of waits for LDS there.
-    outer_l2_queueing: float = 0.62  # The share of L2's time that a wave waits there.
+    outer_latency: float = 0.24  # The weight of a load's latency.
+    outer_stalls: float = 1.7  # The weight of barriers and of waits for LDS.
+    outer_l2_queueing: float = 0.62  # The share of L2's time that a wave waits.
     stores: float = 4.3  # The weight of a stored byte against a loaded one.
 
     # A step of a block that has its unit to itself.
