@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from benchmarks import samples
 from benchmarks.gpu import recurrent
@@ -77,8 +77,8 @@ class Variant:
     precision: str = "fp16"
     lengths: tuple[int, int] | None = None
     """The range of the first input's second axis."""
-    checks_overflow: bool = True
-    """Users cannot turn the checks off. A build without them shows what they cost."""
+    without: Literal["overflow checks", "merging", "Winograd"] | None = None
+    """Users cannot turn these off. A build without one shows what it costs or gains."""
     tolerance: float = 5e-3
     peer = "our static fp16"
 
@@ -149,10 +149,11 @@ _LARGER = {
     "bert": Architecture("bert", 8, shape=(512,)),
     "unet": Architecture("unet", 2, shape=(4, 64, 64)),
 }
+_CONVOLUTIONS = Architecture("convolutions-4", 8, shape=(256, 64, 64))
 CASES: Mapping[str, Case] = {
     **_SMALL_BATCH,
     **_LARGER,
-    "convolutions-4": Architecture("convolutions-4", 8, shape=(256, 64, 64)),
+    "convolutions-4": _CONVOLUTIONS,
     **{
         f"{model}-{batch}": Network(model, batch, **settings)
         for batch in (1, 32)
@@ -230,11 +231,16 @@ CASES: Mapping[str, Case] = {
     "matvec-int4": Variant(_MATVEC, "int4", tolerance=0.2),
     **{
         f"{model}-{batch}-unchecked": Variant(
-            Network(model, batch, **_NETWORKS[model]), checks_overflow=False, tolerance=1e-2
+            Network(model, batch, **_NETWORKS[model]), without="overflow checks", tolerance=1e-2
         )
         for batch in (1, 32)
         for model in ("resnet50", "mobilenetv2", "vit")
     },
+    **{
+        f"{model}-unmerged": Variant(Network(model, 1, **x), without="merging", tolerance=1e-2)
+        for model, x in _NETWORKS.items()
+    },
+    "convolutions-direct": Variant(_CONVOLUTIONS, without="Winograd"),
 }
 GROUPS = {
     "batch-1": [name for name in CASES if name.endswith("-1")],
@@ -245,4 +251,5 @@ GROUPS = {
     "operators": [name for name, case in CASES.items() if isinstance(case, Operator)],
     "others": ["decode", "minilm-range", "resnet50-int8", "matvec-int4"],
     "overflow-checks": [name for name in CASES if name.endswith("-unchecked")],
+    "optimisations": [name for name in CASES if name.endswith(("-unmerged", "-direct"))],
 }

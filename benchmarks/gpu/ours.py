@@ -4,9 +4,11 @@ import json
 import statistics
 import sys
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import gfxpack_runtime
 from benchmarks.gpu.cases import CASES, Case, Variant
@@ -19,6 +21,8 @@ from gfxpack._driver.fusing import Fused
 from gfxpack._fusion import Group
 from gfxpack._fusion.chain import Chain
 from gfxpack._ir.formats import OverflowCheck
+from gfxpack._lowering import KINDS
+from gfxpack._lowering.winograd import winograd
 from gfxpack_runtime import Model
 from gfxpack_runtime._bundle.manifest import read_manifest
 from gfxpack_runtime._candidate_timing.campaign import time_candidates
@@ -35,8 +39,11 @@ class Build:
         self.stem, self.runs = FOLDER / "gpu" / name, runs_of(case)
         model = model_path(case, self.stem)
         self.request = make_request(model, target, jobs=jobs, compress="none", **options_of(case))
-        self.entries = fuse_request(self.request)
-        if isinstance(case, Variant) and not case.checks_overflow:
+        self.without = case.without if isinstance(case, Variant) else None
+        unmerged = patch("gfxpack._driver.fusing.choose_merges", return_value=())
+        with unmerged if self.without == "merging" else nullcontext():
+            self.entries = fuse_request(self.request)
+        if self.without == "overflow checks":
             self.entries = {name: list(map(_unchecked, x)) for name, x in self.entries.items()}
         self.trials = self.stem.with_suffix(".trials")
 
@@ -44,7 +51,9 @@ class Build:
         """The model after its runs, and the last one's output."""
         path = self.stem.with_suffix(".tuned" if records else ".untuned")
         options = replace(self.request.options, tuning=records)
-        write_program(replace(self.request, options=options), self.entries, path)
+        kinds = [x for x in KINDS if not (x is winograd and self.without == "Winograd")]
+        with patch("gfxpack._lowering.KINDS", kinds):
+            write_program(replace(self.request, options=options), self.entries, path)
         model = gfxpack_runtime.load(path, device)
         *_, (output,) = (model.run(inputs).values() for inputs in self.runs)
         return model, output

@@ -36,6 +36,8 @@ def options_of(case: Case) -> dict[str, Any]:
     if not isinstance(case, Variant):
         return {"precision": "fp16"}
     options: dict[str, Any] = {"precision": case.precision}
+    if case.without == "merging":
+        options["disabled_passes"] = ["merge_shortcuts", "fold_norm_weights"]
     if case.lengths:
         options["dims"] = {"length": case.lengths}
     if case.precision == "int8" and isinstance(case.base, Network):
