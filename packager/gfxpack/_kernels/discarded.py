@@ -13,7 +13,7 @@ from gfxpack._ir.tensor import Tensor
 
 def needed_steps(body: Body, g: Size, steps: Size) -> Size:
     """`steps`, or 0 if no store would see the product of group `g`."""
-    condition = _condition(body.group)
+    condition = use_condition(body.group)
     if condition is None:
         return steps
     code, (is_needed,) = body.code, body.values(condition, (g, 0, 0))
@@ -21,7 +21,7 @@ def needed_steps(body: Body, g: Size, steps: Size) -> Size:
     return code.bind(code.call("uniform", count), steps + 1, uniform=True)
 
 
-def _condition(group: Group) -> Tensor | None:
+def use_condition(group: Group) -> Tensor | None:
     """That of a `where(condition[g], product, ...)` through which every use of the product goes."""
     node, stored = group.anchor, {store.value for store in group.stores}
     while node is not None and node not in stored:

@@ -17,6 +17,7 @@ from gfxpack._ir import index as ix
 from gfxpack._ir.index import Size
 from gfxpack._ir.primitives import Contract
 from gfxpack._ir.tensor import Tensor
+from gfxpack._kernels.discarded import use_condition
 from gfxpack._kernels.gemm.operands import inputs_of
 from gfxpack._kernels.gemm.row_sums import row_sums_of
 from gfxpack._kernels.interface import Config
@@ -65,6 +66,8 @@ class SkinnyProduct:
     def of(group: Group, target: Target) -> SkinnyProduct | None:
         """None unless the target's matrix cores can stream the group's weights."""
         if not group.anchor or not isinstance(group.anchor.op, Contract) or row_sums_of(group):
+            return None
+        if use_condition(group) is not None:  # Only the tiled kernel skips a discarded group.
             return None
         (activations, weights), dtype = group.anchor.inputs, group.anchor.op.operand_type
         instruction = next(iter(instructions_for(target, dtype).values()))
