@@ -175,7 +175,7 @@ def test_256_by_256_is_offered_where_the_registers_suffice():
 
 def test_a_tile_that_fills_the_registers_is_left_to_tuning():
     (call,) = calls(product(4096, 4096, 4096))
-    ranked = rank(call.group, resolve("gfx950"), 30)
+    ranked = rank(call.group, resolve("gfx950"), None)
     tried = [(x.config.m, x.config.n, x.config.waves) for x in ranked]
     assert (256, 256, 4) in tried[10:]
     assert (256, 256, 4) not in tried[:10]
