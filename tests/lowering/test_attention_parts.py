@@ -111,3 +111,9 @@ def test_the_cost_model_splits_only_many_keys_of_few_queries(heads, queries, key
     for name in ("gfx1100", "gfx1201", "gfx942", "sm_90"):
         best = rank_implementations(call.group, resolve(name))[0]
         assert ("split_keys" in best.implementation.name) == splits, name
+
+
+def test_the_parts_of_many_queries_take_little_more_room_than_the_operands():
+    (call,) = calls(graph(attention, *types(1500, 1500, 6, kind=f16, size=64)))
+    offered = {x.name for x in implementations(call.group, resolve("gfx942"))}
+    assert {name for name in offered if "split_keys" in name} == {"split_keys(2)"}

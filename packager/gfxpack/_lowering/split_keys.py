@@ -34,6 +34,8 @@ from gfxpack._targets import Target
 _RUN = 64  # Neighbouring keys that go to the same part.
 _LEAST_KEYS_OF_A_WINDOW = 256  # In one part. With fewer, the workspace outweighs what is skipped.
 _LEAST_GAIN = 1.15
+# With many queries the workspace would outgrow the operands and the result, and double the arena.
+_SMALL_WORKSPACE_BYTES, _WORKSPACE_OVER_OPERANDS = 8 << 20, 1.25
 
 
 def split_keys(group: Group, target: Target) -> Iterator[Implementation]:
@@ -42,9 +44,10 @@ def split_keys(group: Group, target: Target) -> Iterator[Implementation]:
         return
     group, names = with_heads_folded(group)
     assert group.anchor is not None
+    room = max(_SMALL_WORKSPACE_BYTES, _WORKSPACE_OVER_OPERANDS * ix.high(group.bytes_moved))
     for count in _part_counts(group.anchor, target):
         parts = _partial_attention(group.anchor, count)
-        if fits_workspace(parts):
+        if fits_workspace(parts) and parts.max_size * parts.dtype.itemsize <= room:
             name = " ".join([*names, f"split_keys({count})"])
             combine = partial(_finish, group.anchor)
             yield in_parts(name, group, parts, count, combine, _LEAST_GAIN)
