@@ -83,11 +83,12 @@ def test_minilm_verifies_on_the_best_instruction(name, tmp_path):
     flags = "--precision", "fp16", "--dim", "batch_size=1", "--dim", "sequence_length=32"
     model, inputs = obtain("minilm.hub").path, tmp_path / "inputs.npz"
     kernels = build_and_verify(model, inputs, name, tmp_path / "minilm.gfxpack", *flags)
-    products = [each for each in kernels if each["name"].startswith("contract")]
+    configs = (each["config"] for each in kernels if each["name"].startswith(("contract", "chain")))
+    products = [x for config in configs for x in config.get("parts", [config]) if "k" in x]
     records = [each for each in AMD[name].matrix if each.operand_type == "float16"]
     best = {each.name for each in records if each.rate == records[0].rate}
     assert len(products) >= 24
-    assert {each["config"]["instruction"] for each in products} <= best
+    assert {each["instruction"] for each in products} <= best
 
 
 @pytest.mark.parametrize("precision", [OWN_PRECISION, *PRECISIONS])
