@@ -12,7 +12,7 @@ from functools import partial
 from gfxpack._ir import dtypes
 from gfxpack._ir import index as ix
 from gfxpack._ir.formats import Format
-from gfxpack._ir.graph import Graph, ancestors
+from gfxpack._ir.graph import Graph
 from gfxpack._ir.indexmap import IndexMap
 from gfxpack._ir.primitives import Constant, Elementwise, Map, Reduce, View
 from gfxpack._ir.tensor import Tensor
@@ -40,23 +40,34 @@ def reduce_slices_apart(graph: Graph) -> Graph:
 def repeat_statistics(graph: Graph) -> Graph:
     """Repeat a norm in each row of the matrix-vector product after it, which saves a launch."""
     movers: dict[Tensor, _Mover] = {}
+    varying = _made_from(graph, lambda x: not isinstance(x.op, Constant))
+    packed = _made_from(graph, lambda x: x.dtype in (dtypes.u2, dtypes.u4))
     for node in graph.nodes:
-        if _is_vector_operand(graph, node):
+        if _is_vector_operand(graph, node, varying):
             moved = _only_feeding(graph, [node], partial(_suits_a_row, node.shape[-1]))
             if any(isinstance(x.op, Reduce) for x in moved):
-                movers[node] = _Mover(moved, reduced_axes=1, in_half=_suits_half(graph, node))
+                # 4-bit weights are multiplied in fp16, if the vector is known to fit in that.
+                in_half = _fits_half(graph, node) and not packed.isdisjoint(_matrices(graph, node))
+                movers[node] = _Mover(moved, reduced_axes=1, in_half=in_half)
     return _move(graph, movers, {x for node in movers for x in _sums(graph, node)})
 
 
-def _is_vector_operand(graph: Graph, node: Tensor) -> bool:
+def _made_from(graph: Graph, is_source: Callable[[Tensor], bool]) -> set[Tensor]:
+    """The leaves that pass `is_source`, and all the nodes that depend on one."""
+    found: set[Tensor] = set()
+    for node in graph.nodes:
+        if not found.isdisjoint(node.inputs) or (not node.inputs and is_source(node)):
+            found.add(node)
+    return found
+
+
+def _is_vector_operand(graph: Graph, node: Tensor, varying: set[Tensor]) -> bool:
     if not isinstance(node.op, View) or node.mapping.mask or node.rank < 2:
         return False
     if node.base.max_size >= node.max_size or any(map(node.mapping.reads, range(node.rank - 1))):
         return False
     # The kernel for weights in whole vectors computes a statistic once for many rows.
-    is_shared = node.shape[-1] % _VECTOR == 0 and all(
-        isinstance(x.op, Constant) for x in _leaves_beside(graph, node)
-    )
+    is_shared = node.shape[-1] % _VECTOR == 0 and varying.isdisjoint(_matrices(graph, node))
     if node.max_size > _MOST_REPEATED_ELEMENTS and not is_shared:
         return False
     is_multiplied = all(x and isinstance(x.op, Map) for x in graph.users[node])
@@ -75,17 +86,14 @@ def _sums(graph: Graph, vector: Tensor) -> list[Tensor | None]:
     return [y for each in graph.users[vector] if each for x in graph.users[each] for y in beyond(x)]
 
 
-def _leaves_beside(graph: Graph, vector: Tensor) -> list[Tensor]:
-    """What the matrices that multiply it are made of."""
+def _matrices(graph: Graph, vector: Tensor) -> list[Tensor]:
     operands = (x for product in graph.users[vector] if product for x in product.inputs)
-    return [x for x in ancestors(x for x in operands if x is not vector) if not x.inputs]
+    return [x for x in operands if x is not vector]
 
 
-def _suits_half(graph: Graph, vector: Tensor) -> bool:
-    """4-bit weights are multiplied in fp16, if the vector is known to fit in that."""
+def _fits_half(graph: Graph, vector: Tensor) -> bool:
     own = graph.formats.get(vector.base, Format(None))
-    fits = own.dtype == dtypes.f16 and bool(own.storage) and not own.exponent and not own.check
-    return fits and any(x.dtype in (dtypes.u2, dtypes.u4) for x in _leaves_beside(graph, vector))
+    return own.dtype == dtypes.f16 and bool(own.storage) and not own.exponent and not own.check
 
 
 def _suits_a_row(length: ix.Size, node: Tensor) -> bool:
