@@ -21,7 +21,16 @@ def test_an_interrupted_build_says_so(built, monkeypatch):
     assert gfxpack(*built) == (130, "", "error: interrupted.\n")
 
 
+@pytest.fixture
+def foreground():
+    """A shell's background job starts with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
+@pytest.mark.usefixtures("foreground")
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_build_that_is_stopped_as_it_writes_leaves_nothing(built, folder, monkeypatch, stop):
     before = {path: path.read_bytes() for path in folder.iterdir()}

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+from gfxpack_runtime._core.devices import list_devices
 from support.command import gfxpack, succeed
 from support.models import normal
 from support.provider import build, mixed_model
@@ -44,8 +45,9 @@ def verify(folder, *flags, file="m.gfxpack"):
 def test_each_partition_is_tested_and_then_the_whole(built, file):
     status, out, err = verify(built, file=file)
     assert (status, err) == (0, "")
-    assert out.count("Kernels against the interpreter: ok") == 4
-    assert out.partition("through ONNX Runtime")[2].count(" ok") == 6
+    targets = 1 + len(list_devices("cpu"))  # A processor with AVX-512 runs two.
+    assert out.count("Kernels against the interpreter: ok") == 2 * targets
+    assert out.partition("through ONNX Runtime")[2].count(" ok") == 3 * targets
 
 
 def test_a_model_of_one_partition_is_run_through_the_provider(tmp_path):
