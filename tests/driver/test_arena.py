@@ -47,7 +47,7 @@ def target(first_target):
 @pytest.mark.parametrize("reserves", [False, True])
 def test_results_stay_right_as_memory_moves_under_graphs(runner, reserves):
     runner.build(PICKING, dims={"n": (1, 400)})
-    with gfxpack_runtime.load(runner.bundle, runner.device) as model:
+    with gfxpack_runtime.load(runner.bundle, runner.device, graphs=True) as model:
         context = model.context()
         for n, count in [(40, 2), (40, 33), (3, 1), (40, 2), (300, 5), (40, 33), (300, 60)]:
             inputs = {"x": normal(n, 8, seed=count), "scores": np.float32(np.arange(n) < count)}
