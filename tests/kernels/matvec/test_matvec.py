@@ -40,6 +40,8 @@ def kinds(program):
     ],
 )
 def test_rows_and_columns_are_shared_out(executor, choose, rows, columns, fields):
+    if executor.target.is_cpu:
+        pytest.skip("a CPU's thread adds a whole row by itself")
     choose(**fields)
     subject = graph(lambda x, y: times(x, rows) + y, f32[1, columns], f32[1, rows])
     assert kinds(executor.check(subject)) == ["matvec"]
